@@ -1,0 +1,83 @@
+"""The current scope, and the one place where users' functions are called."""
+
+from __future__ import annotations
+
+from contextvars import Context, ContextVar
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+
+from trio.lowlevel import disable_ki_protection
+
+from ._errors import NoLoopError
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from ._owner import Owner
+
+T = TypeVar("T")
+
+
+class _Nobody:
+    """Stands in for a scope outside any loop, so that fast paths need no test for None."""
+
+    fast_thread = None
+
+    def check_usable(self) -> NoReturn:
+        raise NoLoopError(
+            "no phasetrio loop is running here. Call this inside phasetrio.run(main) or "
+            "'async with phasetrio.open_loop()'; a task started outside the loop can join "
+            "it with 'async with phasetrio.open_scope(loop=loop)'"
+        )
+
+    admit = check_usable
+
+
+NOBODY = cast("Owner", _Nobody())
+CURRENT: ContextVar[Owner] = ContextVar("phasetrio scope", default=NOBODY)
+
+
+def current_owner() -> Owner:
+    owner = CURRENT.get()
+    owner.check_usable()
+    return owner
+
+
+def live_owner() -> Owner | None:
+    """The current scope, closed or not, if its loop is running on this thread."""
+    owner = CURRENT.get()
+    return owner if owner is not NOBODY and owner.engine.runs_here() else None
+
+
+def check_callable(fn: object) -> None:
+    if callable(fn):
+        return
+    if isinstance(fn, CoroutineType):
+        fn.close()  # One error is enough: spare the "never awaited" warning.
+        raise TypeError(
+            f"expected a function, but got the coroutine object {fn.__name__}(...). "
+            f"Pass {fn.__name__} itself, without calling it, and then its arguments"
+        )
+    raise TypeError(
+        f"expected a function, but got {fn!r}. Pass the function itself, "
+        "without calling it, and then its arguments"
+    )
+
+
+# The rest of the loop defers Ctrl-C to a checkpoint. Only below these frames
+# can it strike at once, which is what stops a blocking callback.
+
+
+@disable_ki_protection
+def call(context: Context, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
+    return context.run(fn, *args) if args else context.run(fn)
+
+
+@disable_ki_protection
+def call_here(fn: Callable[..., T], *args: object) -> T:
+    return fn(*args)
+
+
+@disable_ki_protection
+async def interruptible(awaitable: Awaitable[T]) -> T:
+    return await awaitable

@@ -1,0 +1,128 @@
+"""Hooks into trio's scheduler, shared by all the loops of a run.
+
+Even an idle instrument slows every task's every step, so each of these is
+installed only while some loop needs it.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import trio
+
+if TYPE_CHECKING:
+    from ._drain import Drain
+
+# Installing an instrument costs about as much as this many idle calls to it.
+_LINGER_STEPS = 40
+
+
+class Flusher(trio.abc.Instrument):
+    """Flushes tick and microtask queues at checkpoints.
+
+    A task cannot do this job: trio shuffles each batch, so it would come before
+    the checkpointing task's next step only half the time.
+    """
+
+    def __init__(self) -> None:
+        self.loops = 0
+        self.waiting: dict[Drain, None] = {}
+        self.stepping: Drain | None = None  # Waits for the end of the step in progress.
+        self._installed = False
+        self._idle_steps = 0
+
+    def install(self) -> None:
+        self._idle_steps = 0
+        if not self._installed:
+            self._installed = True
+            trio.lowlevel.add_instrument(self)
+
+    def uninstall(self) -> None:
+        if self._installed:
+            self._installed = False
+            trio.lowlevel.remove_instrument(self)
+
+    def before_task_step(self, task: trio.lowlevel.Task) -> None:
+        if self.waiting:
+            # A snapshot, or two loops that feed each other would never yield.
+            waiting, self.waiting = self.waiting, {}
+            for drain in waiting:
+                drain.run()
+        else:
+            self._idle_steps += 1
+            if self._idle_steps > _LINGER_STEPS:
+                self.uninstall()
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        drain = self.stepping
+        if drain is not None:
+            self.stepping = None
+            drain.step_ended()
+
+
+class WakeCounter(trio.abc.Instrument):
+    """Counts the times that any task is made runnable."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._users = 0
+
+    def acquire(self) -> None:
+        self._users += 1
+        trio.lowlevel.add_instrument(self)
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            trio.lowlevel.remove_instrument(self)
+
+    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
+        self.count += 1
+
+
+_INSTRUMENTS = trio.lowlevel.RunVar[tuple[Flusher, WakeCounter]]("phasetrio instruments")
+
+
+def run_instruments() -> tuple[Flusher, WakeCounter]:
+    try:
+        return _INSTRUMENTS.get()
+    except LookupError:
+        instruments = Flusher(), WakeCounter()
+        _INSTRUMENTS.set(instruments)
+        return instruments
+
+
+class Solitude:
+    """Tells the check phase whether any other task can be waiting for its step.
+
+    Tasks that were runnable when an immediate was set must step before it runs.
+    Trio may put them after the check task in its batch, so the check task has to
+    sit out one more pass, unless nobody else has been woken since it last ran.
+    That halves the cost of a chain of immediates, and is only measured for one.
+    """
+
+    __slots__ = ("_counter", "_expected", "_streak")
+
+    def __init__(self, counter: WakeCounter) -> None:
+        self._counter = counter
+        self._streak = 0
+        self._expected = -1
+
+    def holds(self) -> bool:
+        """Ask once on each entry to the check phase, and yield once if not."""
+        if self._streak < _LINGER_STEPS:
+            self._streak += 1
+            if self._streak == _LINGER_STEPS:
+                self._counter.acquire()
+                self._expected = -1
+            return False
+        count = self._counter.count
+        alone = count == self._expected
+        self._expected = count + 1 if alone else count + 2  # Our own yields.
+        return alone
+
+    def end(self) -> None:
+        """The token has gone to another phase."""
+        if self._streak == _LINGER_STEPS:
+            self._counter.release()
+        self._streak = 0

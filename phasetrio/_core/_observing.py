@@ -1,0 +1,106 @@
+"""How debugging, tracing and test tools watch a loop without changing it."""
+
+from __future__ import annotations
+
+import sys
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar, final
+
+import attrs
+
+from ._errors import is_our_frame
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from ._engine import Engine
+    from ._owner import Owner
+
+
+@final
+@attrs.frozen
+class Origin:
+    """The line that scheduled a callback."""
+
+    filename: str
+    lineno: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.lineno} in {self.function}"
+
+
+def find_origin() -> Origin | None:
+    """The nearest caller that is the user's, if the user is behind this call at all."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_our_frame(frame):
+        frame = frame.f_back
+    if frame is None or str(frame.f_globals.get("__name__")).startswith("trio."):
+        return None
+    return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def name_of(fn: object) -> str:
+    while isinstance(fn, partial):
+        fn = fn.func
+    name = fn if isinstance(fn, str) else getattr(fn, "__qualname__", type(fn).__qualname__)
+    return str(name).rpartition("<locals>.")[2]
+
+
+class Work:
+    """Anything that the loop runs: a handle, a tick, a microtask, a step of a task."""
+
+    __slots__ = ()
+
+    _kind: ClassVar[str]
+    _owner: Owner
+    _origin: Origin | None
+
+    def _subject(self) -> object:
+        """The user's function, or a string to show in its place."""
+        raise NotImplementedError
+
+
+@attrs.frozen
+class Description:
+    kind: str
+    name: str
+    origin: Origin | None
+    engine: Engine
+
+    def __str__(self) -> str:
+        where = f", scheduled at {self.origin}" if self.origin else ""
+        return f"{self.kind} {self.name}{where}"
+
+
+def describe(work: Work) -> Description:
+    return Description(work._kind, name_of(work._subject()), work._origin, work._owner.engine)
+
+
+def blame(work: Work, fn: object) -> tuple[str, ...]:
+    """The notes for an error that `fn` has just raised."""
+    phase = work._owner.engine.phase.value
+    note = f"Raised by {name_of(fn)} ({work._kind}) in the {phase} phase"
+    return (note, f"Scheduled at {work._origin}") if work._origin else (note,)
+
+
+class Observer:
+    """Hears what a loop does. No method may raise or schedule anything.
+
+    Within a loop, `started` and `finished` come in pairs and never nest. A repeating
+    handle is queued once and started many times; a timer is queued again by a refresh.
+    An observer added to a running loop hears of work whose beginning it missed.
+    """
+
+    def opened(self, engine: Engine) -> None: ...
+    def queued(self, work: Work) -> None: ...
+    def started(self, work: Work) -> None: ...
+    def finished(self, work: Work) -> None: ...
+    def cleared(self, work: Work) -> None: ...
+    def thread_jobs_changed(self, engine: Engine) -> None: ...
+    def ended(self, engine: Engine) -> None: ...
+
+
+# Every loop that opens in this context starts with these.
+OBSERVERS: ContextVar[tuple[Observer, ...]] = ContextVar("phasetrio observers", default=())

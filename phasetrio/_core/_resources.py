@@ -1,0 +1,133 @@
+"""What `phasetrio.net` needs from the loop in order to own a socket."""
+
+from __future__ import annotations
+
+from selectors import EVENT_READ, EVENT_WRITE
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+from ._current import CURRENT
+from ._handles import Handle, is_stillborn, queue_close
+from ._observing import find_origin
+from ._poller import Descriptor
+from ._scheduling import queue_tick
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ._owner import Owner
+
+T = TypeVar("T")
+
+
+@final
+class Resource(Handle):
+    """Something open, such as a socket, that belongs to the scope it was made in.
+
+    Cancelling it, as the scope does when it ends, calls `on_cancel`. That may happen
+    inside trio's cancellation machinery, so it must not run user code: it should
+    close what it holds, and leave the rest to `tick` and `on_close`.
+    """
+
+    __slots__ = ("_home", "_label", "_silent")
+    _kind = "resource"
+
+    def __init__(self, kind: str, label: Callable[[], str], on_cancel: Callable[[], object]):
+        owner = CURRENT.get()
+        owner.admit()
+        super().__init__(owner, on_cancel, ())
+        self._home = self._context
+        self._label = kind, label
+        self._silent = is_stillborn(owner)
+        if owner.engine.watched:
+            self._origin = find_origin()
+
+    @property
+    def kind(self) -> str:
+        return self._label[0]
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the scope has stopped. If it is so from the start, call `cancel`."""
+        return self._owner.stopped
+
+    def cancel(self) -> None:
+        on_cancel = self._fn
+        if on_cancel is not None:
+            self.check_thread()
+            self._fn = None
+            on_cancel()
+            self._owner.release(self)
+
+    def check_thread(self) -> None:
+        owner = self._owner
+        if owner.fast_thread != get_ident() and not owner.engine.ended:
+            owner.engine.check_thread()
+
+    def run(self, fn: Callable[..., T], *args: object) -> T:
+        """Call `fn` in the context that made this, so that what it schedules is our scope's."""
+        return self._home.copy().run(fn, *args)
+
+    def tick(self, fn: Callable[..., object], *args: object) -> None:
+        """Like `next_tick` in our scope, from anywhere, and dropped if the loop has ended."""
+        if not self._silent and not self._owner.engine.ended:
+            queue_tick(self._owner, fn, args, self._home.copy())
+
+    def on_close(self, fn: Callable[..., object], *args: object) -> None:
+        """Call `fn` in the next close phase, come what may. Ask before `cancel` returns."""
+        if not self._silent:
+            queue_close(self, self._home.copy(), fn, args)
+
+    def call(self, fn: Callable[..., object], *args: object) -> None:
+        """Call a user's callback now. An async one is spawned, and an error is reported."""
+        self._call(self._home.copy(), fn, args)
+
+    def reader(self, fd: int, fn: Callable[[], object]) -> Readiness:
+        return self.run(Readiness, self, fn, fd, EVENT_READ)
+
+    def writer(self, fd: int, fn: Callable[[], object]) -> Readiness:
+        return self.run(Readiness, self, fn, fd, EVENT_WRITE)
+
+    def _subject(self) -> object:
+        return self._label[1]()
+
+
+@final
+class Readiness(Descriptor):
+    """Calls `fn` in poll whenever a resource's descriptor is ready, from `start` to `stop`.
+
+    It has no task, and does not hold the scope open. Stop it before closing the descriptor.
+    """
+
+    __slots__ = ("_resource",)
+    _kind = "io"
+
+    def __init__(self, resource: Resource, fn: Callable[[], object], fd: int, event: int) -> None:
+        owner: Owner = resource._owner
+        super().__init__(owner, fn, (), fd, event)
+        owner.release(self)
+        self._resource = resource
+        self._origin = resource._origin
+        owner.engine.poller.open()  # Now, in case descriptors have run out by `start`.
+
+    @property
+    def active(self) -> bool:
+        return self._polled
+
+    def start(self) -> None:
+        if not self._polled:
+            engine = self._owner.engine
+            engine.poller.evict_stale(self._fd)
+            engine.poller.add(self)
+            engine.poller.taskless += 1
+            engine.drain.tell_queued(self)
+            engine.wake()
+
+    def stop(self) -> None:
+        if self._polled:
+            poller = self._owner.engine.poller
+            poller.remove(self)
+            poller.taskless -= 1
+
+    def _subject(self) -> Any:
+        return self._resource._subject()

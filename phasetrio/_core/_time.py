@@ -1,0 +1,40 @@
+"""Time inside the loop is whole nanoseconds, so that equal deadlines compare equal."""
+
+from __future__ import annotations
+
+import math
+from datetime import timedelta
+from functools import lru_cache
+from numbers import Real
+from typing import TypeAlias
+
+Delay: TypeAlias = float | timedelta
+Nanos: TypeAlias = float  # An int, or NEVER.
+
+NEVER: Nanos = math.inf
+MILLISECOND = 1_000_000
+SECOND = 1e9
+
+_LONGER_THAN_ANY_RUN = 1e18
+
+
+def to_seconds(delay: Delay) -> float:
+    if isinstance(delay, timedelta):
+        return delay.total_seconds()
+    if not isinstance(delay, Real | float):
+        raise TypeError(f"a delay is a number of seconds or a timedelta, not {delay!r}")
+    if delay > _LONGER_THAN_ANY_RUN:
+        return math.inf
+    if math.isnan(delay):
+        raise ValueError("a delay must not be NaN; for a timer that never fires, pass math.inf")
+    return float(delay)
+
+
+@lru_cache(maxsize=1024)
+def to_duration(delay: Delay) -> Nanos:
+    """Round a delay up to whole milliseconds, one at least."""
+    seconds = max(0.0, to_seconds(delay))
+    if seconds == math.inf:
+        return NEVER
+    # To nanoseconds first: in floating point, 0.007 * 1000 is a little over 7.
+    return max(1, -(-round(seconds * SECOND) // MILLISECOND)) * MILLISECOND
