@@ -1,0 +1,1 @@
+"""Real Node as the judge of order. README.md explains."""
