@@ -5,13 +5,16 @@ from __future__ import annotations
 import sys
 from contextvars import ContextVar
 from functools import partial
+from types import CodeType, CoroutineType, FunctionType, MethodType
 from typing import TYPE_CHECKING, ClassVar, final
 
 import attrs
 
 from ._errors import is_our_frame
+from ._time import SECOND
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from types import FrameType
 
     from ._engine import Engine
@@ -44,8 +47,19 @@ def find_origin() -> Origin | None:
 def name_of(fn: object) -> str:
     while isinstance(fn, partial):
         fn = fn.func
-    name = fn if isinstance(fn, str) else getattr(fn, "__qualname__", type(fn).__qualname__)
-    return str(name).rpartition("<locals>.")[2]
+    try:
+        name = fn if isinstance(fn, str) else str(fn.__qualname__)  # type: ignore[attr-defined]
+    except Exception:  # An object's __getattr__ may raise anything.
+        name = type(fn).__qualname__
+    return name.rpartition("<locals>.")[2]
+
+
+def _code_of(fn: object) -> CodeType | None:
+    while isinstance(fn, partial | MethodType):
+        fn = fn.func if isinstance(fn, partial) else fn.__func__
+    if isinstance(fn, FunctionType):
+        return fn.__code__
+    return fn.cr_code if isinstance(fn, CoroutineType) else None
 
 
 class Work:
@@ -68,6 +82,8 @@ class Description:
     name: str
     origin: Origin | None
     engine: Engine
+    code: CodeType | None = None  # Tells namesakes apart, without keeping a closure alive.
+    delay: float | None = None  # A timer's, in seconds.
 
     def __str__(self) -> str:
         where = f", scheduled at {self.origin}" if self.origin else ""
@@ -75,7 +91,16 @@ class Description:
 
 
 def describe(work: Work) -> Description:
-    return Description(work._kind, name_of(work._subject()), work._origin, work._owner.engine)
+    subject = work._subject()
+    duration = getattr(work, "_duration", None)
+    return Description(
+        work._kind,
+        name_of(subject),
+        work._origin,
+        work._owner.engine,
+        _code_of(subject),
+        None if duration is None else duration / SECOND,
+    )
 
 
 def blame(work: Work, fn: object) -> tuple[str, ...]:
@@ -93,6 +118,9 @@ class Observer:
     An observer added to a running loop hears of work whose beginning it missed.
     """
 
+    # For tools that own the process: a new thread inherits no context, but starts with these.
+    everywhere: ClassVar[list[Observer]] = []
+
     def opened(self, engine: Engine) -> None: ...
     def queued(self, work: Work) -> None: ...
     def started(self, work: Work) -> None: ...
@@ -103,4 +131,6 @@ class Observer:
 
 
 # Every loop that opens in this context starts with these.
-OBSERVERS: ContextVar[tuple[Observer, ...]] = ContextVar("phasetrio observers", default=())
+OBSERVERS: ContextVar[Sequence[Observer]] = ContextVar(
+    "phasetrio observers", default=Observer.everywhere
+)
