@@ -1,19 +1,24 @@
-"""What `phasetrio.net` needs from the loop in order to own a socket."""
+"""What `net` needs from the loop to own a socket, and `events` to own a subscription."""
 
 from __future__ import annotations
 
 from selectors import EVENT_READ, EVENT_WRITE
 from threading import get_ident
+from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
 from ._current import CURRENT
+from ._errors import is_our_frame
 from ._handles import Handle, is_stillborn, queue_close
-from ._observing import find_origin
+from ._observing import find_origin, name_of
 from ._poller import Descriptor
+from ._promise import Promise
 from ._scheduling import queue_tick
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    import outcome
 
     from ._owner import Owner
 
@@ -29,7 +34,7 @@ class Resource(Handle):
     close what it holds, and leave the rest to `tick` and `on_close`.
     """
 
-    __slots__ = ("_home", "_label", "_silent")
+    __slots__ = ("_home", "_label", "_promise", "_silent")
     _kind = "resource"
 
     def __init__(self, kind: str, label: Callable[[], str], on_cancel: Callable[[], object]):
@@ -38,6 +43,7 @@ class Resource(Handle):
         super().__init__(owner, on_cancel, ())
         self._home = self._context
         self._label = kind, label
+        self._promise: Promise[Any] | None = None
         self._silent = is_stillborn(owner)
         if owner.engine.watched:
             self._origin = find_origin()
@@ -57,7 +63,30 @@ class Resource(Handle):
             self.check_thread()
             self._fn = None
             on_cancel()
+            if self._promise is not None:
+                self._promise._abort(f"{self._subject()} was cancelled")
             self._owner.release(self)
+
+    def promise(self) -> Promise[Any]:
+        """A promise for `settle`. Cancelling its last await cancels this, which aborts it."""
+        promise: ResourcePromise = object.__new__(ResourcePromise)
+        promise._begin(self._owner)
+        promise._resource = self
+        self._promise = promise
+        return promise
+
+    def settle(self, result: outcome.Outcome[object]) -> None:
+        """Settle the promise, and leave the scope without calling `on_cancel`."""
+        self.check_thread()
+        promise, self._promise = self._promise, None
+        if promise is None or self._fn is None:
+            return
+        self._fn = None
+        try:
+            promise._resolve(result.unwrap())
+        except Exception as error:
+            promise._reject(error, (f"Raised by {self._subject()}",))
+        self._owner.release(self)
 
     def check_thread(self) -> None:
         owner = self._owner
@@ -82,6 +111,19 @@ class Resource(Handle):
         """Call a user's callback now. An async one is spawned, and an error is reported."""
         self._call(self._home.copy(), fn, args)
 
+    def report(self, error: BaseException, event: str, *, unheard: bool = False) -> None:
+        """Give the scope a listener's error, or an `unheard` one that had no listener."""
+        frames = (frame for frame, _ in walk_tb(error.__traceback__) if not is_our_frame(frame))
+        listener = next(frames, None)
+        where = f"{event!r} of {self._subject()} in the {self._owner.engine.phase.value} phase"
+        if unheard:
+            note = f"Nothing listened for {where}"
+        elif listener is not None:
+            note = f"Raised by {name_of(listener.f_code.co_qualname)}, a listener for {where}"
+        else:
+            note = f"Raised on calling a listener for {where}"
+        self._owner.report(error, (note, f"Made at {self._origin}") if self._origin else (note,))
+
     def reader(self, fd: int, fn: Callable[[], object]) -> Readiness:
         return self.run(Readiness, self, fn, fd, EVENT_READ)
 
@@ -90,6 +132,18 @@ class Resource(Handle):
 
     def _subject(self) -> object:
         return self._label[1]()
+
+
+@final
+class ResourcePromise(Promise[Any]):
+    __slots__ = ("_resource",)
+
+    _resource: Resource
+
+    def _await_cancelled(self) -> None:
+        super()._await_cancelled()
+        if not self._handlers:
+            self._resource.cancel()
 
 
 @final

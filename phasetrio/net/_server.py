@@ -1,0 +1,305 @@
+"""`Server`."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import socket
+from typing import TYPE_CHECKING, Self
+
+import outcome
+from trio.lowlevel import enable_ki_protection
+
+from .. import _core
+from ._addresses import DEFAULT_HOST, Target, open_socket, parse_arguments, to_address
+from ._endpoint import Endpoint, arguments_for
+from ._socket import Socket
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ._addresses import Address, Callback, Candidate, PathLike
+
+# The connection stays in the backlog after these, so trying again at once would spin.
+_OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+_BACK_OFF = 0.1  # Seconds.
+
+# These mean that the listener is broken. Anything else is one connection's failure.
+_BROKEN_LISTENER = {errno.EBADF, errno.EINVAL, errno.ENOTSOCK}
+
+# A name may have an address that this machine cannot use, such as ::1 without IPv6.
+_UNUSABLE_ADDRESS = {errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL}
+
+
+class Server(Endpoint):
+    """Accepts connections. It belongs, as they do, to the scope in which `listen` is called.
+
+    Events: ``"listening"``, ``"connection"`` (socket), ``"error"`` (error), ``"close"``,
+    ``"drop"`` (peer's address), and ``"client_error"`` (error, socket) for the failure of
+    a connection that has no ``"error"`` listener of its own.
+
+    Args:
+        on_connection: Listens for ``"connection"``.
+        allow_half_open: Sockets stay writable after the peer's FIN.
+        pause_on_connect: Sockets start out paused.
+        no_delay: Sockets start out with `Socket.set_no_delay`.
+
+    Attributes:
+        max_connections: While this many are open, new ones are closed, with ``"drop"``.
+    """
+
+    max_connections: int | None = None
+
+    def __init__(
+        self,
+        on_connection: Callable[[Socket], object] | None = None,
+        *,
+        allow_half_open: bool = False,
+        pause_on_connect: bool = False,
+        no_delay: bool = False,
+    ) -> None:
+        super().__init__()
+        self._allow_half_open = allow_half_open
+        self._pause_on_connect = pause_on_connect
+        self._no_delay = no_delay
+        self._running = False  # From `listen` until it fails, or until `close`.
+        self._closing = False  # "close" is due when the last connection goes.
+        self._close_callbacks: list[tuple[Callback, OSError | None]] = []
+        self._sock: socket.socket | None = None
+        self._reader: _core.Readiness | None = None
+        self._errand: _core.Handle | None = None  # A look-up, or the back-off timer.
+        self._address: Address | None = None
+        self._socket_file: str | None = None
+        self._connections = 0
+        self._starved = False
+        if on_connection is not None:
+            self.on("connection", on_connection)
+
+    def __repr__(self) -> str:
+        address = self._address
+        if address is None:
+            return "<Server>"
+        return f"<Server on {Target(*address) if isinstance(address, tuple) else address}>"
+
+    @property
+    def listening(self) -> bool:
+        """Whether connections are being accepted."""
+        return self._sock is not None
+
+    @property
+    def connections(self) -> int:
+        """How many accepted sockets have yet to be destroyed."""
+        return self._connections
+
+    def address(self) -> Address | None:
+        """``(host, port)``, or the path. None unless `listening`: wait for that event."""
+        return self._address
+
+    @enable_ki_protection
+    def listen(
+        self,
+        port: int | Callback | None = None,
+        host: str | Callback = DEFAULT_HOST,
+        callback: Callback | None = None,
+        *,
+        path: PathLike | None = None,
+        backlog: int = socket.SOMAXCONN,
+    ) -> Self:
+        """Begin to listen. ``"listening"`` or ``"error"`` follows.
+
+        Args:
+            port: The TCP port. With 0 or none, the system picks one: see `address`.
+            host: An IP address or a name. ``"0.0.0.0"`` or ``"::"`` is every interface.
+            callback: Listens once for ``"listening"``. It may take the place of `host`.
+            path: A Unix socket to create, in place of `port` and `host`.
+            backlog: How many connections may wait to be accepted.
+        """
+        if callable(port) and callback is None:
+            port, callback = None, port
+        if port is None and path is None:
+            port = 0
+        target, callback = parse_arguments(port, host, callback, path)
+        if not isinstance(backlog, int):
+            raise TypeError(f"the backlog must be an int, not {backlog!r}")
+        if self._running:
+            raise RuntimeError("this server is already listening. Call close() first")
+        resource = self._resource = _core.Resource("server", self.__repr__, self._on_cancel)
+        self._running, self._closing = True, False
+        if resource.stopped:
+            resource.cancel()
+            return self
+        self._update_hold()
+        if callback is not None:
+            self.once("listening", callback)
+
+        @enable_ki_protection
+        def bind(found: outcome.Outcome[list[Candidate]]) -> None:
+            if resource.active:
+                self._bind(target, found, backlog)
+
+        candidates = target.literal()
+        if candidates is None:
+            self._errand = target.look_up(bind)
+        elif target.port is None:
+            bind(outcome.Value(candidates))
+        else:
+            resource.tick(bind, outcome.Value(candidates))
+        return self
+
+    @enable_ki_protection
+    def close(self, callback: Callback | None = None) -> Self:
+        """Stop accepting. Open connections live on, and ``"close"`` follows the last.
+
+        `callback` is called with ``"close"``. If it has a parameter, that gets None, or an
+        `OSError` if the server was not running.
+        """
+        if callback is not None:
+            _core.check_callable(callback)
+        error = None if self._running else OSError(errno.EBADF, "the server is not running")
+        if not hasattr(self, "_resource"):
+            # It never listened, so it has no scope yet.
+            self._resource = _core.Resource("server", self.__repr__, self._on_cancel)
+            self._resource.cancel()
+        self._resource.check_thread()
+        if not self._running and self._resource.stopped:
+            # Its scope has closed it, and a `close()` in a `finally` must not do so twice.
+            if callback is not None:
+                _core.next_tick(callback, *arguments_for(callback, error))
+            return self
+        if callback is not None:
+            self._close_callbacks.append((callback, error))
+        self._stop()
+        self._close_when_drained()
+        return self
+
+    def _update_hold(self) -> None:
+        if self._running:
+            (self._resource.ref if self._refd else self._resource.unref)()
+
+    def _bind(self, target: Target, found: outcome.Outcome[list[Candidate]], backlog: int) -> None:
+        try:
+            self._open_first(target, found.unwrap(), backlog)
+        except (OSError, UnicodeError) as error:
+            self._stop()
+            self._resource.tick(self._emit, "error", error.with_traceback(None))
+        else:
+            self._resource.tick(self._emit_listening)
+
+    def _open_first(self, target: Target, candidates: list[Candidate], backlog: int) -> None:
+        for candidate in candidates:
+            try:
+                self._open(candidate, backlog)
+            except OSError as error:
+                self._close_descriptor()
+                if error.errno not in _UNUSABLE_ADDRESS or candidate is candidates[-1]:
+                    raise target.explain(error, "listen on") from None
+            else:
+                return
+
+    def _open(self, candidate: Candidate, backlog: int) -> None:
+        family, address = candidate
+        sock = self._sock = open_socket(family)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        sock.bind(address)
+        if family == socket.AF_UNIX and not address.startswith("\0"):
+            self._socket_file = os.path.abspath(address)
+        sock.listen(max(0, min(backlog, 65535)))
+        self._reader = self._resource.reader(sock.fileno(), self._on_readable)
+        self._reader.start()
+        self._address = to_address(sock.getsockname())
+
+    def _emit_listening(self) -> None:
+        if self.listening:
+            self._emit("listening")
+
+    @enable_ki_protection
+    def _on_readable(self) -> None:
+        assert self._sock is not None
+        try:
+            sock, peer = self._sock.accept()
+        except OSError as error:
+            self._accept_failed(error.with_traceback(None))
+            return
+        self._starved = False
+        if self.max_connections is not None and self._connections >= self.max_connections:
+            sock.close()
+            self._emit("drop", to_address(peer))
+            return
+        connection = self._resource.run(lambda: Socket(allow_half_open=self._allow_half_open))
+        self._connections += 1
+        connection._accept(self, sock, peer)
+        if self._no_delay:
+            connection.set_no_delay()
+        if self._pause_on_connect:
+            connection.pause()
+        # In a context of its own, so that one connection's variables never reach the next.
+        self._resource.run(self._emit, "connection", connection)
+
+    def _accept_failed(self, error: OSError) -> None:
+        if error.errno in _BROKEN_LISTENER:
+            self._emit("error", error)
+            self.close()
+        elif error.errno in _OUT_OF_RESOURCES:
+            assert self._reader is not None
+            self._reader.stop()
+            self._errand = _core.set_timeout(self._reader.start, _BACK_OFF).unref()
+            if not self._starved:
+                self._starved = True
+                _core.LOGGER.error(
+                    "%r cannot accept (%s), and will try again every %s s", self, error, _BACK_OFF
+                )
+
+    def _close_descriptor(self) -> None:
+        if self._reader is not None:
+            self._reader.stop()
+        if self._socket_file is not None:
+            with contextlib.suppress(OSError):  # Somebody else may have removed it.
+                os.unlink(self._socket_file)
+        if self._sock is not None:
+            self._sock.close()
+        self._sock = self._reader = self._address = self._socket_file = None
+
+    def _stop(self) -> None:
+        self._running = False
+        _core.clear_timeout(self._errand)
+        self._close_descriptor()
+        self._resource.cancel()
+
+    def _on_cancel(self) -> None:
+        if self._running:
+            self._stop()
+            self._close_when_drained()
+
+    def _close_when_drained(self) -> None:
+        self._closing = self._connections > 0
+        if not self._closing:
+            callbacks, self._close_callbacks = self._close_callbacks, []
+            self._resource.tick(self._emit_close, callbacks)
+
+    def _forget_connection(self) -> None:
+        self._connections -= 1
+        if self._closing:
+            self._close_when_drained()
+
+    @enable_ki_protection
+    def _emit_close(self, callbacks: list[tuple[Callback, OSError | None]]) -> None:
+        self._emit("close")
+        for callback, error in callbacks:
+            self._call_back(callback, error)
+
+
+def create_server(
+    on_connection: Callable[[Socket], object] | None = None,
+    *,
+    allow_half_open: bool = False,
+    pause_on_connect: bool = False,
+    no_delay: bool = False,
+) -> Server:
+    """Make a `Server`, which has the same arguments. Then call `~Server.listen`."""
+    return Server(
+        on_connection,
+        allow_half_open=allow_half_open,
+        pause_on_connect=pause_on_connect,
+        no_delay=no_delay,
+    )
