@@ -1,0 +1,133 @@
+"""`advance`, `run_until_idle` and `Recorder`, mostly through the plugin."""
+
+import time
+from datetime import timedelta
+
+import pytest
+import trio
+
+import phasetrio as pt
+from phasetrio.testing import Entry, Recorder, StuckError, advance, run_until_idle
+
+either_clock = pytest.mark.parametrize(
+    (), [pytest.param(marks=pytest.mark.phasetrio(clock=c), id=c) for c in ("autojump", "manual")]
+)
+
+
+def times(order):
+    return [round(entry.time * 1000) for entry in order.entries]
+
+
+def test_the_body_is_the_main_script(order, phase_loop, shuffled):
+    pt.Promise.resolve("then").then(order)
+    pt.next_tick(order, "tick")
+    assert (order.labels, phase_loop.iteration) == ([], 0)
+    assert pt.current_loop() is phase_loop
+
+
+@either_clock
+async def test_the_opening_example(order, shuffled):
+    pt.set_timeout(order.callback(1))
+    pt.set_immediate(order, 2)
+    pt.next_tick(order, 3)
+    pt.Promise.resolve(4).then(order)
+    order(5)
+    await advance(0.001)
+    assert order.labels == [5, 3, 4, 1, 2]
+    assert order.entries[3] == Entry(1, pt.Phase.TIMERS, 1, 0.001)
+
+
+@either_clock
+async def test_advance_stops_at_deadlines_made_on_the_way(order, shuffled):
+    async def first():
+        order("first")
+        await pt.Promise.resolve()
+        pt.set_timeout(order, 0.02, "second")
+
+    pt.set_timeout(first, 0.01)
+    pt.set_timeout(order, 0.06, "third")
+    await advance(0.1)
+    assert times(order) == [10, 30, 60]
+    assert trio.current_time() == 0.1
+
+
+@either_clock
+async def test_the_last_deadline_is_included_despite_floating_point(order):
+    async def sleeper():
+        while True:
+            await trio.sleep(0.1)
+            order("trio")
+
+    pt.spawn(sleeper).unref()
+    pt.set_interval(order, 0.1, "interval").unref()
+    for step in range(1, 50):
+        await advance(0.099)
+        assert len(order.labels) == 2 * step - 2
+        await advance(timedelta(milliseconds=1))
+        assert len(order.labels) == 2 * step
+
+
+@either_clock
+async def test_run_until_idle_never_moves_time(order, shuffled):
+    timer = pt.set_timeout(order.callback("timer"))
+    pt.set_immediate(pt.set_immediate, order, "immediate")
+    pt.run_in_thread(time.sleep, 0.005).then(order.callback("job"))
+    await run_until_idle()
+    assert (set(order.labels), trio.current_time()) == ({"immediate", "job"}, 0)
+    timer.cancel()
+
+
+async def test_virtual_time_waits_for_a_thread_job(order):
+    timeout = pt.set_timeout(order, 60, "timeout")
+    await pt.run_in_thread(time.sleep, 0.02)
+    assert (order.labels, trio.current_time()) == ([], 0)
+    await trio.sleep(61)
+    assert not timeout.active
+
+
+async def test_so_does_pytest_trios_own_clock(order, autojump_clock):
+    assert trio.lowlevel.current_clock() is autojump_clock
+    with trio.fail_after(60):
+        await pt.run_in_thread(time.sleep, 0.02)
+    assert autojump_clock.autojump_threshold == 0
+
+
+async def test_so_does_advance_with_no_plugin(clock):
+    rec = Recorder()
+    async with pt.open_loop():
+        pt.set_timeout(rec, 60, "timeout")
+        pt.run_in_thread(time.sleep, 0.02).then(rec.callback("job"))
+        await advance(60)
+        assert (rec.labels, times(rec)) == (["job", "timeout"], [0, 60_000])
+
+
+@pytest.mark.parametrize("schedule", [pt.set_immediate, pt.next_tick])
+async def test_an_endless_chain_is_named(phase_loop, schedule):
+    def again():
+        schedule(again)
+
+    async with pt.open_scope() as scope:
+        again()
+        with pytest.raises(StuckError, match=r"again, scheduled at .*test_virtual_time"):
+            await run_until_idle(max_iterations=50)
+        scope.cancel_scope.cancel()
+
+
+@pytest.mark.phasetrio(clock="real")
+async def test_advance_needs_virtual_time():
+    with pytest.raises(RuntimeError, match="needs virtual time"):
+        await advance(1)
+
+
+@pytest.mark.phasetrio
+@pytest.mark.parametrize("seconds", [-1, float("inf"), float("nan")])
+async def test_advance_refuses_impossible_times(seconds):
+    with pytest.raises(ValueError, match=r"finite|NaN"):
+        await advance(seconds)
+
+
+def test_a_recorder_works_outside_a_loop():
+    rec = Recorder()
+    rec.callback("two\nlines")(1, key=2)
+    assert rec.entries == [Entry("two\nlines", None, None, None)]
+    assert rec.format().splitlines()[1].split() == ["-", "-", "-", r"'two\nlines'"]
