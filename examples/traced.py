@@ -25,15 +25,15 @@ def greet():
 def start():
     print("a timer starts to read a file")
     watchdog = pt.set_timeout(give_up, 5)
-    pt.fs.read_file(__file__).then(lambda data: loaded(data, watchdog))
 
+    def loaded(data):
+        print("poll delivers the file")
+        pt.set_timeout(report, 0, watchdog)
+        pt.set_immediate(parse, data)
+        pt.next_tick(announce, "a second tick")
+        pt.queue_microtask(validate)
 
-def loaded(data, watchdog):
-    print("poll delivers the file")
-    pt.set_timeout(report, 0, watchdog)
-    pt.set_immediate(parse, data)
-    pt.next_tick(announce, "a second tick")
-    pt.queue_microtask(validate)
+    pt.fs.read_file(__file__).then(loaded)
 
 
 def validate():

@@ -34,12 +34,16 @@ class Origin:
         return f"{self.filename}:{self.lineno} in {self.function}"
 
 
+def is_trios_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("trio.")
+
+
 def find_origin() -> Origin | None:
     """The nearest caller that is the user's, if the user is behind this call at all."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and is_our_frame(frame):
         frame = frame.f_back
-    if frame is None or str(frame.f_globals.get("__name__")).startswith("trio."):
+    if frame is None or is_trios_frame(frame):
         return None
     return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 

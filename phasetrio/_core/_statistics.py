@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING, final
 
 import attrs
+import trio
 
-from ._observing import Description, Observer, Work, describe
+from ._current import CURRENT
+from ._errors import is_our_frame
+from ._observing import Description, Observer, Origin, Work, describe, is_trios_frame, name_of
 from ._token import Phase
 
 if TYPE_CHECKING:
@@ -24,9 +28,10 @@ class LoopStatistics:
 
     Attributes:
         iterations: Iterations begun.
-        callbacks: Callbacks run so far, by `Phase`. Ticks and microtasks count apart.
-        ticks: Ticks run so far.
-        microtasks: Microtasks run so far, promise handlers and tasks' turns included.
+        callbacks: Callbacks run, by `Phase`, counted as each phase ends. Ticks and
+            microtasks count apart.
+        ticks: Ticks run, counted as each batch of them ends.
+        microtasks: Microtasks run, likewise, promise handlers and tasks' turns included.
         live_handles: The length of `Loop.handles`.
         loop_delay: How late the last timers phase began.
         mean_loop_delay: The same, averaged over all timers phases.
@@ -51,6 +56,12 @@ class LoopStatistics:
         """The share of its life that the loop has been active, from 0 to 1."""
         total = self.idle_time + self.active_time
         return self.active_time / total if total else 0.0
+
+    def utilization_since(self, earlier: LoopStatistics) -> float:
+        """`utilization` between an earlier reading of the same loop and this one."""
+        active = self.active_time - earlier.active_time
+        total = active + self.idle_time - earlier.idle_time
+        return min(1.0, max(0.0, active / total)) if total else 0.0
 
 
 @attrs.define
@@ -88,24 +99,60 @@ class Meter:
         )
 
 
-class SlowCallbackLogger(Observer):
+class SlowCallbackLogger(Observer, trio.abc.Instrument):
+    """Times each callback, and as an instrument, the other steps of the loop's tasks.
+
+    The loop sees only a task's turns, and not its step after `trio.sleep`, say.
+    """
+
+    _engine: Engine
+
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._running: tuple[Description, float] | None = None
+        self._running: Description | None = None
+        self._task: trio.lowlevel.Task | None = None
+        self._start = 0.0
+
+    def opened(self, engine: Engine) -> None:
+        self._engine = engine
+        trio.lowlevel.add_instrument(self)
+
+    def ended(self, engine: Engine) -> None:
+        with suppress(KeyError):  # Trio drops an instrument whose log handler raised.
+            trio.lowlevel.remove_instrument(self)
 
     def started(self, work: Work) -> None:
-        self._running = describe(work), perf_counter()
+        self._running = describe(work)
+        self._start = perf_counter()
 
     def finished(self, work: Work) -> None:
-        if self._running is None:
-            return
-        (description, start), self._running = self._running, None
-        elapsed = perf_counter() - start
-        if elapsed >= self._threshold:
-            phase = description.engine.phase.value
-            LOGGER.warning(
-                "Blocked the loop for %.0f ms in the %s phase: %s",
-                elapsed * 1000,
-                phase,
-                description,
+        description, self._running = self._running, None
+        if description is not None and (elapsed := perf_counter() - self._start) >= self._threshold:
+            self._warn(elapsed, description)
+        self._start = perf_counter()  # A drain may come just before a task's step.
+
+    def before_task_step(self, task: trio.lowlevel.Task) -> None:
+        owner = task.context.get(CURRENT)
+        if owner is not None and owner.engine is self._engine and self._running is None:
+            self._task, self._start = task, perf_counter()
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        timed, self._task = self._task, None
+        elapsed = perf_counter() - self._start
+        if timed is task and self._running is None and elapsed >= self._threshold:
+            self._warn(elapsed, f"task {name_of(task.name)}{_waiting_at(task)}")
+
+    def _warn(self, elapsed: float, what: object) -> None:
+        phase = self._engine.phase.value
+        LOGGER.warning(
+            "Blocked the loop for %.0f ms in the %s phase: %s", elapsed * 1000, phase, str(what)
+        )
+
+
+def _waiting_at(task: trio.lowlevel.Task) -> str:
+    for frame, lineno in reversed(list(task.iter_await_frames())):
+        if not is_our_frame(frame) and not is_trios_frame(frame):
+            return (
+                f", now waiting at {Origin(frame.f_code.co_filename, lineno, frame.f_code.co_name)}"
             )
+    return ""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from .._core import Phase
+from typing import TYPE_CHECKING
+
 from ._events import JOBS, Event, dropped_notice, milliseconds, place, printable
+
+if TYPE_CHECKING:
+    from .._core import Phase
 
 _HEADINGS = ("iter", "phase", "#", "at ms", "took ms", "callback", "cause", "scheduled at", "")
 _RIGHT_ALIGNED = {"loop", "iter", "#", "at ms", "took ms"}
 
 # A longer cell overflows in its own row, and leaves the others alone.
-_WIDEST_COLUMN = 40
+_WIDEST_COLUMN = 50
 
 
 def render_text(events: list[Event], limit: int) -> str:

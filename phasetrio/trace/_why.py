@@ -164,7 +164,7 @@ class _Judge:
         tickets = self._root(a)._ticket, self._root(b)._ticket
         unknown = any(each.task is None and each.issuer is None for each in tickets)
         by_tasks = [each.task for each in tickets if each.task is not None]
-        in_main = any(each is not None and each.kind == "main" for each in (x, y))
+        in_main = x is not None and x.kind == "main"
         if unknown or not by_tasks or in_main or self._from_one_task(a, b):
             return Step(reason)
         who = "different trio tasks, which trio runs in any order"

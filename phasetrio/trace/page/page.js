@@ -122,7 +122,7 @@ function showRing(forwards) {
   // The token only ever goes clockwise, unless the viewer is going back.
   const turn = (((angleOf(Math.max(0, RING.indexOf(phase))) - tokenAngle) % 360) + 360) % 360;
   if (turn > 1 && turn < 359) tokenAngle += forwards ? turn : turn - 360;
-  token.style.transform = onRing(tokenAngle, phase === "main" ? 39 : RADIUS - 32);
+  token.style.transform = onRing(tokenAngle, phase === "main" ? 39 : RADIUS - 35);
 }
 
 // The queues

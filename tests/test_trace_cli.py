@@ -1,0 +1,157 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "phasetrio", "trace"]
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+SIMPLE = "pt.run(pt.set_immediate, print, 'hello')\n"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_temporary_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(source, name="script.py"):
+    Path(name).write_text(f"import os, sys\nimport phasetrio as pt\n{textwrap.dedent(source)}")
+
+
+def run(*args, command=COMMAND, **options):
+    return subprocess.run([*command, *args], timeout=60, **PIPES, **options)
+
+
+def slices(path="t.json"):
+    entries = json.loads(Path(path).read_text())["traceEvents"]
+    return [entry["name"] for entry in entries if entry["ph"] == "X"]
+
+
+def test_the_table_follows_the_scripts_output():
+    result = run(str(Path(__file__).parents[1] / "examples" / "traced.py"))
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("the main script is done\n")
+    assert result.stdout.endswith("cleared by #10\n")
+
+
+def test_the_script_sees_what_python_would_show_it():
+    Path("app").mkdir()
+    write(
+        """
+        import atexit, pickle
+        class Mine: pass
+        atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Mine())))))
+        print(__name__, __file__, __spec__, __package__, sys.argv, sys.path[0])
+        print(sys.stdout is sys.__stdout__, Mine.__module__)
+        print(sorted(set(dir()) - {"__annotations__"}))
+        """,
+        "app/script.py",
+    )
+    args = ["-h", "--limit", "3", "--html", "theirs", "--", "x"]
+    plain = run("app/script.py", *args, command=[sys.executable])
+    ours = run("--html", "t.html", "app/script.py", *args[:3], "--chrome=t.json", "--", *args[3:])
+    assert ours.stdout == plain.stdout != ""
+    assert sorted(os.listdir()) == ["app", "t.html", "t.json"]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["sys.exit(3)", "sys.exit('a message')", "1 / 0", "pt.run(pt.next_tick, sys.exit, 4)"],
+)
+def test_the_script_ends_as_it_would_and_the_trace_is_written(ending):
+    write(f"{SIMPLE}os.mkdir(str(os.getpid())); os.chdir(str(os.getpid()))\n{ending}")
+    plain = run("script.py", command=[sys.executable])
+    ours = run("script.py", "--chrome", "t.json")
+    assert ours.returncode == plain.returncode != 0
+    assert ours.stderr.partition("\n")[2] == plain.stderr
+    assert slices()[:2] == ["script", "print"]
+
+
+def test_a_syntax_error_is_shown_as_python_shows_it():
+    write("def broken(:")
+    plain, ours = run("script.py", command=[sys.executable]), run("script.py")
+    assert (ours.returncode, ours.stderr) == (1, plain.stderr)
+
+
+def test_ctrl_c_still_writes_the_trace():
+    write(
+        """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def ready():
+            pt.set_interval(int, 3600)
+            print("ready", flush=True)
+        pt.run(pt.set_immediate, ready)
+        """
+    )
+    with subprocess.Popen([*COMMAND, "script.py", "--chrome", "t.json"], **PIPES) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGINT)
+        _, stderr = process.communicate(timeout=60)
+    assert process.returncode == -signal.SIGINT
+    assert stderr.endswith("KeyboardInterrupt\n")
+    assert slices() == ["script", "ready"]
+
+
+def test_threads_are_recorded_and_waited_for():
+    write(
+        """
+        import concurrent.futures, threading
+        pool = concurrent.futures.ThreadPoolExecutor()
+        pool.submit(pt.run, pt.next_tick, int).result()
+        threading.Timer(0.05, pt.run, [pt.next_tick, str]).start()
+        """
+    )
+    assert run("script.py", "--chrome", "t.json").returncode == 0
+    assert slices() == ["script", "int", "script", "str"]
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["missing.py"], "missing.py: No such file or directory"),
+        (["script.py", "--html", "nowhere/t.html"], "t.html: No such file or directory"),
+        (["script.py", "--html", "new.html", "--chrome", "."], "Is a directory"),
+        (["script.py", "--html", "script.py"], "would overwrite the script"),
+        (["script.py", "--html", "t", "--chrome", "./t"], "name the same file"),
+        (["script.py", "--html"], "expected one argument"),
+        (["--limit", "0", "script.py"], "limit must be at least 1"),
+        ([], "required: SCRIPT"),
+    ],
+)
+def test_bad_arguments_are_refused_before_the_script_runs(args, message):
+    write(SIMPLE)
+    result = run(*args)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert os.listdir() == ["script.py"]
+
+
+def test_one_file_that_fails_does_not_cost_the_other():
+    Path("gone").mkdir()
+    write(f"{SIMPLE}os.rmdir('gone')")
+    result = run("--limit=1", "script.py", "--html", "gone/t.html", "--chrome", "t.json")
+    assert result.returncode == 1
+    assert "cannot write" in result.stderr
+    assert "dropped" in result.stderr
+    assert slices() == ["print"]
+
+
+def test_a_reader_that_leaves_early_is_no_error():
+    write("pt.run(lambda: [pt.next_tick(int) for _ in range(5000)])")
+    with subprocess.Popen([*COMMAND, "script.py"], **PIPES) as process:
+        assert process.stdout.readline().startswith("iter")
+        process.stdout.close()
+        assert process.stderr.read() == ""
+    assert process.returncode == 0
+
+
+def test_names_survive_a_narrow_encoding():
+    write("async def task(): pass\npt.run(lambda: pt.spawn(task, name='caf\\xe9'))")
+    assert (
+        r"task caf\xe9" in run("script.py", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    )
