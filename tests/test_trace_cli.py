@@ -93,7 +93,7 @@ def test_ctrl_c_still_writes_the_trace():
         process.send_signal(signal.SIGINT)
         _, stderr = process.communicate(timeout=60)
     assert process.returncode == -signal.SIGINT
-    assert stderr.endswith("KeyboardInterrupt\n")
+    assert "KeyboardInterrupt" in stderr.splitlines()  # Notes follow, if it struck in `ready`.
     assert slices() == ["script", "ready"]
 
 

@@ -165,7 +165,7 @@ def test_the_ways_to_name_an_event():
         def poke(self):
             pass
 
-    first, second = (lambda: 1), (lambda: 1)
+    first, second = (lambda: None for _ in range(2))
     trace = traced((SOON, first), (SOON, second), (SOON, functools.partial(Service().poke)))
     assert trace.why(second, first) == trace.why(1, 2) == trace.why(trace.events[1], -2)
     assert trace.why(1, 3) == trace.why(1, "poke") == trace.why(1, Service().poke)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from contextvars import ContextVar
 from functools import partial
-from types import CodeType, CoroutineType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, ClassVar, final
 
 import attrs
@@ -58,12 +59,10 @@ def name_of(fn: object) -> str:
     return name.rpartition("<locals>.")[2]
 
 
-def _code_of(fn: object) -> CodeType | None:
+def _function_behind(fn: object) -> weakref.ref[FunctionType] | None:
     while isinstance(fn, partial | MethodType):
         fn = fn.func if isinstance(fn, partial) else fn.__func__
-    if isinstance(fn, FunctionType):
-        return fn.__code__
-    return fn.cr_code if isinstance(fn, CoroutineType) else None
+    return weakref.ref(fn) if isinstance(fn, FunctionType) else None
 
 
 class Work:
@@ -86,7 +85,7 @@ class Description:
     name: str
     origin: Origin | None
     engine: Engine
-    code: CodeType | None = None  # Tells namesakes apart, without keeping a closure alive.
+    function: weakref.ref[FunctionType] | None = None  # Tells namesakes apart.
     delay: float | None = None  # A timer's, in seconds.
 
     def __str__(self) -> str:
@@ -102,7 +101,7 @@ def describe(work: Work) -> Description:
         name_of(subject),
         work._origin,
         work._owner.engine,
-        _code_of(subject),
+        _function_behind(subject),
         None if duration is None else duration / SECOND,
     )
 

@@ -10,7 +10,8 @@ import attrs
 from .._core import Origin, Phase
 
 if TYPE_CHECKING:
-    from types import CodeType
+    import weakref
+    from types import FunctionType
 
 # Where each kind of work waits: in a queue of the drain, or for a phase.
 TICKS, MICROTASKS = "ticks", "microtasks"
@@ -36,7 +37,7 @@ class Ticket:
     kind: str
     name: str
     origin: Origin | None
-    code: CodeType | None
+    function: weakref.ref[FunctionType] | None
     delay: float | None
     loop: int
     serial: int  # Tickets are numbered as they are issued.

@@ -111,7 +111,7 @@ class _Sites:
         self._file_numbers: dict[str, int] = {}
 
     def number(self, ticket: Ticket) -> int:
-        key = ticket.kind, ticket.name, ticket.origin, ticket.delay, id(ticket.code)
+        key = ticket.kind, ticket.name, ticket.origin, ticket.delay
         number = self._site_numbers.setdefault(key, len(self.sites))
         if number == len(self.sites):
             queue, origin = QUEUES.get(ticket.kind, Phase.POLL), ticket.origin

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import inspect
 from functools import partial
 
 from .._core import name_of
@@ -43,11 +42,14 @@ def _by_index(events: list[Event], index: int) -> Event:
 def _by_function(events: list[Event], fn: object) -> list[Event]:
     while isinstance(fn, partial):
         fn = fn.func
-    name = name_of(fn)
-    # By identity, since two lambdas on one line can have equal code. A task has only a name.
-    inner = inspect.unwrap(fn) if callable(fn) else fn
-    codes = {id(None), id(getattr(fn, "__code__", None)), id(getattr(inner, "__code__", None))}
-    return [event for event in events if event.name == name and id(event._ticket.code) in codes]
+    name, function = name_of(fn), getattr(fn, "__func__", fn)
+    # A task's turn, or a callable that is no Python function, is known by its name alone.
+    return [
+        event
+        for event in events
+        if event.name == name
+        and (not event._ticket.function or event._ticket.function() is function)
+    ]
 
 
 def _not_found(events: list[Event], name: str) -> str:

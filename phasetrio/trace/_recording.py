@@ -183,7 +183,7 @@ class LoopRecorder(Observer):
             description.kind,
             description.name,
             description.origin,
-            description.code,
+            description.function,
             delay,
             self._number,
             serial,
