@@ -8,7 +8,6 @@ it returns None instead, and calls back in the poll phase with an `outcome.Outco
 from __future__ import annotations
 
 import os as _os
-from pathlib import Path as _Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 from . import _core
@@ -44,8 +43,9 @@ def _submit(name: str, work: Callable[[], _T], callback: _Callback[_T] | None) -
     return None
 
 
-def _to_path(path: _PathLike) -> _Path:
-    return _Path(_os.fsdecode(path))
+def _to_path(path: _PathLike) -> str:
+    # Not pathlib, which would take "" for "." and "file/" for "file".
+    return _os.fsdecode(path)
 
 
 def _writer(path: _PathLike, mode: str, data: _Data, encoding: str) -> Callable[[], None]:
@@ -56,7 +56,7 @@ def _writer(path: _PathLike, mode: str, data: _Data, encoding: str) -> Callable[
     content = data.encode(encoding) if isinstance(data, str) else bytes(data)
 
     def write() -> None:
-        with target.open(mode) as file:
+        with open(target, mode) as file:
             file.write(content)
 
     return write
@@ -77,7 +77,8 @@ def read_file(
     source = _to_path(path)
 
     def read() -> bytes | str:
-        content = source.read_bytes()
+        with open(source, "rb") as file:
+            content = file.read()
         return content if encoding is None else content.decode(encoding)
 
     return _submit("fs.read_file", read, callback)
@@ -123,7 +124,8 @@ def stat(path: _PathLike) -> Promise[_os.stat_result]: ...
 def stat(path: _PathLike, *, callback: _Callback[_os.stat_result]) -> None: ...
 def stat(path: _PathLike, *, callback: _Callback[_os.stat_result] | None = None) -> Any:
     """The file's `os.stat_result`."""
-    return _submit("fs.stat", _to_path(path).stat, callback)
+    target = _to_path(path)
+    return _submit("fs.stat", lambda: _os.stat(target), callback)
 
 
 @overload
@@ -133,7 +135,7 @@ def read_dir(path: _PathLike, *, callback: _Callback[list[str]]) -> None: ...
 def read_dir(path: _PathLike, *, callback: _Callback[list[str]] | None = None) -> Any:
     """The names in a directory, sorted."""
     folder = _to_path(path)
-    return _submit("fs.read_dir", lambda: sorted(p.name for p in folder.iterdir()), callback)
+    return _submit("fs.read_dir", lambda: sorted(_os.listdir(folder)), callback)
 
 
 @overload
@@ -151,7 +153,14 @@ def mkdir(
 ) -> Any:
     """Make a directory. With `recursive`, make its parents too, and accept one that exists."""
     folder = _to_path(path)
-    return _submit("fs.mkdir", lambda: folder.mkdir(mode, recursive, recursive), callback)
+
+    def make() -> None:
+        if recursive:
+            _os.makedirs(folder, mode, exist_ok=True)
+        else:
+            _os.mkdir(folder, mode)
+
+    return _submit("fs.mkdir", make, callback)
 
 
 @overload
@@ -170,4 +179,5 @@ def unlink(path: _PathLike) -> Promise[None]: ...
 def unlink(path: _PathLike, *, callback: _Callback[None]) -> None: ...
 def unlink(path: _PathLike, *, callback: _Callback[None] | None = None) -> Any:
     """Delete a file."""
-    return _submit("fs.unlink", _to_path(path).unlink, callback)
+    target = _to_path(path)
+    return _submit("fs.unlink", lambda: _os.unlink(target), callback)

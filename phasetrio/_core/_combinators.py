@@ -40,6 +40,7 @@ class Combinator:
 
     def __init__(self, result: Promise[Any]) -> None:
         self.result = result
+        result._value = self
         self._entrants: list[Entrant] = []
         self._heard = 0
 

@@ -38,6 +38,9 @@ TickEntry: TypeAlias = "tuple[Callable[..., object], tuple[Any, ...], Context, O
 # A drain that has run this many jobs more than it began with yields to trio.
 CHAIN_LIMIT = 10_000
 
+# A drain that has yielded this many times is taken to be endless.
+_ENDLESS = 25
+
 
 class Job(Work):
     """An entry of the microtask queue."""
@@ -103,6 +106,25 @@ class Tick(Microtask):
         self._owner.drain.run_observed(self)
 
 
+class Report(Job):
+    """Reports an error from a place that must not run users' handlers. It is never cut."""
+
+    __slots__ = ("_error", "_notes", "_origin", "_owner")
+    _kind = "microtask"
+
+    def __init__(self, owner: Owner, error: BaseException, notes: tuple[str, ...]) -> None:
+        self._owner = owner
+        self._origin = None
+        self._error = error
+        self._notes = notes
+
+    def _subject(self) -> object:
+        return "(reports an error)"
+
+    def _run(self) -> None:
+        self._owner.report(self._error, self._notes)
+
+
 class JobChannel(Generic[T]):
     """A memory channel that carries jobs a batch at a time.
 
@@ -126,8 +148,9 @@ class JobChannel(Generic[T]):
 
 
 class Drain:
-    def __init__(self, flusher: Flusher) -> None:
+    def __init__(self, flusher: Flusher, on_endless: Callable[[], object]) -> None:
         self.flusher = flusher
+        self._on_endless = on_endless
         self.ticks: JobChannel[TickEntry] = JobChannel()
         self.microtasks: JobChannel[Job] = JobChannel()
         self.rejections: list[Promise[Any]] = []
@@ -149,6 +172,13 @@ class Drain:
         self._step: Work | None = None
         self._bed = Bed()
         self._yielding = False
+        self._yields = 0
+
+    def is_running_code(self) -> bool:
+        """Whether the caller is a callback, a job or a task in its turn, not a plain task."""
+        if self.blocked:
+            return self.flusher.stepping is self
+        return self.attended or self._in_progress is not None
 
     # Queuing
 
@@ -257,6 +287,12 @@ class Drain:
         return left
 
     def _run_afterwards(self) -> None:
+        if self.rejections or self.flushes:
+            # These, too, can make an endless chain.
+            if self._budget == 0:
+                self._yield_to_trio()
+                return
+            self._budget = (self._budget or CHAIN_LIMIT) - 1
         if self.rejections:
             rejections, self.rejections = self.rejections, []
             for promise in rejections:
@@ -272,6 +308,7 @@ class Drain:
         else:
             self.busy = False
             self._budget = None
+            self._yields = 0
             self.phase_bed.wake()
             if self.ending:
                 self._bed.wake()
@@ -281,6 +318,9 @@ class Drain:
         self._budget = None
         if self.closed:
             return
+        self._yields += 1
+        if self._yields % _ENDLESS == 0:
+            self._on_endless()
         for _ in range(len(self.ticks.batch)):
             entry = self.ticks.batch.popleft()
             if not entry[-1].stopped:
@@ -289,12 +329,21 @@ class Drain:
         self.microtasks.batch.clear()
         kept = [job for job in jobs if not (job._owner.stopped and job._cut())]
         self.microtasks.batch.extendleft(reversed(kept))
-        # Another scope's chain may never end, and must not trap a cancelled one.
+        self._see_stopped_scopes_out()
+        self.blocked = self._yielding = True
+        self._bed.wake()
+
+    def _see_stopped_scopes_out(self) -> None:
+        """Another scope's chain may never end, and must not trap these, or their errors."""
+        rejections, self.rejections = self.rejections, []
+        for promise in rejections:
+            if promise._owner.stopped:
+                promise._report_if_unhandled()
+            else:
+                self.rejections.append(promise)
         for owner in [owner for owner in self.reviews if owner.stopped]:
             del self.reviews[owner]
             owner.review()
-        self.blocked = self._yielding = True
-        self._bed.wake()
 
     # Waiting for one step of a task
 
@@ -327,7 +376,7 @@ class Drain:
             return False
         if jobs:
             return self._budget != 0 and jobs[0]._only_wakes_a_task()
-        return not (self.rejections or self.reviews)
+        return not (self.rejections or self.reviews or (self.flushes and self._budget == 0))
 
     # Observers
 

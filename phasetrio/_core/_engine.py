@@ -17,7 +17,7 @@ from ._instruments import Solitude, run_instruments
 from ._observing import OBSERVERS, Observer
 from ._poller import Poller
 from ._statistics import Meter, SlowCallbackLogger
-from ._time import SECOND, Nanos
+from ._time import NEVER, SECOND, Nanos
 from ._timers import Timers
 from ._token import Phase, PhaseToken
 
@@ -52,7 +52,7 @@ class Engine:
         self.trio_token = trio.lowlevel.current_trio_token()
         self.seconds = trio.lowlevel.current_clock().current_time
         self.meter = Meter(self.seconds())
-        flusher, wake_counter = run_instruments()
+        flusher, wake_counter, self.nursery_watch = run_instruments()
 
         self.token = PhaseToken()
         self.phase = MAIN
@@ -62,7 +62,7 @@ class Engine:
         self.nap: trio.CancelScope | None = None
         self.startup = options.startup
 
-        self.drain = Drain(flusher)
+        self.drain = Drain(flusher, self._close_despite_chain)
         self.timers = Timers(self)
         self.pending: dict[Handle, None] = {}
         self.idle: dict[Handle, None] = {}
@@ -247,6 +247,20 @@ class Engine:
         for owner in departing:
             owner.review()
 
+    def _close_despite_chain(self) -> None:
+        """Run cancelled scopes' close callbacks, for which an endless drain leaves no phase.
+
+        Otherwise a chain in one scope would stop a deadline or Ctrl-C from ending another.
+        """
+        handles = [each for owner in self.owners if owner.cancelled for each in owner.handles]
+        phase, self.phase = self.phase, CLOSE
+        for handle in handles:
+            if handle._kind == "close" and handle._is_due():
+                self.closing.pop(handle, None)
+                self.meter.callbacks[CLOSE] += 1
+                self.drain.fire_observed(handle)
+        self.phase = phase
+
     def encloses(self, nursery: trio.Nursery) -> bool:
         """Whether a nursery is inside the loop's own ``async with`` block."""
         around: trio.Nursery | None = nursery
@@ -254,6 +268,7 @@ class Engine:
             around = around.parent_task.parent_nursery
         return around is not None and around not in self._outer_nurseries
 
+    @enable_ki_protection
     def handles(self) -> list[Handle]:
         for owner in list(self.owners):
             owner.notice_closing()
@@ -313,8 +328,12 @@ class Engine:
 
 
 def _deadline(until: Nanos) -> float:
-    clock = trio.lowlevel.current_clock()
-    if getattr(clock, "autojump_threshold", None) == math.inf:
-        # A clock that is moved by hand adds up in floating point: 0.7 + 0.1 is short of 0.8.
-        return (until - 0.25) / SECOND
-    return until / SECOND
+    if until == NEVER:
+        return math.inf
+    # A clock that is moved by hand adds up in floating point: 0.7 + 0.1 is short of 0.8.
+    by_hand = getattr(trio.lowlevel.current_clock(), "autojump_threshold", None) == math.inf
+    deadline = (until - 0.25 if by_hand else until) / SECOND
+    # After some weeks a float is coarser than a nanosecond, and may round down.
+    while round(deadline * SECOND) < until:
+        deadline = math.nextafter(deadline, math.inf)
+    return deadline

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
+import trio
+
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from types import FrameType
@@ -55,6 +57,8 @@ def routine_abort(message: str) -> AbortError:
 def is_routine_abort(error: BaseException) -> bool:
     if isinstance(error, AggregateError):
         return bool(error.errors) and all(map(is_routine_abort, error.errors))
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_routine_abort, error.exceptions))
     return isinstance(error, AbortError) and error._routine
 
 
@@ -73,13 +77,15 @@ def hide_our_frames(error: BaseException) -> None:
     if kept:
         for entry, following in zip(kept, [*kept[1:], None], strict=True):
             entry.tb_next = following
-        error.__traceback__ = kept[0]
+        error.with_traceback(kept[0])
 
 
 def add_notes(error: BaseException, notes: Iterable[str]) -> None:
     for note in notes:
-        if note not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+        # Not `add_note`, which a frozen dataclass refuses.
+        known = vars(error).setdefault("__notes__", [])
+        if isinstance(known, list) and note not in known:
+            known.append(note)
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
@@ -98,7 +104,11 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 def flat_group(errors: Iterable[BaseException]) -> BaseExceptionGroup[BaseException]:
     """One group in which each error stands once, however many ways it came."""
-    unique = {id(leaf): leaf for error in errors for leaf in leaves(error)}
+    unique: dict[int | None, BaseException] = {}
+    for error in errors:
+        for leaf in leaves(error):
+            # One Cancelled says it all, and each nested scope would add its own.
+            unique.setdefault(None if isinstance(leaf, trio.Cancelled) else id(leaf), leaf)
     for leaf in unique.values():
         hide_our_frames(leaf)
     return BaseExceptionGroup(_SCOPE_GROUP, list(unique.values()))

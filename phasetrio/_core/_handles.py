@@ -89,8 +89,7 @@ class Handle(Work):
         if not self._refd:
             if self.active:
                 self._owner.engine.check_thread()
-                if self._owner.deaf:
-                    self._owner.admit()
+                self._owner.rouse()
             self._refd = True
             if self in self._owner.handles:
                 self._owner.hold()
@@ -289,4 +288,6 @@ def is_stillborn(owner: Owner) -> bool:
     A dead handle still gets its close callback, to free what it was given. But
     one made by a close callback does not, or reconnecting on close would never end.
     """
-    return owner.closed or (owner.stopped and owner.engine.phase is Phase.CLOSE)
+    if owner.closed:
+        return True
+    return owner.stopped and owner.engine.phase is Phase.CLOSE and owner.drain.is_running_code()

@@ -6,12 +6,13 @@ installed only while some loop needs it.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
 if TYPE_CHECKING:
     from ._drain import Drain
+    from ._owner import Owner
 
 # Installing an instrument costs about as much as this many idle calls to it.
 _LINGER_STEPS = 40
@@ -80,14 +81,43 @@ class WakeCounter(trio.abc.Instrument):
         self.count += 1
 
 
-_INSTRUMENTS = trio.lowlevel.RunVar[tuple[Flusher, WakeCounter]]("phasetrio instruments")
+class NurseryWatch(trio.abc.Instrument):
+    """Tells scopes that have no keeper when their nursery closes, in a step of its parent."""
+
+    def __init__(self) -> None:
+        self._by_parent: dict[trio.lowlevel.Task, dict[Owner, None]] = {}
+
+    def add(self, owner: Owner) -> None:
+        if not self._by_parent:
+            trio.lowlevel.add_instrument(self)
+        self._by_parent.setdefault(owner.nursery.parent_task, {})[owner] = None
+
+    def discard(self, owner: Owner) -> None:
+        parent = owner.nursery.parent_task
+        owners = self._by_parent.get(parent, {})
+        if owner in owners:
+            del owners[owner]
+            if not owners:
+                del self._by_parent[parent]
+                if not self._by_parent:
+                    trio.lowlevel.remove_instrument(self)
+
+    def after_task_step(self, task: trio.lowlevel.Task) -> None:
+        if task in self._by_parent:
+            for owner in list(self._by_parent[task]):
+                owner.notice_closing()
 
 
-def run_instruments() -> tuple[Flusher, WakeCounter]:
+Instruments: TypeAlias = tuple[Flusher, WakeCounter, NurseryWatch]
+
+_INSTRUMENTS = trio.lowlevel.RunVar[Instruments]("phasetrio instruments")
+
+
+def run_instruments() -> Instruments:
     try:
         return _INSTRUMENTS.get()
     except LookupError:
-        instruments = Flusher(), WakeCounter()
+        instruments = Flusher(), WakeCounter(), NurseryWatch()
         _INSTRUMENTS.set(instruments)
         return instruments
 

@@ -2,7 +2,8 @@
 
 A keeper holds a nursery open, so this scope may have one only while something is
 ref'd. At other times it is deaf, and starts a keeper before it schedules or runs
-anything: that tells a live nursery from a cancelled or a closed one.
+anything: that tells a live nursery from a cancelled or a closed one. Meanwhile the
+`NurseryWatch` tells it if the nursery closes.
 """
 
 from __future__ import annotations
@@ -51,19 +52,29 @@ class NurseryOwner(Owner):
 
     def admit(self) -> None:
         self.check_usable()
-        if not self.closed and self.deaf:
+        if self.deaf:
             if not self._summon():
                 self._refuse()
+            # If we wound up after a cancellation, we do so again once these jobs have run.
+            self.sealed = self.sealed and not self.closed
+            self.closed = False
+            self.drain.add_review(self)
+
+    def rouse(self) -> None:
+        if self.deaf and not self.closed and self._summon():
             self.drain.add_review(self)
 
     def may_react(self) -> bool:
-        if self.deaf and not self._has_keeper and not self.closed and self._summon():
-            self.drain.add_review(self)
+        self.rouse()
         return not (self.sealed or self.closed)
 
     def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         # An unref'd task has no keeper to tell it that the nursery has gone.
-        return with_check(coroutine, self.may_react)
+        return with_check(coroutine, self._check_step)
+
+    def _check_step(self) -> None:
+        if not self._has_keeper:
+            self.rouse()
 
     def _can_raise(self) -> bool:
         if not self._summon():
@@ -84,6 +95,7 @@ class NurseryOwner(Owner):
 
     def _summon(self) -> bool:
         if self.engine.ended:
+            self._nursery_closed()
             return False
         if self._has_keeper:
             self._want_keeper()
@@ -120,5 +132,14 @@ class NurseryOwner(Owner):
 
     def _retire(self) -> None:
         self._dismiss_keeper()
-        if not (self.handles or self.suspended):
+        if self.handles or self.suspended or self.waiting_thens:
+            self.engine.nursery_watch.add(self)
+        else:
             self._unregister()
+
+    def _outlasted_root(self) -> None:
+        self._stop()
+
+    def _unregister(self) -> None:
+        self.engine.nursery_watch.discard(self)
+        super()._unregister()

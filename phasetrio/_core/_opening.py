@@ -127,9 +127,10 @@ def run(main: Callable[[*Ts], T], *args: *Ts, **options: Any) -> T: ...
 def run(main: Callable[[*Ts], Any], *args: *Ts, **options: Any) -> Any:
     """Run ``main(*args)``, sync or async, as the main script of a loop in a new trio run.
 
-    Returns main's result once the loop has ended; if that is a promise, its value.
-    `options` are those of `open_loop` and of `trio.run`. Errors come out in one flat
-    `ExceptionGroup`, but `KeyboardInterrupt` and `SystemExit` come out bare.
+    Returns main's result once the loop has ended; if that is a promise, its value; and
+    None if main was cancelled. `options` are those of `open_loop` and of `trio.run`.
+    Errors come out in one flat `ExceptionGroup`, but `KeyboardInterrupt` and `SystemExit`
+    come out bare.
     """
     __tracebackhide__ = True
     check_callable(main)
@@ -137,10 +138,10 @@ def run(main: Callable[[*Ts], Any], *args: *Ts, **options: Any) -> Any:
     block = LoopBlock(LoopOptions(**{name: options.pop(name) for name in names}))
 
     async def phasetrio_main() -> Any:
+        result = None
         async with block:
-            result = main(*args)
-            if isinstance(result, CoroutineType):
-                result = await result
+            returned = main(*args)
+            result = await returned if isinstance(returned, CoroutineType) else returned
         return await result if isinstance(result, Promise) else result
 
     try:

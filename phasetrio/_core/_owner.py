@@ -151,6 +151,9 @@ class Owner:
         """Take a step towards no longer being deaf."""
         await trio.lowlevel.cancel_shielded_checkpoint()
 
+    def rouse(self) -> None:
+        """Get a keeper if there is none, for work that comes without passing `admit`."""
+
     def notice_closing(self) -> None:
         """Catch up on an end that was missed while deaf."""
 
@@ -212,7 +215,10 @@ class Owner:
         except BaseException as failure:
             handler_failed(failure)
         else:
-            if isinstance(result, CoroutineType):
+            if isinstance(result, CoroutineType) and self.closed:
+                result.close()  # The loop has ended, and can run no task.
+                self.fail(error)
+            elif isinstance(result, CoroutineType):
                 start_task(self, result, context, on_failure=handler_failed)
 
     # The keeper
@@ -227,6 +233,9 @@ class Owner:
         if self._is_guest and self not in self.engine.guests:
             self.engine.guests[self] = None
             self.engine.root.hold()
+            # Too late to be evicted with the others. A scope inside one of them is clean-up.
+            if self.engine.root.cancelled and self.parent is self.engine.root:
+                self._evict()
 
     def _dismiss_keeper(self) -> None:
         self._keeper_wanted = False
@@ -307,7 +316,7 @@ class Owner:
         if self.parent is None and len(self.engine.owners) > 1:
             for owner in list(self.engine.owners):
                 if not owner.stopped:
-                    owner._stop()
+                    owner._outlasted_root()
             return
         self.sealed = True
         waiting_thens, self.waiting_thens = self.waiting_thens, None
@@ -322,6 +331,11 @@ class Owner:
         self._unregister()
         if self.parent is None:
             self.engine.end()
+
+    def _outlasted_root(self) -> None:
+        # `Nursery.start` can carry a block out of the loop's, where no cancellation reaches.
+        if self.engine.root.cancelled and not self.engine.encloses(self.nursery):
+            self._evict()
 
     def _unregister(self) -> None:
         del self.engine.owners[self]

@@ -17,7 +17,7 @@ from trio.lowlevel import enable_ki_protection
 
 from . import _awaiting, _combinators
 from ._current import CURRENT, call, call_here, check_callable
-from ._errors import is_routine_abort, routine_abort
+from ._errors import NoLoopError, is_routine_abort, routine_abort
 from ._observing import Origin, blame, find_origin, name_of
 from ._reaction import FULFILLED, PENDING, REJECTED, Reaction
 
@@ -60,7 +60,9 @@ class Promise(Generic[T_co]):
 
     _owner: Owner
     _state: int
-    _value: Any  # Set once settled: the value, or a Rejection.
+    # Once settled, the value or a Rejection. Until then, perhaps what is to settle it, since
+    # a scope holds its waiting handlers weakly and must still find ours in order to abort it.
+    _value: Any
     _reactions: dict[Reaction, None] | None
     _handlers: int
 
@@ -73,7 +75,8 @@ class Promise(Generic[T_co]):
         try:
             result = call_here(executor, resolvers.resolve, resolvers.reject)
         except Exception as error:
-            resolvers.reject(error)
+            if resolvers._take() is not None:
+                self._reject(error, (f"Raised by {name_of(executor)} (promise executor)",))
         else:
             if isinstance(result, CoroutineType):
                 self._owner.spawn_coroutine(result, context).catch(resolvers.reject)
@@ -238,12 +241,18 @@ class Promise(Generic[T_co]):
         if self._state != PENDING:
             reaction._owner.drain.add_microtask(reaction)
             return
+        engine = self._owner.engine
+        foreign = reaction._owner.engine is not engine
+        if foreign and not engine.ended and engine.thread != get_ident():
+            self._handlers -= 1
+            _refusal(reaction._owner)._subscribe(reaction)
+            return
         if self._reactions is None:
             self._reactions = {reaction: None}
         else:
             self._reactions[reaction] = None
-        if reaction._owner.engine is not self._owner.engine:
-            self._owner.engine.lend(self)
+        if foreign:
+            engine.lend(self)
 
     def _unsubscribe(self, reaction: Reaction) -> bool:
         """Return whether it was still waiting, as opposed to queued."""
@@ -269,6 +278,8 @@ class Promise(Generic[T_co]):
             if not isinstance(value, Promise):
                 context = copy_context() if context is None else context.copy()
                 value = self._owner.spawn_coroutine(value, context)
+            if self._state == PENDING:
+                self._value = value
             self._owner.drain.add_microtask(Adoption(self, value))
 
     def _reject(self, error: BaseException, notes: tuple[str, ...] = ()) -> None:
@@ -321,6 +332,18 @@ def _admitted_owner() -> Owner:
 def pending_promise() -> Promise[Any]:
     promise: Promise[Any] = _allocate(Promise)
     promise._begin(_admitted_owner())
+    return promise
+
+
+def _refusal(owner: Owner) -> Promise[Never]:
+    promise: Promise[Never] = _allocate(Promise)
+    promise._begin(owner)
+    promise._reject(
+        NoLoopError(
+            "this promise belongs to a loop on another thread. Have that loop send its "
+            "outcome here with scope.call_threadsafe(fn, *args)"
+        )
+    )
     return promise
 
 
@@ -446,10 +469,32 @@ class _Finally:
         self._source = source
 
     def __call__(self, _: object) -> Promise[Any]:
-        return Promise.resolve(self._fn()).then(self.pass_on)
+        cleanup = Promise.resolve(self._fn())
+        result = pending_promise()
+        result._value = cleanup
+        cleanup._subscribe(_Afterwards(result, self._source))
+        return result
 
-    def pass_on(self, _: object) -> Any:
+
+class _Afterwards(Reaction):
+    """Passes an outcome on whole, notes and all, unless `finally_`'s function failed."""
+
+    __slots__ = ("_origin", "_original", "_owner", "_result", "_source")
+    _kind = "promise"
+
+    def __init__(self, result: Promise[Any], original: Promise[Any]) -> None:
+        self._owner = result._owner
+        self._origin = None
+        self._result = result
+        self._original = original
+
+    def _subject(self) -> object:
+        return "(passes the outcome on)"
+
+    def _run(self) -> None:
         source = self._source
-        if source._state == REJECTED:
-            raise source._value.error.with_traceback(source._value.traceback)
-        return source._value
+        if source._state == FULFILLED:
+            source = self._original
+        elif is_routine_abort(source._value.error) and self._original._state == REJECTED:
+            source = self._original  # A cancelled clean-up must not hide a real error.
+        self._result._settle(source._state, source._value)

@@ -83,6 +83,7 @@ class TaskHandle(Handle, Job):
         "_nursery",
         "_on_failure",
         "_on_finish",
+        "_parent",
         "_promise",
         "_role",
     )
@@ -97,6 +98,7 @@ class TaskHandle(Handle, Job):
         self._name = name
         self._role = f"(task) started in the {engine.phase.value} phase"
         self._for_handle = False
+        self._parent: Handle | None = None  # Until the first step, if it can still be cleared.
         self._on_failure: Callable[[BaseException], object] | None = None
         self._on_finish: Callable[[], object] | None = None
         self._cancel_scope = trio.CancelScope()
@@ -120,6 +122,8 @@ class TaskHandle(Handle, Job):
         context.run(lambda: self._nursery.start_soon(self._main, name=self._name))
 
     def _cut(self) -> bool:
+        if self._on_failure is not None:
+            return False  # An error handler, which alone has the error now.
         self._discard()
         return True
 
@@ -138,7 +142,8 @@ class TaskHandle(Handle, Job):
     @enable_ki_protection
     async def _main(self) -> None:
         self._owner.drain.step_begins(self)
-        if self._for_handle and self._owner.stopped:
+        parent, self._parent = self._parent, None
+        if (self._for_handle and self._owner.stopped) or (parent and parent._fn is None):
             self._discard()  # After a cancel, no timer or its like may start.
             return
         try:
@@ -175,6 +180,8 @@ def start_task(
 ) -> Task[T]:
     """Queue a task's first step. `parent` is the callback that it is the rest of."""
     engine = owner.engine
+    if owner.deaf:
+        owner.rouse()
     task: Task[T] = object.__new__(Task)
     task._begin(owner)
     handle = task._handle = TaskHandle(task, coroutine, name or name_of(coroutine))
@@ -189,6 +196,7 @@ def start_task(
         handle._origin = find_origin()
     if isinstance(parent, Handle):
         handle._for_handle = True
+        handle._parent = None if parent._fn is None else parent
         if not parent._refd:
             handle.unref()
     if dead or owner.closed or engine.ended:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextvars import Context
+from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, final
 
 import outcome
@@ -10,7 +10,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._current import CURRENT, check_callable
-from ._drain import Microtask
+from ._drain import Report
 from ._errors import ScopeClosedError
 from ._handles import Handle, start_carefully
 from ._observing import blame, name_of
@@ -108,10 +108,8 @@ class ThreadJob(Completion):
 
     def _report_unheard(self, result: outcome.Outcome[object] | None) -> None:
         if isinstance(result, outcome.Error):
-            owner = self._owner
             notes = (*blame(self, self._name), "It failed after it had been cancelled")
-            job = Microtask(owner.report, (result.error, notes), Context(), owner)
-            owner.drain.add_microtask(job)
+            self._owner.drain.add_microtask(Report(self._owner, result.error, notes))
 
     def _subject(self) -> object:
         return self._name
@@ -168,13 +166,16 @@ def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ..
                 "for as long as other threads may call it"
             )
         owner.inbound += 1
-        engine.trio_token.run_sync_soon(_deliver, owner, fn, args)
+        engine.trio_token.run_sync_soon(_deliver, owner, copy_context(), fn, args)
 
 
-def _deliver(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+def _deliver(
+    owner: Owner, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
+) -> None:
     with owner.engine.lock:
         owner.inbound -= 1
+    context.run(CURRENT.set, owner)
     try:
-        owner.context.copy().run(start_carefully, ThreadsafeCall, owner, fn, args)
+        context.run(start_carefully, ThreadsafeCall, owner, fn, args)
     except ScopeClosedError:
         return  # Cancelled on the way, or in a nursery that we could not hold open.

@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._current import CURRENT, check_callable
-from ._drain import Microtask
+from ._drain import Report
 from ._handles import async_close_callback_error, is_stillborn, queue_close, start_carefully
 from ._observing import blame, name_of
 from ._poller import Descriptor
@@ -156,7 +156,9 @@ class Watcher(Descriptor):
 
     def _fire(self, fn: Callable[..., object]) -> None:
         task = self._call(self._context, fn, self._args)
-        if task is not None and self._polled:
+        if self._polled and self._is_stale():
+            self.cancel()  # The callback closed it, and a task waiting on it would never hear.
+        elif task is not None and self._polled:
             # It would be ready again at once, and start task after task.
             self._owner.engine.poller.remove(self)
             task._handle._on_finish = self._resume
@@ -189,6 +191,6 @@ class Watcher(Descriptor):
         self.cancel()
 
     def _report(self, error: Exception) -> None:
-        notes = blame(self, self._fn)
-        job = Microtask(self._owner.report, (error, notes), self._context, self._owner)
-        self._owner.drain.add_microtask(job)
+        # Trio fails every wait on a closed descriptor when any one of them is cancelled.
+        if self._fn is not None and not self._is_stale():
+            self._owner.drain.add_microtask(Report(self._owner, error, blame(self, self._fn)))

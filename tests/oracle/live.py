@@ -4,7 +4,6 @@ python -m oracle.live --seed S --count N [--node PATH]...
 """
 
 import json
-import os
 import sys
 
 from .record import record_from_command_line
@@ -24,7 +23,9 @@ def operations(ops):
 
 def node_fired_early(program, expected, actual):
     """Whether the traces part where Node ran a timer sooner after its refresh than its delay."""
-    same = len(os.path.commonprefix([expected, actual]))
+    same = 0
+    while same < len(expected) and expected[same : same + 1] == actual[same : same + 1]:
+        same += 1
     if same == len(expected):
         return False
     label, _, fired = expected[same].rpartition("@")

@@ -1,0 +1,185 @@
+"""Random trees of scopes, handles, tasks, errors and cancellations keep every promise we make.
+
+machine.py holds the model and its checks. PHASETRIO_MACHINE_RUNS sets the number of
+runs, and PHASETRIO_MACHINE_SEED the seed.
+"""
+
+import os
+import random
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import run_state_machine_as_test as run_as_test
+from machine import HANDLES, JOBS, World
+
+from phasetrio._core import _engine, _handles, _owner, _poller, _promise, _watchers
+
+RUNS = int(os.environ.get("PHASETRIO_MACHINE_RUNS", "300"))
+SEED = int(os.environ.get("PHASETRIO_MACHINE_SEED", "0"))
+
+# Hypothesis remembers every run of a search, so a long one is made of many short ones.
+RUNS_PER_SEARCH = 1000
+
+
+def random_action(rng, depth):
+    """What a callback does. One draw from Hypothesis for all of it keeps runs cheap."""
+    number, flag = rng.randrange(4), rng.random() < 0.3
+    simple = [
+        ("nothing",),
+        ("raise",),
+        ("leave",),
+        ("cancel", number, flag),
+        ("touch", number, rng.choice(["cancel", "ref", "unref", "refresh"])),
+        ("resolve", number),
+        ("open", rng.choice(["scope", "nursery", "task"]), flag, rng.random() < 0.5),
+    ]
+    if depth == 0 or rng.random() < 0.5:
+        return rng.choice(simple)
+    inner = random_action(rng, depth - 1)
+    return rng.choice(
+        [
+            ("both", random_action(rng, depth - 1), inner),
+            ("job", rng.choice(JOBS), number, inner),
+            ("handle", rng.choice(HANDLES), number, rng.random() < 0.3, flag, inner),
+        ]
+    )
+
+
+numbers = st.integers(0, 3)
+passes = st.sampled_from([0, 1, 2, 3, 8])
+actions = st.integers(0, 1 << 16).map(lambda seed: random_action(random.Random(seed), 3))
+
+
+class Machine(RuleBasedStateMachine):
+    world = None
+    runs = 0
+
+    @initialize(debug=st.booleans(), gently=st.booleans())
+    def start(self, debug, gently):
+        self.world, self.gently = World(debug), gently
+
+    def order(self, block, passes, *action):
+        self.world.tell(block, action)
+        self.world.run(passes)
+
+    @rule(
+        block=numbers,
+        style=st.sampled_from(["scope", "nursery", "task"]),
+        shielded=st.booleans(),
+        handles_errors=st.booleans(),
+    )
+    def open(self, block, style, shielded, handles_errors):
+        self.order(block, 5, "open", style, shielded, handles_errors)
+
+    @rule(
+        block=numbers,
+        passes=passes,
+        kind=st.sampled_from(HANDLES),
+        ms=numbers,
+        is_async=st.booleans(),
+        unref=st.booleans(),
+        action=actions,
+    )
+    def schedule(self, block, passes, kind, ms, is_async, unref, action):
+        self.order(block, passes, "handle", kind, ms, is_async, unref, action)
+
+    @rule(block=numbers, passes=passes, kind=st.sampled_from(JOBS), source=numbers, action=actions)
+    def queue(self, block, passes, kind, source, action):
+        self.order(block, passes, "job", kind, source, action)
+
+    @rule(block=numbers, passes=passes, action=actions)
+    def act(self, block, passes, action):
+        self.order(block, passes, *action)
+
+    @rule(block=numbers, target_block=numbers, ms=numbers)
+    def set_deadline(self, block, target_block, ms):
+        self.order(block, 1, "deadline", target_block, ms)
+
+    @rule(block=numbers, fresh=st.booleans(), promise=numbers)
+    def wait(self, block, fresh, promise):
+        self.order(block, 1, "both", ("promise" if fresh else "nothing",), ("wait", promise))
+
+    @rule(ms=numbers, passes=st.integers(1, 20))
+    def let_time_pass(self, ms, passes):
+        self.world.clock.jump(ms / 1000)
+        self.world.run(passes)
+
+    @invariant()
+    def nothing_is_violated(self):
+        assert self.world.violations == []
+
+    def teardown(self):
+        if self.world is not None:
+            Machine.runs += 1
+            self.world.finish(self.gently)
+            self.nothing_is_violated()
+
+
+def search(seed, runs, phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink)):
+    settings = hypothesis.settings(
+        max_examples=runs,
+        stateful_step_count=20,
+        phases=phases,
+        database=None,
+        deadline=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    run_as_test(hypothesis.seed(seed)(lambda: Machine()), settings=settings)
+
+
+@pytest.mark.parametrize("done", range(0, RUNS, RUNS_PER_SEARCH))
+def test_no_violation(done):
+    runs, Machine.runs = min(RUNS_PER_SEARCH, RUNS - done), 0
+    search(f"{SEED}/{done}", runs)
+    assert Machine.runs >= runs
+
+
+def ignore(*_):
+    pass
+
+
+def close_twice(*args):
+    _handles.queue_close(*args)
+    _handles.queue_close(*args)
+
+
+def report_twice(self, error, notes=(), report=_owner.Owner.report):
+    report(self, error, notes)
+    report(self, error, notes)
+
+
+def stop_but_spare_timers(self, stop=_owner.Owner._stop):
+    spared = [handle for handle in self.handles if handle.kind == "timeout" and handle.has_ref()]
+    for handle in spared:
+        del self.handles[handle]
+    stop(self)
+    self.handles.update(dict.fromkeys(spared))
+
+
+def keep_selector(self, kept=[]):  # noqa: B006
+    kept[:] = [self._selector]
+
+
+FAULTS = {
+    "a cancel spares timers": (_owner.Owner, "_stop", stop_but_spare_timers, "after its scope's"),
+    "no close callback": (_watchers, "queue_close", ignore, "close callback"),
+    "two close callbacks": (_watchers, "queue_close", close_twice, "did not run once"),
+    "an error is lost": (_owner.Owner, "report", ignore, "surface once"),
+    "an error is doubled": (_owner.Owner, "report", report_twice, "surface once"),
+    "a rejection is lost": (_promise.Promise, "_report_if_unhandled", ignore, "surface once"),
+    "a waiter is stranded": (_engine.Engine, "lend", ignore, "hang"),
+    "a descriptor leaks": (_poller.Poller, "close", keep_selector, "descriptor is left"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_caught(fault, monkeypatch):
+    *patch, message = FAULTS[fault]
+    monkeypatch.setattr(*patch)
+    with pytest.raises((AssertionError, BaseExceptionGroup)) as caught:
+        search(0, 2000, phases=[hypothesis.Phase.generate])
+    errors = getattr(caught.value, "exceptions", [caught.value])
+    assert any(message in str(error) for error in errors), errors
