@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 from ._current import CURRENT
 from ._errors import is_our_frame
 from ._handles import Handle, is_stillborn, queue_close
-from ._observing import find_origin, name_of
+from ._observing import blame, find_origin, name_of
 from ._poller import Descriptor
 from ._promise import Promise
 from ._scheduling import queue_tick
@@ -182,6 +182,13 @@ class Readiness(Descriptor):
             poller = self._owner.engine.poller
             poller.remove(self)
             poller.taskless -= 1
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        # `fn` is never a user's, which spares two calls for every message.
+        try:
+            self._context.run(fn)
+        except BaseException as error:
+            self._owner.report(error, blame(self, fn))
 
     def _subject(self) -> Any:
         return self._resource._subject()

@@ -136,7 +136,7 @@ class EventEmitter:
             return False
         for listener in listeners:
             result = listener(*args)
-            if result is not None:
+            if result is not None and result is not True:  # True, from `write`, is common.
                 self._adopt(result, name)
         return True
 

@@ -87,9 +87,10 @@ def parse_arguments(
     if path is not None:
         if port is not None:
             raise TypeError("give a port or a path, not both")
-        if not os.fsdecode(path):
-            raise ValueError("the path of a Unix socket must not be empty")
-        return Target(os.fsdecode(path)), callback
+        name = os.fsdecode(path)
+        if not name or name.find("\0") > 0:  # At the start, NUL marks Linux's abstract names.
+            raise ValueError(f"{name!r} is not the path of a Unix socket")
+        return Target(name), callback
     if not isinstance(port, int) or isinstance(port, bool):
         raise TypeError(f"the port must be an int, not {port!r}. For a Unix socket, pass path=")
     if not 0 <= port <= 65535:

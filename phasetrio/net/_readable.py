@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trio.lowlevel import enable_ki_protection
 
-from .. import events
+from .. import _core, events
 from ._pipe import Pipe
 from ._stream import HIGH_WATER_MARK
 from ._writable import Writable
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ._addresses import Callback
 
 Destination = TypeVar("Destination", bound=events.EventEmitter)
+
+_ARRIVED = object()  # A private event: the inbox is no longer empty.
 
 _CHUNK = 65536
 _READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
@@ -72,6 +74,8 @@ class Readable(Writable):
         self._inbox.clear()
         self._inbox.extend(filter(None, held))
         self._inbox_size = sum(map(len, held))
+        self._update_reading()
+        self._end_if_drained()
         return self
 
     @enable_ki_protection
@@ -172,6 +176,8 @@ class Readable(Writable):
             self._inbox.append(chunk)
             self._inbox_size += len(chunk)
             self._update_reading()
+            if len(self._inbox) == 1:
+                self.emit(_ARRIVED)
 
     def _on_eof(self) -> None:
         self._eof = True
@@ -188,11 +194,16 @@ class Readable(Writable):
         self._resuming = False
         self._emit("resume")
         while self._flowing and self._inbox:
-            chunk = self._inbox.popleft()
-            self._inbox_size -= len(chunk)
-            self._emit("data", chunk)
+            self._take_chunk()
+
+    @enable_ki_protection
+    def _take_chunk(self) -> bytes | str:
+        chunk = self._inbox.popleft()
+        self._inbox_size -= len(chunk)
+        self._resource.run(self._emit, "data", chunk)
         self._update_reading()
         self._end_if_drained()
+        return chunk
 
     def _end_if_drained(self) -> None:
         if self._eof and not self._inbox and self.readable:
@@ -211,16 +222,25 @@ class Readable(Writable):
 
 
 class _Chunks:
+    """Takes chunks straight from the inbox, so that a ``break`` loses none."""
+
     def __init__(self, source: Readable) -> None:
-        self._events = events.on(source, "data", close=("end", "close"), high_water_mark=0)
-        if source.readable:
-            source.resume()
-        else:
-            self._events.close()
+        self._source = source
+        self._arrivals = events.on(source, _ARRIVED, close=("end", "close"))
+        if source._flowing:
+            source._flowing = None
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
-        (chunk,) = await anext(self._events)
-        return chunk
+        source = self._source
+        await _core.Promise.resolve()  # A checkpoint that an async function may use too.
+        # Once destroyed, this waits for "close", so as to be there for an "error" before it.
+        while not (source._inbox or source._end_emitted or source._closed):
+            if await anext(self._arrivals, None) is None:
+                break
+        if source._inbox:
+            return source._take_chunk()
+        self._arrivals.close()
+        raise source._error or StopAsyncIteration

@@ -65,7 +65,6 @@ class Server(Endpoint):
         self._no_delay = no_delay
         self._running = False  # From `listen` until it fails, or until `close`.
         self._closing = False  # "close" is due when the last connection goes.
-        self._close_callbacks: list[tuple[Callback, OSError | None]] = []
         self._sock: socket.socket | None = None
         self._reader: _core.Readiness | None = None
         self._errand: _core.Handle | None = None  # A look-up, or the back-off timer.
@@ -151,7 +150,7 @@ class Server(Endpoint):
     def close(self, callback: Callback | None = None) -> Self:
         """Stop accepting. Open connections live on, and ``"close"`` follows the last.
 
-        `callback` is called with ``"close"``. If it has a parameter, that gets None, or an
+        `callback` listens once for ``"close"``. If it has a parameter, that gets None, or an
         `OSError` if the server was not running.
         """
         if callback is not None:
@@ -168,7 +167,7 @@ class Server(Endpoint):
                 _core.next_tick(callback, *arguments_for(callback, error))
             return self
         if callback is not None:
-            self._close_callbacks.append((callback, error))
+            self.once("close", lambda: self._call_back(callback, error))
         self._stop()
         self._close_when_drained()
         return self
@@ -274,19 +273,12 @@ class Server(Endpoint):
     def _close_when_drained(self) -> None:
         self._closing = self._connections > 0
         if not self._closing:
-            callbacks, self._close_callbacks = self._close_callbacks, []
-            self._resource.tick(self._emit_close, callbacks)
+            self._resource.tick(self._emit, "close")
 
     def _forget_connection(self) -> None:
         self._connections -= 1
         if self._closing:
             self._close_when_drained()
-
-    @enable_ki_protection
-    def _emit_close(self, callbacks: list[tuple[Callback, OSError | None]]) -> None:
-        self._emit("close")
-        for callback, error in callbacks:
-            self._call_back(callback, error)
 
 
 def create_server(

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import socket
 import struct
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import outcome
@@ -178,7 +179,7 @@ class Socket(Readable):
         self._server = server
         self._attach(sock)
         self._local, self._remote = to_address(sock.getsockname()), to_address(peer)
-        self._may_send = True
+        self._sending_thread = get_ident()
         self._update_reading()
 
     @enable_ki_protection
@@ -232,7 +233,7 @@ class Socket(Readable):
         self._update_reading()
         has_backlog = bool(self._outbox) or self._ending
         if not has_backlog:
-            self._may_send = True
+            self._sending_thread = get_ident()
             self._watch(self._writer, False)
         self._emit("connect")
         if has_backlog and not self._destroyed:

@@ -36,16 +36,17 @@ class Stream(Endpoint):
         "_ending",
         "_eof",
         "_errand",
+        "_error",
         "_finished",
         "_idle_timer",
         "_inbox",
         "_inbox_size",
-        "_may_send",
         "_needs_drain",
         "_outbox",
         "_outbox_size",
         "_reader",
         "_resource",
+        "_sending_thread",
         "_server",
         "_sock",
         "_writer",
@@ -63,6 +64,7 @@ class Stream(Endpoint):
         self._errand: _core.Handle | None = None  # A look-up, or a callback in pending.
         self._idle_timer: _core.Timeout | None = None
         self._connecting = self._destroyed = self._closed = False
+        self._error: BaseException | None = None
 
         self._inbox: deque[bytes | str] = deque()
         self._inbox_size = self._bytes_read = 0
@@ -71,7 +73,9 @@ class Stream(Endpoint):
         self._outbox: deque[tuple[memoryview, Callback | None]] = deque()
         self._outbox_size = self._bytes_written = 0
         self._end_callbacks: list[Callback] = []
-        self._may_send = False  # Connected, not ending, and with nothing queued.
+        # The loop's thread while connected, not ending and with nothing queued, else None.
+        # Comparing it with the caller's is all that `write` has to check.
+        self._sending_thread: int | None = None
         self._needs_drain = self._ending = self._finished = False
 
         if self._resource.stopped:
@@ -86,6 +90,11 @@ class Stream(Endpoint):
     def closed(self) -> bool:
         """Whether ``"close"`` has been emitted."""
         return self._closed
+
+    @property
+    def errored(self) -> BaseException | None:
+        """The error that the socket was destroyed with, if any."""
+        return self._error
 
     @enable_ki_protection
     def destroy(self, error: BaseException | None = None) -> Self:
@@ -169,7 +178,9 @@ class Stream(Endpoint):
         if self._destroyed:
             return
         self._destroyed = True
-        self._connecting = self._may_send = False
+        self._error = error
+        self._connecting = False
+        self._sending_thread = None
         _core.clear_timeout(self._errand)
         _core.clear_timeout(self._idle_timer)
         self._errand = self._idle_timer = None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import errno
 import socket
 from itertools import islice
+from threading import get_ident
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 from trio.lowlevel import enable_ki_protection
@@ -80,8 +81,7 @@ class Writable(Stream):
             data = _to_bytes(data, encoding)
         if callback is not None:
             _core.check_callable(callback)
-        self._resource.check_thread()
-        if not self._may_send:
+        if self._sending_thread != get_ident():
             return self._write_later(data, callback)
         try:
             sent = self._sock.send(data)  # type: ignore[union-attr]
@@ -94,7 +94,7 @@ class Writable(Stream):
         if self._idle_timer is not None:
             self._idle_timer.refresh()
         if sent < size:
-            self._may_send = False
+            self._sending_thread = None
             self._watch(self._writer, True)
             return self._enqueue(memoryview(data)[sent:], callback)
         if callback is not None:
@@ -130,12 +130,13 @@ class Writable(Stream):
                 self._end_callbacks.append(callback)
         if self.writable:
             self._ending = True
-            if self._may_send:
-                self._may_send = False
+            if self._sending_thread is not None:
+                self._sending_thread = None
                 self._begin_shutdown()
         return self
 
     def _write_later(self, data: bytes, callback: Callback | None) -> bool:
+        self._resource.check_thread()
         if self._ending:
             why = "the peer has ended the connection" if self._end_emitted else "write after end()"
             error = BrokenPipeError(errno.EPIPE, why)
@@ -176,7 +177,7 @@ class Writable(Stream):
             if self._ending:
                 self._begin_shutdown()
             else:
-                self._may_send = True
+                self._sending_thread = get_ident()
                 if self._needs_drain:
                     self._needs_drain = False
                     self._emit("drain")

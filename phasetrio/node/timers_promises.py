@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import outcome as _outcome
 
 from .. import _core
+from .. import timers as _timers
 from ._timers import coerce_delay as _coerce_delay
 
 if TYPE_CHECKING:
@@ -22,16 +23,18 @@ def setTimeout(
 ) -> _core.Promise[Any]:
     """A promise of `value` in `delay` ms. Aborting `signal` rejects it with `AbortError`."""
     seconds = _coerce_delay(delay)
-    return _promise(
-        "setTimeout", lambda fn, result: _core.set_timeout(fn, seconds, result), value, ref, signal
-    )
+    if signal is None:
+        return _timers.sleep(seconds, value, ref=ref)
+    return _abortable("setTimeout", lambda fn: _core.set_timeout(fn, seconds), value, ref, signal)
 
 
 def setImmediate(
     value: object = None, *, ref: bool = True, signal: AbortSignal | None = None
 ) -> _core.Promise[Any]:
     """A promise of `value` in the next check phase, with `signal` as for `setTimeout`."""
-    return _promise("setImmediate", _core.set_immediate, value, ref, signal)
+    if signal is None:
+        return _timers.immediate(value, ref=ref)
+    return _abortable("setImmediate", _core.set_immediate, value, ref, signal)
 
 
 def _aborted(signal: AbortSignal) -> _core.AbortError:
@@ -41,30 +44,36 @@ def _aborted(signal: AbortSignal) -> _core.AbortError:
     return error
 
 
-def _promise(
+def _abortable(
     name: str,
-    schedule: Callable[..., _core.Handle],
+    schedule: Callable[[Callable[[], None]], _core.Handle],
     value: object,
     ref: bool,
-    signal: AbortSignal | None,
+    signal: AbortSignal,
 ) -> _core.Promise[Any]:
-    if signal is not None and signal.aborted:
+    if signal.aborted:
         return _core.Promise.reject(_aborted(signal))
-    started: list[tuple[Callable[..., None], _core.Handle]] = []
 
-    def start(settle: Callable[..., None]) -> _core.Handle:
-        handle = schedule(settle, _outcome.Value(value))
-        started.append((settle, handle))
-        return handle if ref else handle.unref()
+    def clean_up() -> None:
+        handle.cancel()
+        signal.off("abort", on_abort)
 
-    promise = _core.promise_from(name, start)
-    if signal is None:
-        return promise
+    def settle(result: _outcome.Outcome[object]) -> None:
+        resource.settle(result)
+        clean_up()
 
     def on_abort(_: object) -> None:
-        settle, handle = started[0]
         settle(_outcome.Error(_aborted(signal)))
-        handle.cancel()
 
-    signal.on("abort", on_abort)
-    return promise.finally_(lambda: signal.off("abort", on_abort))
+    resource: _core.Resource = _core.Resource(
+        "signal", lambda: name, lambda: resource.tick(clean_up)
+    )
+    promise = resource.unref().promise()
+    handle = schedule(lambda: settle(_outcome.Value(value)))
+    if not ref:
+        handle.unref()
+    if resource.stopped:
+        resource.cancel()
+    else:
+        signal.on("abort", on_abort)
+    return promise

@@ -71,11 +71,18 @@ class _Ticks:
         self._period = period if period == _core.NEVER else round(period)
         self._start: int | None = None
         self._last = 0
+        self._closed = False
+
+    async def aclose(self) -> None:
+        """Never needed, but `contextlib.aclosing` is a habit of trio's users."""
+        self._closed = True
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> int:
+        if self._closed:
+            raise StopAsyncIteration
         now = _now()
         if self._start is None:
             self._start = now
