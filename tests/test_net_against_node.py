@@ -1,0 +1,95 @@
+"""Real Node, as the peer and as the standard for the order of events."""
+
+import hashlib
+import json
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from node_peer import scenarios
+
+import phasetrio as pt
+from phasetrio import events, net
+
+NODE = shutil.which("node")
+FOLDER = Path(__file__).parent / "node_peer"
+HUNDRED_MB = 100_000_000
+
+pytestmark = pytest.mark.skipif(NODE is None, reason="Node is not installed")
+
+# Where one event falls elsewhere among the other socket's, for a reason that docs/net.md lists.
+MOVED = {
+    "nobody_reading": "s close cleanly",  # Closes are first in, first out.
+    "write_before_a_reset_is_noticed": "s close with error",  # The same.
+    "write_inside_end": "s close cleanly",  # Pending runs only at the top of an iteration.
+    "half_open": "s close cleanly",  # Before 24, Node read data and FIN in one poll.
+}
+RENAMED = {"c error ERR_STREAM_WRITE_AFTER_END": "c error EPIPE"}
+
+
+@pytest.fixture(scope="module")
+def nodes_events(tmp_path_factory):
+    command = [NODE, FOLDER / "scenarios.js", tmp_path_factory.mktemp("node")]
+    return json.loads(subprocess.check_output(command, timeout=100))
+
+
+def test_both_languages_have_the_same_scenarios(nodes_events):
+    assert list(nodes_events) == list(scenarios.SCENARIOS)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+def test_events_come_in_nodes_order(name, debug, nodes_events, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def comparable(lines):
+        lines = [RENAMED.get(line, line) for line in lines]
+        servers_side = [line for line in lines if line.startswith("s")]
+        return servers_side, [line for line in lines if line != MOVED.get(name)]
+
+    assert nodes_events[name]
+    for _ in range(3):  # Trio shuffles its tasks.
+        assert comparable(scenarios.run(name, debug=debug)) == comparable(nodes_events[name])
+
+
+def test_100_mb_from_a_node_client_comes_back_whole():
+    async def main():
+        server = net.create_server(lambda socket: socket.pipe(socket)).listen(0).unref()
+        await events.once(server, "listening")
+        command = [NODE, FOLDER / "peer.js", "send", str(server.address()[1]), str(HUNDRED_MB)]
+        return await pt.run_in_thread(lambda: subprocess.check_output(command, timeout=100))
+
+    report = json.loads(pt.run(main))
+    assert report["size"] == HUNDRED_MB
+    assert report["received"] == report["sent"]
+
+
+def test_100_mb_through_a_proxy_to_a_node_server_comes_back_whole():
+    sent, received = hashlib.sha256(), hashlib.sha256()
+
+    async def main(port):
+        def relay(socket):
+            proxy.close()
+            socket.pipe(net.connect(port, allow_half_open=True)).pipe(socket)
+
+        proxy = net.create_server(relay, allow_half_open=True).listen(0)
+        await events.once(proxy, "listening")
+        client = net.connect(proxy.address()[1]).on("data", received.update)
+        generator = random.Random(4)
+        for _ in range(1000):
+            chunk = generator.randbytes(HUNDRED_MB // 1000)
+            sent.update(chunk)
+            if not client.write(chunk):
+                await events.once(client, "drain")
+        return client.end()
+
+    with subprocess.Popen([NODE, FOLDER / "peer.js", "serve"], stdout=subprocess.PIPE) as node:
+        try:
+            client = pt.run(main, int(node.stdout.readline()))
+            assert node.wait(timeout=100) == 0
+        finally:
+            node.kill()
+    assert client.bytes_read == client.bytes_written == HUNDRED_MB
+    assert received.digest() == sent.digest()
