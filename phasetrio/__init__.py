@@ -1,6 +1,8 @@
 """Node.js's event loop as a structured-concurrency runtime on trio."""
 
-from . import fs
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from ._core import (
     AbortError,
     AggregateError,
@@ -70,7 +72,6 @@ __all__ = [
     "current_phase",
     "current_scope",
     "flush",
-    "fs",
     "next_tick",
     "on_idle",
     "on_prepare",
@@ -90,3 +91,19 @@ __all__ = [
 ]
 
 _publish(globals())
+
+if _TYPE_CHECKING:
+    from . import events as events
+    from . import fs as fs
+    from . import net as net
+    from . import node as node
+    from . import testing as testing
+    from . import timers as timers
+    from . import trace as trace
+else:
+
+    def __getattr__(name):
+        """Import a submodule on first use, so that ``pt.fs`` works and costs others nothing."""
+        if name in ("events", "fs", "net", "node", "testing", "timers", "trace"):
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

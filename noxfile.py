@@ -1,0 +1,86 @@
+"""Every check of the project. ``nox -l`` lists them; plain ``nox`` runs the quick ones."""
+
+import time
+
+import nox
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PYTHONS = nox.project.python_versions(PROJECT)
+
+nox.options.sessions = ["lint", "types", "docs", "tests", "oldest"]
+
+
+def group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, name)
+
+
+@nox.session(python=PYTHONS)
+def tests(session: nox.Session) -> None:
+    """Run the tests on the installed package."""
+    session.install(".[dev]")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session(python=PYTHONS[0])
+def oldest(session: nox.Session) -> None:
+    """Run the tests with the oldest trio, attrs and outcome that we declare."""
+    pins = [need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]]
+    session.install(".[dev]", *pins)
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code."""
+    session.install(*group("lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Run strict mypy on the source."""
+    session.install(".[test]", *group("types"))
+    session.run("mypy")
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the docs into docs/_build, with warnings fatal."""
+    session.install(".[test]", *group("docs"))
+    session.run("sphinx-build", "-W", "-E", "-q", "docs", "docs/_build")
+
+
+@nox.session
+def oracle(session: nox.Session) -> None:
+    """Record 600 fresh programs from real Node, and compare. Needs Linux, cc and node."""
+    session.install(".")
+    session.chdir("tests")
+    seed = f"{int(time.time())}s"
+    session.run("python", "-m", "oracle.live", "--seed", seed, "--count", "100", *session.posargs)
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Run the random tests at full length. It takes about an hour."""
+    session.install(".[dev]")
+    lengths = {
+        "PHASETRIO_MACHINE_RUNS": "100000",
+        "PHASETRIO_SIGINTS": "200",
+        "PHASETRIO_EXPLORER_PROGRAMS": "200",
+    }
+    session.run("pytest", "-o", "faulthandler_timeout=0", *session.posargs, env=lengths)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure phasetrio beside uvloop, asyncio, plain trio and, if it is present, Node."""
+    session.install(".", *group("bench"))
+    session.run("python", "benchmarks/run.py", *session.posargs)
+
+
+@nox.session
+def scale(session: nox.Session) -> None:
+    """Measure the cost per item, and memory, at a million timers and the like."""
+    session.install(".")
+    session.run("python", "benchmarks/scale.py", *session.posargs)
