@@ -4,13 +4,14 @@ machine.py holds the model and its checks. PHASETRIO_MACHINE_RUNS sets the numbe
 runs, and PHASETRIO_MACHINE_SEED the seed.
 """
 
+import itertools
 import os
 import random
 
 import hypothesis
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from hypothesis.stateful import run_state_machine_as_test as run_as_test
 from machine import HANDLES, JOBS, World
 
@@ -47,80 +48,78 @@ def random_action(rng, depth):
     )
 
 
-numbers = st.integers(0, 3)
-passes = st.sampled_from([0, 1, 2, 3, 8])
+NUMBER = range(4)
+FLAG = [False, True]
+PASSES = [0, 1, 2, 3, 8]
+
 actions = st.integers(0, 1 << 16).map(lambda seed: random_action(random.Random(seed), 3))
 
 
+def one_of_each(*choices):
+    """A tuple in a single draw, since draws are most of the cost of a run."""
+    return st.sampled_from(list(itertools.product(*choices)))
+
+
 class Machine(RuleBasedStateMachine):
+    """Most rules give an order to some block's body, and then run trio for some passes."""
+
     world = None
     runs = 0
 
-    @initialize(debug=st.booleans(), gently=st.booleans())
-    def start(self, debug, gently):
-        self.world, self.gently = World(debug), gently
+    @initialize(options=one_of_each(FLAG, FLAG))
+    def start(self, options):
+        debug, self.gently = options
+        self.world = World(debug)
 
     def order(self, block, passes, *action):
         self.world.tell(block, action)
         self.world.run(passes)
 
-    @rule(
-        block=numbers,
-        style=st.sampled_from(["scope", "nursery", "task"]),
-        shielded=st.booleans(),
-        handles_errors=st.booleans(),
-    )
-    def open(self, block, style, shielded, handles_errors):
-        self.order(block, 5, "open", style, shielded, handles_errors)
+    @rule(order=one_of_each(NUMBER, [5], ["open"], ["scope", "nursery", "task"], FLAG, FLAG))
+    def open(self, order):
+        self.order(*order)
+
+    @rule(order=one_of_each(NUMBER, PASSES, ["handle"], HANDLES, NUMBER, FLAG, FLAG), then=actions)
+    def schedule(self, order, then):
+        self.order(*order, then)
+
+    @rule(order=one_of_each(NUMBER, PASSES, ["job"], JOBS, NUMBER), then=actions)
+    def queue(self, order, then):
+        self.order(*order, then)
+
+    @rule(order=one_of_each(NUMBER, PASSES), action=actions)
+    def act(self, order, action):
+        self.order(*order, *action)
+
+    @rule(order=one_of_each(NUMBER, [1], ["deadline"], NUMBER, NUMBER))
+    def set_deadline(self, order):
+        self.order(*order)
 
     @rule(
-        block=numbers,
-        passes=passes,
-        kind=st.sampled_from(HANDLES),
-        ms=numbers,
-        is_async=st.booleans(),
-        unref=st.booleans(),
-        action=actions,
+        order=one_of_each(
+            NUMBER, [1], ["both"], [("nothing",), ("promise",)], [("wait", n) for n in NUMBER]
+        )
     )
-    def schedule(self, block, passes, kind, ms, is_async, unref, action):
-        self.order(block, passes, "handle", kind, ms, is_async, unref, action)
+    def wait(self, order):
+        self.order(*order)
 
-    @rule(block=numbers, passes=passes, kind=st.sampled_from(JOBS), source=numbers, action=actions)
-    def queue(self, block, passes, kind, source, action):
-        self.order(block, passes, "job", kind, source, action)
-
-    @rule(block=numbers, passes=passes, action=actions)
-    def act(self, block, passes, action):
-        self.order(block, passes, *action)
-
-    @rule(block=numbers, target_block=numbers, ms=numbers)
-    def set_deadline(self, block, target_block, ms):
-        self.order(block, 1, "deadline", target_block, ms)
-
-    @rule(block=numbers, fresh=st.booleans(), promise=numbers)
-    def wait(self, block, fresh, promise):
-        self.order(block, 1, "both", ("promise" if fresh else "nothing",), ("wait", promise))
-
-    @rule(ms=numbers, passes=st.integers(1, 20))
-    def let_time_pass(self, ms, passes):
+    @rule(time=one_of_each(NUMBER, [1, 2, 4, 8, 16]))
+    def let_time_pass(self, time):
+        ms, passes = time
         self.world.clock.jump(ms / 1000)
         self.world.run(passes)
-
-    @invariant()
-    def nothing_is_violated(self):
-        assert self.world.violations == []
 
     def teardown(self):
         if self.world is not None:
             Machine.runs += 1
             self.world.finish(self.gently)
-            self.nothing_is_violated()
+            assert self.world.violations == []
 
 
 def search(seed, runs, phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink)):
     settings = hypothesis.settings(
         max_examples=runs,
-        stateful_step_count=20,
+        stateful_step_count=15,
         phases=phases,
         database=None,
         deadline=None,

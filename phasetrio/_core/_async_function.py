@@ -13,7 +13,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ._awaiting import DRIVER
 from ._current import CURRENT, call
-from ._errors import routine_abort
+from ._errors import is_our_frame, routine_abort
 from ._observing import Origin, blame, name_of
 from ._promise import Promise
 from ._reaction import PENDING, Reaction
@@ -60,9 +60,17 @@ class _TrioGuard:
         if event != "call" or not str(frame.f_globals.get("__name__")).startswith("trio."):
             return
         code = frame.f_code
-        if code.co_flags & inspect.CO_COROUTINE or code is trio.CancelScope.__enter__.__code__:
+        awaited = code.co_flags & inspect.CO_COROUTINE and not _is_discarding(frame.f_back)
+        if awaited or code is trio.CancelScope.__enter__.__code__:
             self.error = _misuse(self._function, f"trio's {code.co_qualname}")
             raise self.error
+
+
+def _is_discarding(caller: FrameType | None) -> bool:
+    """Closing a coroutine that never began, as a dead `spawn` does, also counts as a call."""
+    if caller is None or not is_our_frame(caller):
+        return False
+    return not caller.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
 
 
 def _misuse(function: object, what: str) -> TypeError:

@@ -103,8 +103,8 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     owner = engine.lodgers.get(nursery)
     if owner is None:
         owner = NurseryOwner(engine, nursery, _parent_in(engine))
-        owner.check_usable()
         engine.lodgers[nursery] = Scope(owner)._owner
+    owner.check_usable()
     return owner.public
 
 

@@ -1,0 +1,140 @@
+"""CPU cost and memory per item, at full size and at a tenth; then memory after much churn.
+
+    python benchmarks/scale.py
+
+Each figure comes from a fresh process. Costs are the best of three runs on virtual time,
+with the garbage collector on. Exits with 1 if any cost per item more than doubles.
+"""
+
+import contextlib
+import gc
+import resource
+import socket
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
+
+import trio
+from trio.testing import MockClock, wait_all_tasks_blocked
+
+import phasetrio as pt
+
+CHURN = 1_000_000
+
+
+def nothing():
+    pass
+
+
+async def timers(count):
+    async with pt.open_loop():
+        for number in range(count):
+            pt.set_timeout(nothing, (1 + number % 100) / 1000)
+
+
+async def scopes(count):
+    async def session():
+        async with pt.open_scope():
+            pt.set_timeout(nothing, 1)
+
+    async with pt.open_loop(), trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(session)
+
+
+async def watchers(count):
+    def watch(reader):
+        watcher = pt.watch_readable(reader, lambda: watcher.close(), on_close=nothing)
+
+    with contextlib.ExitStack() as stack:
+        pairs = [list(map(stack.enter_context, socket.socketpair())) for _ in range(count)]
+        async with pt.open_loop():
+            for reader, _ in pairs:
+                watch(reader)
+            await wait_all_tasks_blocked()
+            for _, writer in pairs:
+                writer.send(b"x")
+
+
+async def loops(count):
+    async def one():
+        async with pt.open_loop():
+            pt.set_timeout(pt.set_immediate, 1, pt.next_tick, nothing)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(one)
+
+
+SIZES = {timers: 1_000_000, scopes: 10_000, watchers: 5_000, loops: 1_000}
+
+
+def peak_bytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def cost(workload, count):
+    """Microseconds and bytes per item."""
+    before, costs = peak_bytes(), []
+    for _ in range(3):
+        gc.collect()
+        start = time.process_time()
+        trio.run(workload, count, clock=MockClock(autojump_threshold=0))
+        costs.append(time.process_time() - start)
+    return min(costs) / count * 1e6, (peak_bytes() - before) / count
+
+
+async def sets_and_clears(never, timer):
+    pt.set_timeout(nothing, 60).cancel()
+
+
+async def refreshes(never, timer):
+    timer.refresh()
+
+
+async def lost_races(never, timer):
+    pt.Promise.race([never, None])
+
+
+async def cancelled_awaits(never, timer):
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await never
+
+
+async def growth(step):
+    """Bytes still allocated after CHURN steps."""
+    never, timer = pt.Promise.with_resolvers()[0], pt.set_timeout(nothing, 3600).unref()
+    tracemalloc.start()
+    for _ in range(CHURN // 100):
+        for _ in range(100):
+            await step(never, timer)
+        await pt.flush()
+    gc.collect()
+    return tracemalloc.get_traced_memory()[0]
+
+
+def main():
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * SIZES[watchers] + 100, most))
+    worst = 0
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        print(f"{'':20}{'µs at a tenth':>15}{'µs in full':>12}{'ratio':>7}{'peak bytes each':>17}")
+        for workload, count in SIZES.items():
+            small, _ = pool.submit(cost, workload, count // 10).result()
+            full, size = pool.submit(cost, workload, count).result()
+            worst = max(worst, full / small)
+            label = f"{count:,} {workload.__name__}"
+            print(
+                f"{label:20}{small:15.1f}{full:12.1f}{full / small:7.2f}{size:17,.0f}", flush=True
+            )
+        for step in (sets_and_clears, refreshes, lost_races, cancelled_awaits):
+            kept = pool.submit(pt.run, growth, step).result()
+            print(f"{CHURN:,} {step.__name__.replace('_', ' ')} leave {kept:,} bytes", flush=True)
+    sys.exit(worst > 2)
+
+
+if __name__ == "__main__":
+    main()

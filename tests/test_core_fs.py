@@ -1,0 +1,72 @@
+"""phasetrio.fs."""
+
+import pytest
+from core_support import Log
+
+import phasetrio as pt
+from phasetrio import fs
+
+
+async def test_every_operation(tmp_path):
+    folder = tmp_path / "a" / "b"
+    async with pt.open_loop():
+        await fs.mkdir(folder, recursive=True)
+        await fs.mkdir(folder, recursive=True)
+        await fs.write_file(folder / "old", "é\r\n")
+        await fs.append_file(str(folder / "old"), b"x")
+        await fs.rename(folder / "old", bytes(folder / "new"))
+        assert await fs.read_dir(folder) == ["new"]
+        assert await fs.read_file(folder / "new") == "é\r\nx".encode()
+        assert await fs.read_file(folder / "new", encoding="utf-8") == "é\r\nx"
+        assert (await fs.stat(folder / "new")).st_size == 5
+        await fs.unlink(folder / "new")
+        assert await fs.read_dir(folder) == []
+        with pytest.raises(FileExistsError):
+            await fs.mkdir(folder)
+
+
+async def test_a_callback_gets_an_outcome_in_poll(tmp_path):
+    def heard(result):
+        log(pt.current_phase())
+        pt.set_timeout(log, 0, "timer")
+        pt.set_immediate(log, "immediate")
+        with pytest.raises(FileNotFoundError):
+            result.unwrap()
+
+    log = Log()
+    async with pt.open_loop():
+        assert fs.read_file(tmp_path / "missing", callback=heard) is None
+    assert log == [pt.Phase.POLL, "immediate", "timer"]
+
+
+async def test_paths_are_taken_as_given(tmp_path):
+    (tmp_path / "file").touch()
+    async with pt.open_loop():
+        with pytest.raises(FileNotFoundError):
+            await fs.read_dir("")
+        with pytest.raises(NotADirectoryError):
+            await fs.unlink(f"{tmp_path}/file/")
+
+
+async def test_bad_data_does_not_cost_the_old_file(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    async with pt.open_loop():
+        with pytest.raises(TypeError, match="text or bytes"):
+            fs.write_file(path, 5)
+        with pytest.raises(UnicodeEncodeError):
+            fs.write_file(path, "é", encoding="ascii")
+    assert path.read_text() == "old"
+
+
+async def test_cancellation_aborts_promises_and_skips_callbacks(tmp_path):
+    log = Log()
+    async with pt.open_scope() as scope:
+        before = fs.stat(tmp_path)
+        fs.stat(tmp_path, callback=log)
+        scope.cancel_scope.cancel()
+        after = fs.write_file(tmp_path / "file", "")
+    for promise in (before, after):
+        with pytest.raises(pt.AbortError):
+            await promise
+    assert log == list(tmp_path.iterdir()) == []

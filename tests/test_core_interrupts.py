@@ -1,0 +1,30 @@
+"""Real SIGINTs at random moments. PHASETRIO_SIGINTS sets how many."""
+
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import interrupted
+import pytest
+
+ACTIVITIES = list(interrupted.ACTIVITIES)
+COUNT = int(os.environ.get("PHASETRIO_SIGINTS", len(ACTIVITIES)))
+
+
+@pytest.mark.parametrize(
+    ("activity", "seed"), [(ACTIVITIES[seed % len(ACTIVITIES)], seed) for seed in range(COUNT)]
+)
+def test_ctrl_c_runs_close_callbacks_and_comes_out(activity, seed):
+    command = [sys.executable, interrupted.__file__, activity]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            assert child.stdout.readline() == "ready\n"
+            time.sleep(random.Random(seed).uniform(0, 0.05))
+            child.send_signal(signal.SIGINT)
+            output, _ = child.communicate(timeout=90)
+        finally:
+            child.kill()
+    assert (output.split(), child.returncode) == (["closed", "interrupted"], 0)
