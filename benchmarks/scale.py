@@ -3,7 +3,8 @@
     python benchmarks/scale.py
 
 Each figure comes from a fresh process. Costs are the best of three runs on virtual time,
-with the garbage collector on. Exits with 1 if any cost per item more than doubles.
+with the garbage collector on: its full collections are most of any rise. Exits with 1 if
+any cost per item more than doubles.
 """
 
 import contextlib
@@ -12,7 +13,6 @@ import resource
 import socket
 import sys
 import time
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 
 import trio
@@ -105,15 +105,18 @@ async def cancelled_awaits(never, timer):
 
 
 async def growth(step):
-    """Bytes still allocated after CHURN steps."""
+    """How far the peak of memory rises in CHURN steps, after a warm-up."""
+
+    async def repeat(count):
+        for _ in range(count // 100):
+            for _ in range(100):
+                await step(never, timer)
+            await pt.flush()
+        return peak_bytes()
+
     never, timer = pt.Promise.with_resolvers()[0], pt.set_timeout(nothing, 3600).unref()
-    tracemalloc.start()
-    for _ in range(CHURN // 100):
-        for _ in range(100):
-            await step(never, timer)
-        await pt.flush()
-    gc.collect()
-    return tracemalloc.get_traced_memory()[0]
+    before = await repeat(10_000)
+    return await repeat(CHURN) - before
 
 
 def main():
@@ -132,7 +135,7 @@ def main():
             )
         for step in (sets_and_clears, refreshes, lost_races, cancelled_awaits):
             kept = pool.submit(pt.run, growth, step).result()
-            print(f"{CHURN:,} {step.__name__.replace('_', ' ')} leave {kept:,} bytes", flush=True)
+            print(f"{CHURN:,} {step.__name__.replace('_', ' ')} add {kept:,} bytes", flush=True)
     sys.exit(worst > 2)
 
 

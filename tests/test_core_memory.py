@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import weakref
 
 import pytest
 import trio
@@ -75,3 +76,12 @@ async def test_memory_is_flat(name, clock):
             before = await blocks_after(range(2000))
             after = await blocks_after(range(2000, 2000 + REPEATS))
     assert after - before < 2500
+
+
+async def test_an_exited_scope_is_freed_without_the_garbage_collector():
+    async with pt.open_loop():
+        async with pt.open_scope(on_error=print) as scope:
+            pt.set_immediate(nothing)
+        reference = weakref.ref(scope)
+        del scope
+        assert reference() is None

@@ -25,6 +25,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ._current import CURRENT, call
 from ._errors import ScopeClosedError, add_notes, hide_our_frames
+from ._handles import NO_CONTEXT
 from ._observing import name_of
 from ._tasks import Task, start_task
 from ._token import Bed
@@ -65,8 +66,8 @@ class Owner:
         self.parent = parent
         self.on_error = on_error
         self.on_unhandled_rejection = on_unhandled_rejection
-        self.context = copy_context()
-        self.context.run(CURRENT.set, self)
+        has_handlers = on_error is not None or on_unhandled_rejection is not None
+        self._handler_context = copy_context() if has_handlers else NO_CONTEXT
 
         self.handles: dict[Handle, None] = {}
         self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
@@ -209,7 +210,8 @@ class Owner:
             self.fail(failure)
 
         hide_our_frames(error)
-        context = self.context.copy()
+        context = self._handler_context.copy()
+        context.run(CURRENT.set, self)
         try:
             result = call(context, handler, (error, *args))
         except BaseException as failure:
@@ -249,6 +251,7 @@ class Owner:
     @enable_ki_protection
     async def _keep(self, on_first_step: Callable[[], object]) -> None:
         on_first_step()
+        del on_first_step  # What a sleeping scope holds, the garbage collector must walk.
         while self._keeper_wanted:
             self.deaf = False
             self.choose_path()
@@ -257,7 +260,8 @@ class Owner:
         await trio.lowlevel.checkpoint_if_cancelled()
 
     def _keeper_left(self) -> None:
-        pass
+        if self.parent is not None:
+            del self.public  # Break the cycle, so that all is freed as the block exits.
 
     # Ending
 
