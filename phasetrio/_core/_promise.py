@@ -19,7 +19,7 @@ from . import _awaiting, _combinators
 from ._current import CURRENT, call, call_here, check_callable
 from ._errors import NoLoopError, is_routine_abort, routine_abort
 from ._observing import Origin, blame, find_origin, name_of
-from ._reaction import FULFILLED, PENDING, REJECTED, Reaction
+from ._reaction import FULFILLED, PENDING, REJECTED, Adoption, Afterwards, Reaction
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Generator, Iterable
@@ -438,30 +438,6 @@ class Then(Promise[T], Reaction):
         return True
 
 
-class Adoption(Reaction):
-    """Makes one promise follow another: one job to subscribe, and one to pass it on."""
-
-    __slots__ = ("_follower", "_origin", "_owner", "_source", "_subscribed")
-    _kind = "promise"
-
-    def __init__(self, follower: Promise[Any], source: Promise[Any]) -> None:
-        self._owner = follower._owner
-        self._origin = None
-        self._follower = follower
-        self._source = source
-        self._subscribed = False
-
-    def _subject(self) -> object:
-        return "(follows a returned promise)"
-
-    def _run(self) -> None:
-        if self._subscribed:
-            self._follower._settle(self._source._state, self._source._value)
-        else:
-            self._subscribed = True
-            self._source._subscribe(self)
-
-
 class _Finally:
     def __init__(self, fn: Callable[[], object], source: Promise[Any]) -> None:
         self.__qualname__ = name_of(fn)
@@ -472,29 +448,5 @@ class _Finally:
         cleanup = Promise.resolve(self._fn())
         result = pending_promise()
         result._value = cleanup
-        cleanup._subscribe(_Afterwards(result, self._source))
+        cleanup._subscribe(Afterwards(result, self._source))
         return result
-
-
-class _Afterwards(Reaction):
-    """Passes an outcome on whole, notes and all, unless `finally_`'s function failed."""
-
-    __slots__ = ("_origin", "_original", "_owner", "_result", "_source")
-    _kind = "promise"
-
-    def __init__(self, result: Promise[Any], original: Promise[Any]) -> None:
-        self._owner = result._owner
-        self._origin = None
-        self._result = result
-        self._original = original
-
-    def _subject(self) -> object:
-        return "(passes the outcome on)"
-
-    def _run(self) -> None:
-        source = self._source
-        if source._state == FULFILLED:
-            source = self._original
-        elif is_routine_abort(source._value.error) and self._original._state == REJECTED:
-            source = self._original  # A cancelled clean-up must not hide a real error.
-        self._result._settle(source._state, source._value)
