@@ -4,11 +4,13 @@
 
 Each figure comes from a fresh process. Costs are the best of three runs on virtual time,
 with the garbage collector on: its full collections are most of any rise. Exits with 1 if
-any cost per item more than doubles.
+any cost per item more than doubles. A sample at a tenth is ten rounds, so that both sizes
+cover as many items.
 """
 
 import contextlib
 import gc
+import multiprocessing
 import resource
 import socket
 import sys
@@ -75,15 +77,16 @@ def peak_bytes():
     return peak if sys.platform == "darwin" else peak * 1024
 
 
-def cost(workload, count):
+def cost(workload, count, rounds):
     """Microseconds and bytes per item."""
     before, costs = peak_bytes(), []
     for _ in range(3):
         gc.collect()
         start = time.process_time()
-        trio.run(workload, count, clock=MockClock(autojump_threshold=0))
+        for _ in range(rounds):
+            trio.run(workload, count, clock=MockClock(autojump_threshold=0))
         costs.append(time.process_time() - start)
-    return min(costs) / count * 1e6, (peak_bytes() - before) / count
+    return min(costs) / rounds / count * 1e6, (peak_bytes() - before) / count
 
 
 async def sets_and_clears(never, timer):
@@ -119,23 +122,25 @@ async def growth(step):
     return await repeat(CHURN) - before
 
 
+def in_fresh_process(fn, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(fn, *args).result()
+
+
 def main():
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * SIZES[watchers] + 100, most))
     worst = 0
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        print(f"{'':20}{'µs at a tenth':>15}{'µs in full':>12}{'ratio':>7}{'peak bytes each':>17}")
-        for workload, count in SIZES.items():
-            small, _ = pool.submit(cost, workload, count // 10).result()
-            full, size = pool.submit(cost, workload, count).result()
-            worst = max(worst, full / small)
-            label = f"{count:,} {workload.__name__}"
-            print(
-                f"{label:20}{small:15.1f}{full:12.1f}{full / small:7.2f}{size:17,.0f}", flush=True
-            )
-        for step in (sets_and_clears, refreshes, lost_races, cancelled_awaits):
-            kept = pool.submit(pt.run, growth, step).result()
-            print(f"{CHURN:,} {step.__name__.replace('_', ' ')} add {kept:,} bytes", flush=True)
+    print(f"{'':20}{'µs at a tenth':>15}{'µs in full':>12}{'ratio':>7}{'peak bytes each':>17}")
+    for workload, count in SIZES.items():
+        small, _ = in_fresh_process(cost, workload, count // 10, 10)
+        full, size = in_fresh_process(cost, workload, count, 1)
+        worst = max(worst, full / small)
+        label = f"{count:,} {workload.__name__}"
+        print(f"{label:20}{small:15.1f}{full:12.1f}{full / small:7.2f}{size:17,.0f}", flush=True)
+    for step in (sets_and_clears, refreshes, lost_races, cancelled_awaits):
+        kept = in_fresh_process(pt.run, growth, step)
+        print(f"{CHURN:,} {step.__name__.replace('_', ' ')} add {kept:,} bytes", flush=True)
     sys.exit(worst > 2)
 
 
