@@ -1,8 +1,6 @@
 """Node.js's event loop as a structured-concurrency runtime on trio."""
 
-from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-
+from . import events, fs, net, node, timers, trace
 from ._core import (
     AbortError,
     AggregateError,
@@ -71,8 +69,12 @@ __all__ = [
     "current_loop",
     "current_phase",
     "current_scope",
+    "events",
     "flush",
+    "fs",
+    "net",
     "next_tick",
+    "node",
     "on_idle",
     "on_prepare",
     "open_loop",
@@ -86,24 +88,10 @@ __all__ = [
     "set_pending",
     "set_timeout",
     "spawn",
+    "timers",
+    "trace",
     "watch_readable",
     "watch_writable",
 ]
 
 _publish(globals())
-
-if _TYPE_CHECKING:
-    from . import events as events
-    from . import fs as fs
-    from . import net as net
-    from . import node as node
-    from . import testing as testing
-    from . import timers as timers
-    from . import trace as trace
-else:
-
-    def __getattr__(name):
-        """Import a submodule on first use, so that ``pt.fs`` works and costs others nothing."""
-        if name in ("events", "fs", "net", "node", "testing", "timers", "trace"):
-            return _import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,7 +15,8 @@ from ._errors import (
     leaves,
     routine_abort,
 )
-from ._handles import Handle, Immediate
+from ._handles import Handle
+from ._immediates import Immediate, set_immediate
 from ._loop import Loop, current_engine, current_loop, current_phase
 from ._observing import (
     OBSERVERS,
@@ -40,10 +41,7 @@ from ._scheduling import (
     on_idle,
     on_prepare,
     queue_microtask,
-    set_immediate,
-    set_interval,
     set_pending,
-    set_timeout,
 )
 from ._scope import Scope, current_scope
 from ._settler import promise_from
@@ -51,7 +49,8 @@ from ._statistics import LOGGER, LoopStatistics
 from ._tasks import Task, spawn
 from ._threads import ThreadJob, run_in_thread, start_thread_job
 from ._time import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
-from ._timers import Interval, Timeout, Timers
+from ._timeouts import Interval, Timeout, set_interval, set_timeout
+from ._timers import Timers
 from ._token import Phase
 from ._watchers import Watcher, watch_readable, watch_writable
 

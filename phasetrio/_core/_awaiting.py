@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
-from ._current import current_owner, live_owner
+from ._current import CURRENT, current_owner, live_owner
 from ._observing import find_origin
 from ._reaction import PENDING, Reaction
 
@@ -70,11 +70,13 @@ class Resumption(Reaction):
 
 async def wait_in_task(promise: Promise[Any]) -> None:
     engine = promise._owner.engine
-    if not engine.ended:
-        engine.check_thread()
+    owner = CURRENT.get()
+    if not (owner.gate._is_owned() and owner.engine is engine):
+        if not engine.ended:
+            engine.check_thread()
+        owner = live_owner() or promise._owner
     if promise._state == PENDING:
         engine.lend(promise)
-    owner = live_owner() or promise._owner
     if owner.engine.ended:
         await trio.lowlevel.checkpoint()
         return

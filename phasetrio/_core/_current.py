@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from contextvars import Context, ContextVar
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
 
 from trio.lowlevel import disable_ki_protection
 
@@ -18,10 +19,28 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+class Gate(Protocol):
+    """A lock that is never waited for: only asked whether the calling thread holds it.
+
+    `threading.Condition` asks the same way. It costs a quarter of comparing thread ids.
+    """
+
+    def _is_owned(self) -> bool: ...
+
+
+def gate_for_this_thread() -> Gate:
+    lock = threading.RLock()
+    lock.acquire()
+    return cast("Gate", lock)
+
+
+SHUT = cast("Gate", threading.RLock())
+
+
 class _Nobody:
     """Stands in for a scope outside any loop, so that fast paths need no test for None."""
 
-    fast_thread = None
+    gate = SHUT
 
     def check_usable(self) -> NoReturn:
         raise NoLoopError(
@@ -70,7 +89,14 @@ def check_callable(fn: object) -> None:
 
 @disable_ki_protection
 def call(context: Context, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
-    return context.run(fn, *args) if args else context.run(fn)
+    if not args:
+        return context.run(fn)
+    return context.run(fn, args[0]) if len(args) == 1 else context.run(fn, *args)
+
+
+@disable_ki_protection
+def call_with(context: Context, fn: Callable[[Any], T], argument: object) -> T:
+    return context.run(fn, argument)
 
 
 @disable_ki_protection

@@ -13,6 +13,8 @@ from __future__ import annotations
 import math
 from collections import deque
 from contextvars import Context
+from itertools import repeat
+from operator import length_hint
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import trio
@@ -260,9 +262,8 @@ class Drain:
                 self._in_progress = None
 
     def _run_ticks(self, batch: deque[TickEntry], budget: int) -> int:
-        left = budget
-        while batch and left:
-            left -= 1
+        turns = repeat(None, budget)  # Counts down without making an int each time.
+        for _ in turns if batch else ():
             fn, args, context, owner = batch.popleft()
             try:
                 result = call(context, fn, args)
@@ -271,18 +272,23 @@ class Drain:
             else:
                 if result is not None:
                     owner.adopt(result, context, Tick(fn, args, context, owner))
+            if not batch:
+                break
+        left = length_hint(turns)
         self.ticks_run += budget - left
         return left
 
     def _run_microtasks(self, batch: deque[Job], budget: int) -> int:
-        left = budget
-        while batch and left and not self.blocked:
-            left -= 1
+        turns = repeat(None, budget)
+        for _ in turns if batch else ():
             job = batch.popleft()
             if self.observers and not job._only_wakes_a_task():
                 self.run_observed(job)
             else:
                 job._run()
+            if not batch or self.blocked:
+                break
+        left = length_hint(turns)
         self.microtasks_run += budget - left
         return left
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections import deque
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,8 +10,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint, enable_ki_protection
 
+from ._clock import Clock
+from ._current import gate_for_this_thread
 from ._drain import Drain
 from ._errors import NoLoopError
+from ._immediates import Immediates
 from ._instruments import Solitude, run_instruments
 from ._observing import OBSERVERS, Observer
 from ._poller import Poller
@@ -48,11 +50,13 @@ class Engine:
         self.debug = options.debug
         self.watched = options.debug  # Scheduling takes the slow path, and notes its origin.
         self.thread = threading.get_ident()
+        self.gate = gate_for_this_thread()
         self.lock = threading.RLock()
         self.trio_token = trio.lowlevel.current_trio_token()
         self.seconds = trio.lowlevel.current_clock().current_time
+        self.clock = Clock()
         self.meter = Meter(self.seconds())
-        flusher, wake_counter, self.nursery_watch = run_instruments()
+        flusher, wake_log, self.nursery_watch = run_instruments()
 
         self.token = PhaseToken()
         self.phase = MAIN
@@ -60,6 +64,7 @@ class Engine:
         self.ended = False
         self.nurseries: dict[Phase, trio.Nursery] = {}
         self.nap: trio.CancelScope | None = None
+        self.turn_ends = 0.0
         self.startup = options.startup
 
         self.drain = Drain(flusher, self._close_despite_chain)
@@ -68,7 +73,7 @@ class Engine:
         self.idle: dict[Handle, None] = {}
         self.prepare: dict[Handle, None] = {}
         self.poller = Poller(options.poll_limit)
-        self.immediates: dict[Handle, None] = {}
+        self.immediates = Immediates(self)
         self.closing: dict[Handle, None] = {}
         self.thread_jobs = 0
 
@@ -81,7 +86,7 @@ class Engine:
         self._lent: WeakKeyDictionary[Promise[Any], None] = WeakKeyDictionary()
         self._host = trio.lowlevel.current_task()
         self._outer_nurseries = self._host.child_nurseries
-        self._solitude = Solitude(wake_counter)
+        self._solitude = Solitude(wake_log)
         self._batch: Batch = ()
         self._itinerary = self._iterations()
 
@@ -102,9 +107,9 @@ class Engine:
                 yield PREPARE, list(self.prepare)
             if self.may_sleep() or self.poller.has_work():
                 yield POLL, ()
-            if self.immediates:
-                batch, self.immediates = self.immediates, {}
-                yield CHECK, batch
+            if self.immediates.waiting:
+                self.immediates.begin_phase()
+                yield CHECK, ()
             if self.closing:
                 batch, self.closing = self.closing, {}
                 yield CLOSE, batch
@@ -137,13 +142,14 @@ class Engine:
                 on_ready()
             await self.token.wait(phase)
             while self.token.holder is phase:
-                if phase is MAIN:
+                self.turn_ends = self.clock.stopwatch() + _TURN
+                if phase is CHECK:
+                    await self._check()
+                elif phase is POLL:
+                    await self._serve(await self._poll())
+                elif phase is MAIN:
                     await self._start_up()
                 else:
-                    if phase is POLL:
-                        self._batch = await self._poll()
-                    elif phase is CHECK and not self._solitude.holds():
-                        await cancel_shielded_checkpoint()
                     await self._serve(self._batch)
                 following = next(self._itinerary, None)
                 if following is None:
@@ -169,22 +175,49 @@ class Engine:
             ready = self.poller.collect()
         return ready
 
+    async def _check(self) -> None:
+        """The check phase. While nothing else has work, also the iterations that follow."""
+        immediates, solitude, stopwatch = self.immediates, self._solitude, self.clock.stopwatch
+        timers, poller, recent = self.timers, self.poller, solitude.recent
+        while True:
+            if not (recent[0] is recent[1] is solitude.task):
+                solitude.doubt()
+                await cancel_shielded_checkpoint()
+                self.turn_ends = stopwatch() + _TURN
+            if not immediates.sprint():
+                await self._serve(immediates.remainder())
+            waiting = immediates.waiting
+            if (
+                self.watched
+                or not waiting
+                or waiting[0]._enrolled  # And so perhaps cancelled or unref'd.
+                or (self.closing or self.departing or self.pending or self.idle or self.prepare)
+                or (timers.alarm is not NEVER and timers.alarm_has_rung())
+                or ((poller.polled or poller.completions) and poller.has_work())
+            ):
+                return
+            self.iteration += 1
+            immediates.begin_phase()
+            await cancel_shielded_checkpoint()
+            self.turn_ends = stopwatch() + _TURN
+
     async def _serve(self, batch: Batch) -> None:
         """Run one phase's callbacks, with a drain before each and after the last."""
-        drain, seconds = self.drain, self.seconds
+        drain, stopwatch = self.drain, self.clock.stopwatch
         drain.attended = True
-        turn_ends = seconds() + _TURN
         served = 0
         for handle in batch:
             if drain.busy:
                 drain.run()
-            if drain.busy or (handle is not None and handle._owner.deaf):
-                await self._make_way(handle)
+                if drain.busy:
+                    await self._make_way(handle)
             if handle is None:
                 continue
-            if served and seconds() >= turn_ends:
+            if handle._owner.deaf:
+                await self._make_way(handle)
+            if stopwatch() >= self.turn_ends:
                 await self._make_way(handle, give_turn=True)
-                turn_ends = seconds() + _TURN
+                self.turn_ends = stopwatch() + _TURN
             if handle._is_due():
                 served += 1
                 if drain.observers:
@@ -218,8 +251,8 @@ class Engine:
     # Sleeping
 
     def may_sleep(self) -> bool:
-        for immediate in self.immediates:
-            if immediate._refd:
+        for immediate in self.immediates.waiting:
+            if immediate._refd and immediate._fn is not None:
                 return False
         if self.pending or self.idle or self.closing or self.ended:
             return False
@@ -228,11 +261,12 @@ class Engine:
     async def _sleep(self, until: Nanos, wait: Callable[[], Any]) -> None:
         meter = self.meter
         meter.asleep_since = self.seconds()
-        with trio.CancelScope(deadline=_deadline(until)) as self.nap:
+        with trio.CancelScope(deadline=self.clock.deadline_for(until)) as self.nap:
             await wait()
         self.nap = None
         meter.idle_time += self.seconds() - meter.asleep_since
         meter.asleep_since = None
+        self.turn_ends = self.clock.stopwatch() + _TURN
 
     def wake(self) -> None:
         """Make a sleeping loop look again at what it has to do."""
@@ -270,6 +304,7 @@ class Engine:
 
     @enable_ki_protection
     def handles(self) -> list[Handle]:
+        self.immediates.enrol_all()
         for owner in list(self.owners):
             owner.notice_closing()
         return [handle for owner in self.owners for handle in owner.handles if handle.active]
@@ -325,15 +360,3 @@ class Engine:
         self.watched = self.debug or bool(observers)
         for owner in self.owners:
             owner.choose_path()
-
-
-def _deadline(until: Nanos) -> float:
-    if until == NEVER:
-        return math.inf
-    # A clock that is moved by hand adds up in floating point: 0.7 + 0.1 is short of 0.8.
-    by_hand = getattr(trio.lowlevel.current_clock(), "autojump_threshold", None) == math.inf
-    deadline = (until - 0.25 if by_hand else until) / SECOND
-    # After some weeks a float is coarser than a nanosecond, and may round down.
-    while round(deadline * SECOND) < until:
-        deadline = math.nextafter(deadline, math.inf)
-    return deadline

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from contextvars import Context, copy_context
-from threading import get_ident
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, final
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trio.lowlevel import enable_ki_protection
 
@@ -72,7 +71,7 @@ class Handle(Work):
         if fn is None:
             return
         owner = self._owner
-        if owner.fast_thread != get_ident():
+        if not owner.gate._is_owned():
             self._before_cancel()
         self._fn = None
         self._args = ()
@@ -162,9 +161,12 @@ def start_carefully(make: Callable[..., H], owner: Owner, fn: object, *args: obj
     """The slow path to a new handle: every check, and everything that watchers want."""
     check_callable(fn)
     owner.admit()
-    handle = make(owner, fn, *args)
+    return vetted(make(owner, fn, *args))
+
+
+def vetted(handle: H) -> H:
     announce(handle)
-    if owner.stopped:
+    if handle._owner.stopped:
         handle.cancel()
     return handle
 
@@ -174,28 +176,6 @@ def announce(handle: Handle) -> None:
     if engine.watched:
         handle._origin = find_origin()
         engine.drain.tell_queued(handle)
-
-
-@final
-class Immediate(Handle):
-    """A callback for the check phase. Made by `set_immediate`."""
-
-    __slots__ = ()
-    _kind = "immediate"
-
-    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
-        Handle.__init__(self, owner, fn, args)
-        engine = owner.engine
-        engine.immediates[self] = None
-        if engine.nap is not None:
-            engine.wake()
-
-    def has_ref(self) -> bool:
-        """Whether this is ref'd and has yet to start."""
-        return self._refd and self._fn is not None
-
-    def _withdraw(self) -> None:
-        self._owner.engine.immediates.pop(self, None)
 
 
 class Pending(Handle):

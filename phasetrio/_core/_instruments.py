@@ -6,6 +6,7 @@ installed only while some loop needs it.
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING, TypeAlias
 
 import trio
@@ -61,11 +62,12 @@ class Flusher(trio.abc.Instrument):
             drain.step_ended()
 
 
-class WakeCounter(trio.abc.Instrument):
-    """Counts the times that any task is made runnable."""
+class WakeLog(trio.abc.Instrument):
+    """Remembers the last two tasks that were made runnable."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self.tasks: deque[trio.lowlevel.Task | None] = deque([None, None], maxlen=2)
+        self.task_scheduled = self.tasks.append  # type: ignore[method-assign,assignment]
         self._users = 0
 
     def acquire(self) -> None:
@@ -76,9 +78,7 @@ class WakeCounter(trio.abc.Instrument):
         self._users -= 1
         if not self._users:
             trio.lowlevel.remove_instrument(self)
-
-    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
-        self.count += 1
+            self.tasks += (None, None)
 
 
 class NurseryWatch(trio.abc.Instrument):
@@ -108,7 +108,7 @@ class NurseryWatch(trio.abc.Instrument):
                 owner.notice_closing()
 
 
-Instruments: TypeAlias = tuple[Flusher, WakeCounter, NurseryWatch]
+Instruments: TypeAlias = tuple[Flusher, WakeLog, NurseryWatch]
 
 _INSTRUMENTS = trio.lowlevel.RunVar[Instruments]("phasetrio instruments")
 
@@ -117,7 +117,7 @@ def run_instruments() -> Instruments:
     try:
         return _INSTRUMENTS.get()
     except LookupError:
-        instruments = Flusher(), WakeCounter(), NurseryWatch()
+        instruments = Flusher(), WakeLog(), NurseryWatch()
         _INSTRUMENTS.set(instruments)
         return instruments
 
@@ -127,32 +127,29 @@ class Solitude:
 
     Tasks that were runnable when an immediate was set must step before it runs.
     Trio may put them after the check task in its batch, so the check task has to
-    sit out one more pass, unless nobody else has been woken since it last ran.
+    sit out one more pass, unless nobody else has been woken since its last yield but one.
     That halves the cost of a chain of immediates, and is only measured for one.
     """
 
-    __slots__ = ("_counter", "_expected", "_streak")
+    __slots__ = ("_log", "_streak", "recent", "task")
 
-    def __init__(self, counter: WakeCounter) -> None:
-        self._counter = counter
+    def __init__(self, log: WakeLog) -> None:
+        self._log = log
         self._streak = 0
-        self._expected = -1
+        # The check task is alone if it is both of these, once the log is on.
+        self.recent = log.tasks
+        self.task: object = self
 
-    def holds(self) -> bool:
-        """Ask once on each entry to the check phase, and yield once if not."""
-        if self._streak < _LINGER_STEPS:
-            self._streak += 1
-            if self._streak == _LINGER_STEPS:
-                self._counter.acquire()
-                self._expected = -1
-            return False
-        count = self._counter.count
-        alone = count == self._expected
-        self._expected = count + 1 if alone else count + 2  # Our own yields.
-        return alone
+    def doubt(self) -> None:
+        """The check task has had to sit out a pass. Enough in a row pay for the log."""
+        self._streak += 1
+        if self._streak == _LINGER_STEPS:
+            self.task = trio.lowlevel.current_task()
+            self._log.acquire()
 
     def end(self) -> None:
         """The token has gone to another phase."""
-        if self._streak == _LINGER_STEPS:
-            self._counter.release()
+        if self._streak >= _LINGER_STEPS:
+            self._log.release()
         self._streak = 0
+        self.task = self

@@ -15,7 +15,6 @@ A scope ends in steps, each taken by `review` when the drain is done:
 from __future__ import annotations
 
 from contextvars import Context, copy_context
-from threading import get_ident
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
@@ -23,7 +22,7 @@ from weakref import WeakKeyDictionary
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, call
+from ._current import CURRENT, SHUT, call
 from ._errors import ScopeClosedError, add_notes, hide_our_frames
 from ._handles import NO_CONTEXT
 from ._observing import name_of
@@ -62,6 +61,7 @@ class Owner:
         self.engine = engine
         self.drain = engine.drain
         self.ticks = engine.drain.ticks
+        self.microtasks = engine.drain.microtasks
         self.nursery = nursery
         self.parent = parent
         self.on_error = on_error
@@ -76,9 +76,9 @@ class Owner:
         self.inbound = 0  # Calls on their way from other threads. Under the engine's lock.
         self.errors: list[BaseException] = []
 
-        # The loop's thread while scheduling needs no check and nobody watches, else None.
-        # Comparing it with the calling thread is all that a fast path has to do.
-        self.fast_thread: int | None = None
+        # The loop's own while scheduling needs no check and nobody watches, else shut.
+        # Asking whether the calling thread holds it is all that a fast path has to do.
+        self.gate = SHUT
         self.deaf = True  # No keeper is asleep, so a cancellation may have gone unheard.
         self.cancelled = self.stopped = self.sealed = self.closed = False
 
@@ -110,7 +110,7 @@ class Owner:
 
     def choose_path(self) -> None:
         slow = self.deaf or self.stopped or self.engine.watched
-        self.fast_thread = None if slow else get_ident()
+        self.gate = SHUT if slow else self.engine.gate
 
     def release(self, handle: Handle) -> None:
         del self.handles[handle]
@@ -267,7 +267,11 @@ class Owner:
 
     def body_ended(self) -> None:
         self.refs -= 1
-        self.drain.add_review(self)
+        busy = self.refs or self.handles or self.suspended or self.drain.busy
+        if not busy and self.parent is not None and self._stop_taking_calls():
+            self._wind_up()  # With nothing to wait for, this saves a pass of trio's scheduler.
+        else:
+            self.drain.add_review(self)
 
     def cancel(self) -> None:
         """Runs inside trio's cancellation machinery, so it must run no user code."""
@@ -285,6 +289,7 @@ class Owner:
     def _stop(self) -> None:
         self.stopped = True
         self.choose_path()
+        self.engine.immediates.enrol_all()
         for handle in list(self.handles):
             handle.cancel()
         if self.cancelled:
@@ -311,10 +316,13 @@ class Owner:
             self._wind_up()
 
     def _retire(self) -> None:
-        with self.engine.lock:
-            self.stopped = not self.inbound
-        if self.stopped:
+        if self._stop_taking_calls():
             self._stop()
+
+    def _stop_taking_calls(self) -> bool:
+        with self.engine.lock:
+            self.stopped = self.stopped or not self.inbound
+        return self.stopped
 
     def _wind_up(self) -> None:
         if self.parent is None and len(self.engine.owners) > 1:

@@ -114,8 +114,10 @@ class Poller:
     def has_work(self) -> bool:
         if self.completions:
             return True
+        if not self.polled:
+            return False
         self._count_poll()
-        return bool(self.polled and self.open().select(0))
+        return bool(self.open().select(0))
 
     def collect(self) -> list[Handle]:
         self._count_poll()

@@ -16,7 +16,7 @@ import attrs
 from trio.lowlevel import enable_ki_protection
 
 from . import _awaiting, _combinators
-from ._current import CURRENT, call, call_here, check_callable
+from ._current import CURRENT, call_here, call_with, check_callable
 from ._errors import NoLoopError, is_routine_abort, routine_abort
 from ._observing import Origin, blame, find_origin, name_of
 from ._reaction import FULFILLED, PENDING, REJECTED, Adoption, Afterwards, Reaction
@@ -35,8 +35,6 @@ Ts = TypeVarTuple("Ts")
 
 Eventual: TypeAlias = "Promise[T] | Coroutine[Any, Any, T] | T"
 Reject: TypeAlias = "Callable[[BaseException], None]"
-
-_allocate = object.__new__
 
 
 @attrs.frozen
@@ -63,7 +61,7 @@ class Promise(Generic[T_co]):
     # Once settled, the value or a Rejection. Until then, perhaps what is to settle it, since
     # a scope holds its waiting handlers weakly and must still find ours in order to abort it.
     _value: Any
-    _reactions: dict[Reaction, None] | None
+    _reactions: Reaction | dict[Reaction, None] | None  # Most have just one.
     _handlers: int
 
     @enable_ki_protection
@@ -102,10 +100,9 @@ class Promise(Generic[T_co]):
         Returns a promise of that call's result. The handler belongs to the current scope.
         """
         owner = CURRENT.get()
-        then: Then[Any] = _allocate(Then)
-        then._origin = None
-        if owner.fast_thread != get_ident() or failed is not None or not callable(ok):
-            then._origin = _check_handlers(owner, ok, failed)
+        then: Then[Any] = Then()
+        fast = failed is None and owner.gate._is_owned() and callable(ok)
+        then._origin = None if fast else _check_handlers(owner, ok, failed)
         then._owner = owner
         then._state = PENDING
         then._reactions = None
@@ -113,9 +110,14 @@ class Promise(Generic[T_co]):
         then._ok = ok
         then._failed = failed
         then._context = copy_context()
-        self._subscribe(then)
-        if self._state == PENDING and owner.parent is not None:
-            owner.remember(then)
+        microtasks = owner.microtasks
+        if self._state == FULFILLED and microtasks.sent and fast:
+            then._source = self
+            microtasks.batch.append(then)
+        else:
+            self._subscribe(then)
+            if self._state == PENDING and owner.parent is not None:
+                owner.remember(then)
         return then
 
     def catch(self, failed: Callable[[Any], Eventual[U]]) -> Promise[T_co | U]:
@@ -156,13 +158,13 @@ class Promise(Generic[T_co]):
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
         owner = CURRENT.get()
-        if owner.fast_thread != get_ident():
+        if not owner.gate._is_owned():
             owner.admit()
         if value is not None and isinstance(value, _ADOPTED):
             if isinstance(value, Promise):
                 return value
             return owner.spawn_coroutine(value, copy_context())
-        promise: Promise[Any] = _allocate(Promise)
+        promise: Promise[Any] = BarePromise()
         promise._owner = owner
         promise._state = FULFILLED
         promise._value = value
@@ -248,17 +250,22 @@ class Promise(Generic[T_co]):
             _refusal(reaction._owner)._subscribe(reaction)
             return
         if self._reactions is None:
-            self._reactions = {reaction: None}
-        else:
+            self._reactions = reaction
+        elif isinstance(self._reactions, dict):
             self._reactions[reaction] = None
+        else:
+            self._reactions = {self._reactions: None, reaction: None}
         if foreign:
             engine.lend(self)
 
     def _unsubscribe(self, reaction: Reaction) -> bool:
         """Return whether it was still waiting, as opposed to queued."""
-        if self._reactions is None or reaction not in self._reactions:
+        if self._reactions is reaction:
+            self._reactions = None
+        elif isinstance(self._reactions, dict) and reaction in self._reactions:
+            del self._reactions[reaction]
+        else:
             return False
-        del self._reactions[reaction]
         return True
 
     def _lose_handler(self) -> None:
@@ -304,7 +311,7 @@ class Promise(Generic[T_co]):
         reactions = self._reactions
         if reactions is not None:
             self._reactions = None
-            for reaction in reactions:
+            for reaction in reactions if isinstance(reactions, dict) else (reactions,):
                 reaction._owner.drain.add_microtask(reaction)
         if state == REJECTED and not self._handlers:
             self._owner.drain.add_rejection(self)
@@ -319,24 +326,31 @@ class Promise(Generic[T_co]):
         self._owner.report_rejection(rejection.error, self, notes)
 
 
+class BarePromise(Promise[T]):
+    """A promise with no executor, whose maker fills the slots in."""
+
+    __slots__ = ()
+    __init__ = object.__init__
+
+
 _ADOPTED = (Promise, CoroutineType)
 
 
 def _admitted_owner() -> Owner:
     owner = CURRENT.get()
-    if owner.fast_thread != get_ident():
+    if not owner.gate._is_owned():
         owner.admit()
     return owner
 
 
 def pending_promise() -> Promise[Any]:
-    promise: Promise[Any] = _allocate(Promise)
+    promise: Promise[Any] = BarePromise()
     promise._begin(_admitted_owner())
     return promise
 
 
 def _refusal(owner: Owner) -> Promise[Never]:
-    promise: Promise[Never] = _allocate(Promise)
+    promise: Promise[Never] = BarePromise()
     promise._begin(owner)
     promise._reject(
         NoLoopError(
@@ -384,7 +398,7 @@ class Resolvers:
             promise._reject(error, (f"Rejected at {origin}",) if origin else ())
 
 
-class Then(Promise[T], Reaction):
+class Then(BarePromise[T], Reaction):
     """The promise that `then` returns, which doubles as its own reaction."""
 
     __slots__ = ("_context", "_failed", "_ok", "_origin", "_source")
@@ -411,15 +425,17 @@ class Then(Promise[T], Reaction):
             self._skip(source)
         else:
             try:
-                result = call(context, handler, (argument,))
+                result = call_with(context, handler, argument)
             except BaseException as error:
                 self._fail(error, blame(self, handler))
             else:
-                if result is None and self._reactions is None:
-                    self._state = FULFILLED
-                    self._value = None
-                else:
+                if result is not None and isinstance(result, _ADOPTED):
                     self._resolve(result, context)
+                elif self._reactions is not None:
+                    self._settle(FULFILLED, result)
+                elif self._state == PENDING:
+                    self._state = FULFILLED
+                    self._value = result
 
     def _skip(self, source: Promise[Any]) -> None:
         source._lose_handler()

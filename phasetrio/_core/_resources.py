@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from selectors import EVENT_READ, EVENT_WRITE
-from threading import get_ident
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
@@ -90,7 +89,7 @@ class Resource(Handle):
 
     def check_thread(self) -> None:
         owner = self._owner
-        if owner.fast_thread != get_ident() and not owner.engine.ended:
+        if not owner.gate._is_owned() and not owner.engine.ended:
             owner.engine.check_thread()
 
     def run(self, fn: Callable[..., T], *args: object) -> T:

@@ -1,23 +1,20 @@
 """The functions that put a callback on the current scope.
 
-Each begins with the same test. `fast_thread` equals the calling thread only if there
+Each begins with the same test. The calling thread holds a scope's `gate` only if there
 is a loop, it is this thread's, the scope is live, and nobody is watching.
 """
 
 from __future__ import annotations
 
 from contextvars import Context, copy_context
-from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVarTuple
 
 from trio.lowlevel import enable_ki_protection
 
 from ._current import CURRENT, check_callable
 from ._drain import Microtask, Tick
-from ._handles import Handle, IdleHook, Immediate, Pending, PrepareHook, start_carefully
+from ._handles import Handle, IdleHook, Pending, PrepareHook, start_carefully
 from ._observing import find_origin
-from ._time import Delay, to_duration
-from ._timers import Interval, Timeout
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -31,8 +28,12 @@ Ts = TypeVarTuple("Ts")
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` as soon as the current callback or step ends, before any microtask."""
     owner = CURRENT.get()
-    if owner.fast_thread == get_ident() and callable(fn) and owner.ticks.sent:
-        owner.ticks.batch.append((fn, args, copy_context(), owner))
+    if owner.gate._is_owned() and callable(fn):
+        ticks = owner.ticks
+        ticks.batch.append((fn, args, copy_context(), owner))
+        if not ticks.sent:
+            ticks.send()
+            owner.drain.request()
     else:
         check_callable(fn)
         owner.admit()
@@ -55,45 +56,11 @@ def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` after the ticks, in the same queue as promise handlers."""
     owner = CURRENT.get()
     origin = None
-    if owner.fast_thread != get_ident() or not callable(fn):
+    if not owner.gate._is_owned() or not callable(fn):
         check_callable(fn)
         owner.admit()
         origin = find_origin() if owner.engine.watched else None
     owner.drain.add_microtask(Microtask(fn, args, copy_context(), owner, origin))
-
-
-@enable_ki_protection
-def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
-    """Call ``fn(*args)`` in a timers phase, no sooner than `delay` from now.
-
-    `delay` is in seconds, or a `~datetime.timedelta`. It is rounded up to whole
-    milliseconds, one at least. `math.inf` means never.
-    """
-    owner = CURRENT.get()
-    if owner.fast_thread == get_ident() and callable(fn):
-        return Timeout(owner, fn, args, to_duration(delay))
-    check_callable(fn)
-    return start_carefully(Timeout, owner, fn, args, to_duration(delay))
-
-
-@enable_ki_protection
-def set_interval(fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
-    """Call ``fn(*args)`` every `delay`, counted from the start of the last call.
-
-    An interval never catches up. If `fn` is async, a run is skipped while the task
-    of the last one lives.
-    """
-    check_callable(fn)
-    return start_carefully(Interval, CURRENT.get(), fn, args, to_duration(delay))
-
-
-@enable_ki_protection
-def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
-    """Call ``fn(*args)`` in the next check phase."""
-    owner = CURRENT.get()
-    if owner.fast_thread == get_ident() and callable(fn):
-        return Immediate(owner, fn, args)
-    return start_carefully(Immediate, owner, fn, args)
 
 
 @enable_ki_protection

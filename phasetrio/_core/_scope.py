@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, cast, f
 
 from trio.lowlevel import enable_ki_protection
 
-from . import _scheduling, _tasks, _threads, _watchers
+from . import _immediates, _scheduling, _tasks, _threads, _timeouts, _watchers
 from ._current import CURRENT, call_here, check_callable, current_owner
 from ._observing import name_of
 
@@ -18,13 +18,14 @@ if TYPE_CHECKING:
 
     import trio
 
-    from ._handles import Handle, Immediate
+    from ._handles import Handle
+    from ._immediates import Immediate
     from ._loop import Loop
     from ._owner import Owner
     from ._promise import Promise
     from ._tasks import Task
     from ._time import Delay
-    from ._timers import Timeout
+    from ._timeouts import Timeout
     from ._watchers import HasFileno, Watcher
 
 P = ParamSpec("P")
@@ -59,7 +60,7 @@ class Scope:
     def __repr__(self) -> str:
         owner = self._owner
         state = "closed" if owner.has_exited() else "cancelled" if owner.cancelled else "open"
-        return f"<Scope {state}, {len(owner.handles)} handles>"
+        return f"<Scope {state}>"
 
     @property
     def cancel_scope(self) -> trio.CancelScope:
@@ -105,13 +106,13 @@ class Scope:
         _threads.call_threadsafe(self._owner, fn, args)
 
     def set_timeout(self, fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
-        return self._as_current(_scheduling.set_timeout, fn, delay, *args)
+        return self._as_current(_timeouts.set_timeout, fn, delay, *args)
 
     def set_interval(self, fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
-        return self._as_current(_scheduling.set_interval, fn, delay, *args)
+        return self._as_current(_timeouts.set_interval, fn, delay, *args)
 
     def set_immediate(self, fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
-        return self._as_current(_scheduling.set_immediate, fn, *args)
+        return self._as_current(_immediates.set_immediate, fn, *args)
 
     def next_tick(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
         self._as_current(_scheduling.next_tick, fn, *args)

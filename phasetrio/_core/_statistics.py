@@ -85,9 +85,10 @@ class Meter:
     def read(self, engine: Engine) -> LoopStatistics:
         now = engine.seconds() if self.ended_at is None else self.ended_at
         idle = self.idle_time + (0 if self.asleep_since is None else now - self.asleep_since)
+        checked = self.callbacks[Phase.CHECK] + engine.immediates.served
         return LoopStatistics(
             iterations=engine.iteration,
-            callbacks=dict(self.callbacks),
+            callbacks=self.callbacks | {Phase.CHECK: checked},
             ticks=engine.drain.ticks_run,
             microtasks=engine.drain.microtasks_run,
             live_handles=len(engine.handles()),

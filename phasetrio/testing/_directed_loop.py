@@ -64,7 +64,7 @@ class DirectedTimers(Timers):
         return self._now
 
     def any_pending(self) -> bool:
-        return self.alarm != NEVER and any(ring._next is not ring for ring in self._lists.values())
+        return self.alarm != NEVER and any(ring._next is not ring for ring in self.lists.values())
 
     def _stall(self, place: Place, most: int, stake: str, words: Callable[[int], str]) -> Instant:
         now = self.now()
@@ -84,14 +84,14 @@ class DirectedTimers(Timers):
             self._stall(
                 self._director.next_place(Kind.TIMERS),
                 self._director.max_stall,
-                str(min(self._lists, default=0)),
+                str(min(self.lists, default=0)),
                 lambda ms: f"{ms} ms passed before the {which}",
             )
         return super().alarm_has_rung()
 
     def arm(self, timer: Timeout, start: Nanos | None = None) -> None:
         if start is None:
-            start = self._last_reading = self._stall(
+            start = self.last_reading = self._stall(
                 self._director.next_place(Kind.ARM),
                 0 if self.alarm == NEVER else self._director.max_stall,
                 str(timer._duration),
@@ -133,13 +133,13 @@ class DirectedTimers(Timers):
         self._director.require(Bound(now.shift.number, alarm.shift.number, now.slack_before(alarm)))
 
     def _compared(self, bound: Bound) -> None:
-        other_work = self._arming or self._engine.immediates or self._poller.held
+        other_work = self._arming or self._engine.immediates.waiting or self._poller.held
         self._director.compared(bound, calm=not other_work and self._are_lists_apart())
 
     def _are_lists_apart(self) -> bool:
         """Whether, whatever the stalls, each list will run out before the next is due."""
         if self._lists_are_apart is None:
-            rings = [ring for ring in self._lists.values() if ring.duration != NEVER]
+            rings = [ring for ring in self.lists.values() if ring.duration != NEVER]
             self._lists_are_apart = all(map(_is_plain, rings)) and all(
                 earlier._previous._deadline.is_always_before(
                     later._next._deadline, (self._director.max_stall + 1) * MILLISECOND
