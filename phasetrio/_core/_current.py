@@ -12,8 +12,10 @@ from trio.lowlevel import disable_ki_protection
 from ._errors import NoLoopError
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
+    from collections import deque
+    from collections.abc import Awaitable, Callable, Iterator
 
+    from ._drain import TickEntry
     from ._owner import Owner
 
 T = TypeVar("T")
@@ -92,6 +94,23 @@ def call(context: Context, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
     if not args:
         return context.run(fn)
     return context.run(fn, args[0]) if len(args) == 1 else context.run(fn, *args)
+
+
+@disable_ki_protection
+def call_ticks(batch: deque[TickEntry], turns: Iterator[None]) -> object:
+    """Like `call`, with no frame for each. One that raises, or is async, stays queued."""
+    for _ in turns:
+        fn, args, context, _owner = batch[0]
+        if not args:
+            result = context.run(fn)
+        else:
+            result = context.run(fn, args[0]) if len(args) == 1 else context.run(fn, *args)
+        if result is not None and type(result) is CoroutineType:
+            return result
+        batch.popleft()
+        if not batch:
+            break
+    return None
 
 
 @disable_ki_protection

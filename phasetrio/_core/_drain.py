@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import trio
 
-from ._current import call
+from ._current import call, call_ticks
 from ._observing import Work, blame
 from ._token import Bed
 
@@ -263,17 +263,18 @@ class Drain:
 
     def _run_ticks(self, batch: deque[TickEntry], budget: int) -> int:
         turns = repeat(None, budget)  # Counts down without making an int each time.
-        for _ in turns if batch else ():
-            fn, args, context, owner = batch.popleft()
+        while batch and length_hint(turns):
+            first = batch[0]
             try:
-                result = call(context, fn, args)
+                result = call_ticks(batch, turns)
             except BaseException as error:
-                owner.report(error, blame(Tick(fn, args, context, owner), fn))
+                # Ctrl-C can also strike just after the last one.
+                tick = Tick(*(batch.popleft() if batch else first))
+                tick._owner.report(error, blame(tick, tick._fn))
             else:
                 if result is not None:
-                    owner.adopt(result, context, Tick(fn, args, context, owner))
-            if not batch:
-                break
+                    tick = Tick(*batch.popleft())
+                    tick._owner.adopt(result, tick._context, tick)
         left = length_hint(turns)
         self.ticks_run += budget - left
         return left

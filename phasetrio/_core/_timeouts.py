@@ -15,7 +15,7 @@ from ._current import CURRENT, call, check_callable
 from ._handles import NO_CONTEXT, Handle, announce, start_carefully, vetted
 from ._observing import blame
 from ._settler import Settler
-from ._time import Delay, Nanos, to_duration
+from ._time import DURATIONS, Delay, Nanos, to_duration
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -38,8 +38,12 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     if not fast:
         check_callable(fn)
         owner.admit()
+    try:
+        duration = DURATIONS[delay]
+    except TypeError:  # Perhaps only "unhashable": let it say what is really wrong.
+        duration = to_duration(delay)
     timer: Timeout = Timeout()
-    duration = timer._duration = to_duration(delay)
+    timer._duration = duration
     timer._owner = owner
     timer._fn = fn
     timer._args = args
