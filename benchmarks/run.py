@@ -82,16 +82,20 @@ def speed_table(names, runtimes, count, rounds, tenfold):
     for name in names:
         title, peer, floor = WORKLOADS[name]
         samples = defaultdict(list)
-        for _ in range(rounds):  # Interleaved, so that a noisy spell hits every runtime.
+        for _ in range(rounds):  # Interleaved, so that a quiet spell favours no runtime.
             for runtime in runtimes:
                 if (cost := measure(runtime, name, count)) is not None:
                     samples[runtime].append(cost)
-        costs = {runtime: statistics.median(each) for runtime, each in samples.items()}
+        costs = {runtime: min(each) for runtime, each in samples.items()}
         cells = [f"{costs[runtime]:.2f}" if runtime in costs else "" for runtime in runtimes]
         cells.append(f"{costs[peer] / costs['phasetrio']:.2f}× {peer}" if peer in costs else "")
         cells.append(f"{floor}×" if floor else "")
         if tenfold:
-            cells.append(f"{measure('phasetrio', name, count * 10):.2f}")
+            large = min(
+                measure("phasetrio", name, count * 10)
+                for _ in range(3 if costs["phasetrio"] < 5 else 1)
+            )
+            cells.append(f"{large:.2f}")
         row(title, *cells)
 
 

@@ -65,21 +65,28 @@ def _writer(path: _PathLike, mode: str, data: _Data, encoding: str) -> Callable[
 @overload
 def read_file(path: _PathLike, *, encoding: None = None) -> Promise[bytes]: ...
 @overload
-def read_file(path: _PathLike, *, encoding: str) -> Promise[str]: ...
+def read_file(path: _PathLike, *, encoding: str, errors: str = ...) -> Promise[str]: ...
 @overload
 def read_file(
-    path: _PathLike, *, encoding: str | None = None, callback: _Callback[Any]
+    path: _PathLike, *, encoding: str | None = None, errors: str = ..., callback: _Callback[Any]
 ) -> None: ...
 def read_file(
-    path: _PathLike, *, encoding: str | None = None, callback: _Callback[Any] | None = None
+    path: _PathLike,
+    *,
+    encoding: str | None = None,
+    errors: str = "strict",
+    callback: _Callback[Any] | None = None,
 ) -> Any:
-    """The file's bytes or, given an `encoding`, its text. Line endings are left alone."""
+    """The file's bytes or, given an `encoding`, its text. Line endings are left alone.
+
+    `errors` is as for `bytes.decode`.
+    """
     source = _to_path(path)
 
     def read() -> bytes | str:
         with open(source, "rb") as file:
             content = file.read()
-        return content if encoding is None else content.decode(encoding)
+        return content if encoding is None else content.decode(encoding, errors)
 
     return _submit("fs.read_file", read, callback)
 

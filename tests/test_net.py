@@ -378,3 +378,28 @@ def test_sockets_need_a_loop_and_its_thread():
         client.end()
 
     pt.run(main)
+
+
+async def test_async_for_does_not_pass_half_a_message_off_as_whole():
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        accepted.resume().write("half a mess")
+        chunks = aiter(client)
+        assert await anext(chunks) == b"half a mess"
+        client.destroy()
+        with pytest.raises(ConnectionAbortedError, match="before the peer had finished"):
+            await anext(chunks)
+
+
+@pytest.mark.parametrize("peer_reads", [True, False])
+async def test_drained_settles_however_the_wait_ends(peer_reads):
+    async with pt.open_loop() as loop:
+        client, accepted = await connected_pair()
+        assert await client.drained()
+        assert not client.write(bytes(16 << 20))
+        pt.set_immediate(accepted.resume if peer_reads else client.destroy)
+        assert await client.drained() is peer_reads
+        assert client.event_names() == []
+        with pytest.raises(TypeError, match="encoding='utf8'"):
+            client.write("x", "utf8")
+        loop.root_scope.cancel_scope.cancel()

@@ -136,3 +136,18 @@ async def test_callbacks_are_error_first_and_come_in_poll(tmp_path):
         assert (type(error), data) == (FileNotFoundError, None)
         with pytest.raises(TypeError, match=r"use fs\.promises"):
             fs.readFile(folder / "y", "utf8")
+
+
+async def test_reading_text_replaces_bad_bytes_and_names_an_unsupported_option(tmp_path):
+    (tmp_path / "file").write_bytes(b"a\xff")
+    async with pt.open_loop():
+        assert await fs.promises.readFile(tmp_path / "file", "utf8") == "a\ufffd"
+        with pytest.raises(TypeError, match="'flag' is not supported"):
+            fs.writeFile(tmp_path / "file", "b", {"flag": "a"}, print)
+
+
+async def test_only_the_callback_form_takes_a_string_for_a_delay(clock):
+    async with pt.open_loop():
+        assert node.setTimeout(int, "5").hasRef()
+        with pytest.raises(TypeError, match="must be a number"):
+            await timers_promises.setTimeout("5")

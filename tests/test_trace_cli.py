@@ -155,3 +155,19 @@ def test_names_survive_a_narrow_encoding():
     assert (
         r"task caf\xe9" in run("script.py", env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
     )
+
+
+def test_a_script_may_rewrap_its_output():
+    write("import io\nsys.stdout = io.TextIOWrapper(sys.stdout.detach(), 'utf-8')\n" + SIMPLE)
+    result = run("script.py")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "immediate print" in result.stdout
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_costs_neither_the_table_nor_the_status():
+    write("pt.run(pt.set_immediate, int)\nsys.exit(3)")
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([*COMMAND, "script.py"], **PIPES | {"stdout": full}, timeout=60)
+    assert result.returncode == 3
+    assert "immediate int" in result.stderr

@@ -109,6 +109,10 @@ class Handle(Work):
         """Whether this is ref'd, as opposed to unref'd."""
         return self._refd
 
+    def hasRef(self) -> bool:
+        """`has_ref` in Node's spelling, since `phasetrio.node` returns these same handles."""
+        return self.has_ref()
+
     def __repr__(self) -> str:
         parts = [self.kind if self._fn is None else f"{self.kind} {name_of(self._subject())}"]
         if not self.active:

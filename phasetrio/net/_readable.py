@@ -8,6 +8,7 @@ comes when the peer's FIN has been read and the inbox is empty.
 from __future__ import annotations
 
 import codecs
+import errno
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trio.lowlevel import enable_ki_protection
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 Destination = TypeVar("Destination", bound=events.EventEmitter)
 
-_ARRIVED = object()  # A private event: the inbox is no longer empty.
+_ARRIVED = "more data"  # A private event: the inbox is no longer empty.
 
 _CHUNK = 65536
 _READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
@@ -243,4 +244,9 @@ class _Chunks:
         if source._inbox:
             return source._take_chunk()
         self._arrivals.close()
+        if source._error is None and not source._end_emitted:
+            # Or half a message would look like a whole one.
+            raise ConnectionAbortedError(
+                errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
+            )
         raise source._error or StopAsyncIteration

@@ -34,6 +34,15 @@ def _to_bytes(data: Data, encoding: str) -> bytes:
         raise TypeError(f"a socket takes bytes or text, not {type(data).__name__}") from None
 
 
+def _check_callback(callback: object) -> None:
+    if isinstance(callback, str):
+        raise TypeError(
+            f"expected a function, but got {callback!r}. "
+            f"Give an encoding by name, as in write(data, encoding={callback!r})"
+        )
+    _core.check_callable(callback)
+
+
 class Writable(Stream):
     __slots__ = ()
 
@@ -80,7 +89,7 @@ class Writable(Stream):
         if type(data) is not bytes:
             data = _to_bytes(data, encoding)
         if callback is not None:
-            _core.check_callable(callback)
+            _check_callback(callback)
         if self._sending_thread != get_ident():
             return self._write_later(data, callback)
         try:
@@ -102,6 +111,26 @@ class Writable(Stream):
         return True
 
     @enable_ki_protection
+    def drained(self) -> _core.Promise[bool]:
+        """A promise that waits for ``"drain"``, if one is due, and gives `writable`.
+
+        Unlike ``events.once(socket, "drain")``, it also settles if the socket closes.
+        """
+        promise, resolve, _ = _core.Promise.with_resolvers()
+        endings = ("drain", "finish", "close") if self.writable_need_drain else ()
+
+        def settle(*_: object) -> None:
+            for name in endings:
+                self.off(name, settle)
+            resolve(self.writable)
+
+        for name in endings:
+            self.on(name, settle)
+        if not endings:
+            settle()
+        return promise
+
+    @enable_ki_protection
     def end(
         self,
         data: Data | Callback | None = None,
@@ -116,7 +145,7 @@ class Writable(Stream):
         if callable(data):
             data, callback = None, data
         if callback is not None:
-            _core.check_callable(callback)
+            _check_callback(callback)
         self._resource.check_thread()
         if data is not None:
             self.write(data, encoding=encoding)

@@ -34,18 +34,31 @@ __all__ = [
 ]
 
 
-def _keywords(options: object) -> dict[str, Any]:
-    if options is None:
-        return {}
-    if isinstance(options, str):
-        return {"encoding": options}
-    if isinstance(options, dict):
-        return options
-    raise TypeError(f"options are an encoding or a dict, not {options!r}")
+_OPTIONS: dict[object, set[str]] = {
+    _fs.read_file: {"encoding"},
+    _fs.write_file: {"encoding"},
+    _fs.append_file: {"encoding"},
+    _fs.mkdir: {"recursive", "mode"},
+}
+
+
+def _keywords(operation: object, options: object) -> dict[str, Any]:
+    keywords = {"encoding": options} if isinstance(options, str) else options or {}
+    if not isinstance(keywords, dict):
+        raise TypeError(f"options are an encoding or a dict, not {options!r}")
+    known = _OPTIONS.get(operation, set())
+    if unknown := sorted(keywords.keys() - known):
+        raise TypeError(f"the option {unknown[0]!r} is not supported here, only {sorted(known)}")
+    # Node reads bytes that are not text as U+FFFD.
+    return keywords | {"errors": "replace"} if operation is _fs.read_file else keywords
+
+
+def _promised(operation: Callable[..., object], *args: object, options: object) -> object:
+    return operation(*args, **_keywords(operation, options))
 
 
 def _start(
-    operation: Callable[..., object], options: Any, callback: Any, *, has_value: bool = False
+    operation: _partial[Any], options: Any, callback: Any, *, has_value: bool = False
 ) -> None:
     if callback is None:
         options, callback = None, options
@@ -60,7 +73,7 @@ def _start(
         return callback(None, result.unwrap()) if has_value else callback(None)
 
     error_first.__qualname__ = _core.name_of(callback)
-    operation(callback=error_first, **_keywords(options))
+    operation(callback=error_first, **_keywords(operation.func, options))
 
 
 def readFile(path: _PathLike, options: Any = None, callback: Any = None) -> None:
@@ -105,10 +118,14 @@ def unlink(path: _PathLike, callback: Callable[..., object]) -> None:
 
 #: The same functions, returning promises.
 promises = _SimpleNamespace(
-    readFile=lambda path, options=None: _fs.read_file(path, **_keywords(options)),
-    writeFile=lambda path, data, options=None: _fs.write_file(path, data, **_keywords(options)),
-    appendFile=lambda path, data, options=None: _fs.append_file(path, data, **_keywords(options)),
-    mkdir=lambda path, options=None: _fs.mkdir(path, **_keywords(options)),
+    readFile=lambda path, options=None: _promised(_fs.read_file, path, options=options),
+    writeFile=lambda path, data, options=None: _promised(
+        _fs.write_file, path, data, options=options
+    ),
+    appendFile=lambda path, data, options=None: _promised(
+        _fs.append_file, path, data, options=options
+    ),
+    mkdir=lambda path, options=None: _promised(_fs.mkdir, path, options=options),
     stat=_fs.stat,
     readdir=_fs.read_dir,
     rename=_fs.rename,

@@ -22,6 +22,8 @@ def setTimeout(
     delay: float = 1, value: object = None, *, ref: bool = True, signal: AbortSignal | None = None
 ) -> _core.Promise[Any]:
     """A promise of `value` in `delay` ms. Aborting `signal` rejects it with `AbortError`."""
+    if isinstance(delay, str):  # Unlike the callback form, as in Node.
+        return _core.Promise.reject(TypeError(f"the delay must be a number, not {delay!r}"))
     seconds = _coerce_delay(delay)
     if signal is None:
         return _timers.sleep(seconds, value, ref=ref)

@@ -158,8 +158,9 @@ def _deliver(
 ) -> bool:
     """Print or write the trace. One file's failure does not cost the other."""
     if not html and not chrome:
-        _say(trace.format(), stderr if stdout is None or stdout.closed else stdout)
-        return True
+        # The script may have closed or re-wrapped its output, or filled the disk.
+        streams = dict.fromkeys([stdout, sys.stdout, stderr])
+        return any(_say(trace.format(), stream) for stream in streams)
     delivered = True
     summary = f"{len(trace.events):,} events"
     if trace.dropped:
@@ -178,16 +179,21 @@ def _deliver(
     return delivered
 
 
-def _say(text: str, stream: TextIO | None) -> None:
-    if stream is None or stream.closed:
-        return
+def _say(text: str, stream: TextIO | None) -> bool:
+    """Return whether the stream took the text, or as much of it as its reader wanted."""
+    if stream is None:
+        return False
     try:
-        text = text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
-        print(text, file=stream, flush=True)
-    except BrokenPipeError:
-        # The reader has seen enough. Spare the interpreter's last flush the same error.
+        encoding = stream.encoding or "utf-8"
+        print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    except ValueError:  # Closed or detached.
+        return False
+    except OSError as error:
+        # Spare the interpreter's last flush the same error.
         with suppress(OSError), open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
+        return isinstance(error, BrokenPipeError)
+    return True
 
 
 def _hide_our_frames_from_excepthook() -> None:
