@@ -256,3 +256,11 @@ def test_ctrl_c_is_no_failure_to_be_shrunk():
 
     with pytest.raises(KeyboardInterrupt):
         explore(lambda rec: pt.set_timeout(interrupt))
+
+
+def test_a_loop_that_it_does_not_direct_is_no_exhaustive_search():
+    async def main(rec):
+        async with pt.open_loop(startup=0):
+            timer_and_immediate(rec)
+
+    assert not explore(main).exhaustive

@@ -324,3 +324,65 @@ def test_a_failure_that_does_not_come_back_is_still_reported(run):
     )
     result.assert_outcomes(passed=1, errors=1)
     result.stdout.fnmatch_lines(["*Plain trio tasks*"])
+
+
+def test_a_body_that_is_cut_short_does_not_pass(run):
+    result = run(
+        """
+        async def test_cut(phase_loop):
+            pt.set_timeout(pt.current_scope().cancel_scope.cancel, 1)
+            await advance(2)
+
+        async def test_tidying_up(phase_loop):
+            pt.set_interval(print, 1)
+            pt.current_scope().cancel_scope.cancel()
+        """
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*the rest of its body did not run*"])
+
+
+def test_exploring_gives_a_fresh_self_and_goes_on_past_a_skip(run):
+    result = run(
+        """
+        @pytest.mark.phasetrio(explore=10)
+        class TestIt:
+            used = False
+
+            async def race(self, order):
+                assert not self.used
+                self.used = True
+                await pt.Promise.all([pt.run_in_thread(int, n).then(order) for n in (1, 2)])
+
+            async def test_fresh(self, order):
+                await self.race(order)
+
+            async def test_skips(self, order):
+                await self.race(order)
+                if order.labels == [1, 2]:
+                    pytest.skip()
+                raise KeyError
+        """
+    )
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["FAILED *test_skips - KeyError*"])
+
+
+def test_exploring_says_when_plain_tasks_change_the_order(run):
+    result = run(
+        """
+        @pytest.mark.filterwarnings("always")
+        @pytest.mark.phasetrio(explore=20)
+        async def test_it(order):
+            async def note(label):
+                for _ in range(5):
+                    await trio.lowlevel.checkpoint()
+                    order(label)
+
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(note, "a")
+                nursery.start_soon(note, "b")
+        """
+    )
+    result.assert_outcomes(passed=1, warnings=1)
+    result.stdout.fnmatch_lines(["*UncontrolledWarning*"])

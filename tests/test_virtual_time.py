@@ -131,3 +131,28 @@ def test_a_recorder_works_outside_a_loop():
     rec.callback("two\nlines")(1, key=2)
     assert rec.entries == [Entry("two\nlines", None, None, None)]
     assert rec.format().splitlines()[1].split() == ["-", "-", "-", r"'two\nlines'"]
+
+
+@either_clock
+@pytest.mark.parametrize("days", [0, 100, 36_500])
+async def test_advance_reaches_its_last_deadline_at_any_age(order, days):
+    await advance(days * 86_400)
+    pt.set_timeout(order, 0.007, "short")
+    await advance(0.007)
+    pt.set_timeout(order, 1, "in thirds")
+    for _ in range(3):
+        await advance(1 / 3)
+    assert order.labels == ["short", "in thirds"]
+
+
+@pytest.fixture
+async def other_loop():
+    async with pt.open_scope() as scope:
+        yield scope
+
+
+async def test_advance_waits_for_a_job_in_a_fixtures_loop(order, other_loop):
+    other_loop.set_timeout(order, 60, "timeout")
+    other_loop.run(lambda: pt.run_in_thread(time.sleep, 0.02).then(order.callback("job")))
+    await advance(60)
+    assert order.labels == ["job", "timeout"]

@@ -27,7 +27,7 @@ from ._guard import Guard
 from ._recorder import Recorder
 from ._runaway import bullets
 from ._schedule import Plan, ScheduleError, check_fit, decode, encode, explain
-from ._search import Execute, Run, Search, shrink
+from ._search import Execute, Run, Search, is_reproducible, shrink
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
@@ -41,9 +41,6 @@ UNCONTROLLED = (
     "the same schedule gave different results. Plain trio tasks, which trio runs in a random "
     "order, are outside the explorer's control, as are other threads and state kept between runs"
 )
-
-# Trio's shuffle is a coin toss, so this many repeats miss it once in 4,000 times.
-_REPEATS = 12
 
 
 @final
@@ -216,8 +213,8 @@ def _executor(main: Program, max_stall: int, loop_options: dict[str, Any]) -> Ex
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            return Run(director, recorder, error)
-        return Run(director, recorder, None)
+            return Run(director, recorder, error, guard.loops)
+        return Run(director, recorder, None, guard.loops)
 
     return execute
 
@@ -235,11 +232,7 @@ def _failure(run: Run, found_in_run: int) -> Failure:
 
 
 def _check_reproducible(runs: list[Run], execute: Execute) -> bool:
-    """Repeat those in which trio had a say, and warn if that makes a difference."""
-    suspects = [run for run in runs if run.director.uncontrolled]
-    for run in (suspects * _REPEATS)[:_REPEATS]:
-        again = execute(run.plan)
-        if (again.recorder.labels, again.fault) != (run.recorder.labels, run.fault):
-            warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=3)
-            return False
-    return True
+    reproducible = is_reproducible(runs, execute)
+    if not reproducible:
+        warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=3)
+    return reproducible

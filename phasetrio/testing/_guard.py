@@ -17,6 +17,7 @@ from trio.testing import MockClock
 
 from .._core import OBSERVERS, Engine, flat_group, is_our_frame
 from ._runaway import RunawayDetector, StuckError, bullets
+from ._virtual_time import ALL_LOOPS
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -28,7 +29,7 @@ PATIENCE = 5.0
 MAX_ITERATIONS = 100_000
 
 _MAX_JOBS = 250_000
-_STEPS_PER_ITERATION = 5
+_STEPS_PER_ITERATION = 2
 _GLANCE = 0.05  # Real seconds between looks at a run that has gone quiet.
 _FOREVER = 24 * 60 * 60  # Trio's longest sleep.
 _HELD = 1e9  # An autojump threshold that is never met. Infinity would mean a manual clock.
@@ -46,6 +47,10 @@ class Guard(RunawayDetector, trio.abc.Instrument):
         self._steps: Counter[trio.lowlevel.Task] = Counter()
         self._stepped = True
         self._quiet_since: float | None = None
+
+    @property
+    def loops(self) -> int:
+        return len(self._engines)
 
     def run(
         self,
@@ -75,6 +80,7 @@ class Guard(RunawayDetector, trio.abc.Instrument):
     async def _watch(self, main: Callable[[], Awaitable[object]]) -> None:
         __tracebackhide__ = True
         OBSERVERS.set((*OBSERVERS.get(), self))
+        ALL_LOOPS.set(self._engines)
         self._clock = trio.lowlevel.current_clock()
         self._root = trio.lowlevel.current_task()
         done = threading.Event()

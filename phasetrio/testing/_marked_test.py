@@ -17,6 +17,7 @@ from ._guard import MAX_ITERATIONS, PATIENCE, Guard
 from ._recorder import Recorder
 from ._runaway import bullets
 from ._schedule import Plan, ScheduleError, check_fit, decode
+from ._search import Run
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -98,6 +99,10 @@ class Attempt:
             raise
         self._check_fit(None)
 
+    def as_run(self) -> Run:
+        assert self.director is not None
+        return Run(self.director, self.recorder, self.error, self._guard.loops)
+
     def _check_fit(self, cause: BaseException | None) -> None:
         __tracebackhide__ = True
         if self.settings.schedule is not None and self.director is not None:
@@ -114,13 +119,20 @@ class Attempt:
             make_engine = functools.partial(
                 DirectedEngine, director=self.director, recorder=self.recorder
             )
+        returned = False
         with self._guard.body():
             async with LoopBlock(self.settings.loop_options, self.loop, make_engine):
                 result = test()
                 if isinstance(result, CoroutineType | Promise):
                     await result
+                returned = True
                 await flush()
                 self._check_nothing_is_left()
+            if not returned:
+                raise AssertionError(
+                    "The test's own scope was cancelled, so the rest of its body did not run. "
+                    "Run code that cancels its scope inside 'async with phasetrio.open_scope()'."
+                )
 
     def _check_nothing_is_left(self) -> None:
         __tracebackhide__ = True

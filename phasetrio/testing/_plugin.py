@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from ._explore import UNCONTROLLED
+from ._explore import UNCONTROLLED, UncontrolledWarning
 from ._marked_test import Attempt, Settings
-from ._search import Run, Search, shrink
+from ._search import Run, Search, is_reproducible, shrink
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _SETTINGS = pytest.StashKey[Settings]()
 _COMPLAINT = pytest.StashKey[str]()
 _ATTEMPT = pytest.StashKey[Attempt]()
+_DIFFERED = pytest.StashKey[bool]()
 _FOUND = pytest.StashKey[BaseException]()
 
 
@@ -117,19 +118,33 @@ def _explore(item: pytest.Item, settings: Settings) -> Plan:
         runtestprotocol(item, log=False, nextitem=item.parent)  # type: ignore[arg-type]
         item._report_sections.clear()
         item.user_properties[:] = properties
-        assert attempt.director is not None
-        return Run(attempt.director, attempt.recorder, attempt.error)
+        if isinstance(item, pytest.Function) and item.cls is not None:
+            vars(item).pop("_instance", None)  # So that `self` is fresh too.
+            item._obj = None
+        if isinstance(attempt.error, pytest.skip.Exception):
+            attempt.error = None
+        return attempt.as_run()
 
     properties = list(item.user_properties)
     search = Search(execute, settings.explore, settings.seed)
-    failed = next((run for run in search if run.error is not None), None)
-    if failed is not None:
-        failed = shrink(failed, execute)
-        assert failed.error is not None
-        item.stash[_FOUND] = failed.error
+    suspects: list[Run] = []
+    for run in search:
+        if run.error is not None:
+            run = shrink(run, execute)
+            assert run.error is not None
+            item.stash[_FOUND] = run.error
+            plan = run.plan
+            break
+        if run.director.uncontrolled and not suspects:
+            suspects.append(run)
+    else:
+        plan = {}
+        spare_runs = settings.explore - search.runs
+        item.stash[_DIFFERED] = not is_reproducible(suspects, execute, spare_runs)
+    exhaustive = search.exhaustive and not item.stash.get(_DIFFERED, False)
     item.user_properties.append(("phasetrio_runs", search.runs))
-    item.user_properties.append(("phasetrio_exhaustive", search.exhaustive))
-    return {} if failed is None else failed.plan
+    item.user_properties.append(("phasetrio_exhaustive", exhaustive))
+    return plan
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -170,6 +185,8 @@ def _run_trio(item: pytest.Item, *args: Any, **kwargs: Any) -> None:
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     yield
+    if item.stash.get(_DIFFERED, False):
+        item.warn(UncontrolledWarning(UNCONTROLLED))
     found = item.stash.get(_FOUND, None)
     if found is not None and item.stash[_ATTEMPT].error is None:
         raise AssertionError(f"The explorer found a failure, but {UNCONTROLLED}.") from found

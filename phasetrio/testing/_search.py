@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
     from ._recorder import Recorder
 
+# Trio's shuffle is a coin toss, so this many repeats miss it once in 4,000 times.
+_REPEATS = 12
+
 # Every way taken or queued so far, each leading to the ways beyond it.
 Ways: TypeAlias = "dict[Bound | Pick, Ways]"
 
@@ -28,6 +31,7 @@ class Run:
     director: Director
     recorder: Recorder
     error: BaseException | None
+    loops: int  # Only the program's own is directed.
 
     @property
     def plan(self) -> Plan:
@@ -75,13 +79,15 @@ class Search:
 
     def __iter__(self) -> Iterator[Run]:
         plan: Plan | None = {}
+        one_loop = True
         while plan is not None and self.runs < self._max_runs:
             run = self._execute(plan)
             self.runs += 1
+            one_loop &= run.loops <= 1
             yield run
             self._learn(run.director)
             plan = self._next_plan()
-        self.exhaustive = plan is None
+        self.exhaustive = plan is None and one_loop
 
     def _learn(self, director: Director) -> None:
         ways = self._ways
@@ -108,6 +114,16 @@ class Search:
                 self._tried.add(key)
                 return plan
         return None
+
+
+def is_reproducible(runs: list[Run], execute: Execute, repeats: int = _REPEATS) -> bool:
+    """Repeat those in which trio had a say, to see whether that makes a difference."""
+    suspects = [run for run in runs if run.director.uncontrolled]
+    for run in (suspects * _REPEATS)[: min(repeats, _REPEATS)]:
+        again = execute(run.plan)
+        if (again.recorder.labels, again.fault) != (run.recorder.labels, run.fault):
+            return False
+    return True
 
 
 def shrink(run: Run, execute: Execute, max_runs: int = 200) -> Run:

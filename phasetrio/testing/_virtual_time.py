@@ -14,7 +14,10 @@ from ._runaway import RunawayDetector, StuckError
 # How many tasks are waiting for each loop to come to rest.
 SETTLING: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
 
-_NANOSECOND = 1 / SECOND
+# Every loop of a test's run, its fixtures' included.
+ALL_LOOPS = trio.lowlevel.RunVar[list[Engine]]("phasetrio loops")
+
+_HAIR = 1e-6
 _AGES = 1e9
 _MAX_JOBS = 100_000
 
@@ -25,18 +28,21 @@ class _Settler(RunawayDetector):
     def __init__(self, engine: Engine, max_iterations: int) -> None:
         super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._give_up)
         self._engine = engine
+        self._engines = [each for each in ALL_LOOPS.get([engine]) if not each.ended]
         self._wait = trio.CancelScope()
         self._complaint: str | None = None
 
     def __enter__(self) -> _Settler:
         SETTLING[self._engine] = SETTLING.get(self._engine, 0) + 1
-        self._engine.observe(self)
+        for engine in self._engines:
+            engine.observe(self)
         self._engine.wake()
         return self
 
     def __exit__(self, *_: object) -> None:
         SETTLING[self._engine] -= 1
-        self._engine.stop_observing(self)
+        for engine in self._engines:
+            engine.stop_observing(self)
 
     def thread_jobs_changed(self, engine: Engine) -> None:
         self._wait.cancel()
@@ -50,8 +56,9 @@ class _Settler(RunawayDetector):
         self.forgive_iterations()
         while True:
             # A clock does not jump by itself while any task is in this wait.
+            working = any(engine.thread_jobs for engine in self._engines)
             with trio.CancelScope() as self._wait:
-                await trio.testing.wait_all_tasks_blocked(_AGES if self._engine.thread_jobs else 0)
+                await trio.testing.wait_all_tasks_blocked(_AGES if working else 0)
             if self._complaint is not None:
                 raise StuckError(self._complaint)
             if not self._wait.cancel_called:
@@ -102,7 +109,7 @@ async def advance(seconds: Delay, *, max_iterations: int = 10_000) -> None:
             now = clock.current_time()
             deadline = now + trio.lowlevel.current_statistics().seconds_to_next_deadline
             # Floating point can put a deadline a hair past the end that it was meant for.
-            if deadline < target + _NANOSECOND:
+            if deadline < target + max(_HAIR, 4 * math.ulp(target)):
                 clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
             elif now < target:
                 clock.jump(target - now)
