@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ._awaiting import DRIVER
-from ._current import CURRENT, call
+from ._current import call, unchecked_owner
 from ._errors import is_our_frame, routine_abort
 from ._observing import Origin, blame, name_of
 from ._promise import Promise
@@ -40,7 +40,7 @@ def async_function(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Promi
     @functools.wraps(fn)
     @enable_ki_protection
     def start(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
-        owner = CURRENT.get()
+        owner = unchecked_owner()
         owner.admit()
         promise = AsyncCall(owner, fn(*args, **kwargs))
         promise._step(None)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
-from ._current import CURRENT, current_owner, live_owner
+from ._current import current_owner, live_owner, unchecked_owner
 from ._observing import find_origin
 from ._reaction import PENDING, Reaction
 
@@ -70,7 +70,7 @@ class Resumption(Reaction):
 
 async def wait_in_task(promise: Promise[Any]) -> None:
     engine = promise._owner.engine
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     if not (owner.gate._is_owned() and owner.engine is engine):
         if not engine.ended:
             engine.check_thread()

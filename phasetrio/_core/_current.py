@@ -57,16 +57,19 @@ class _Nobody:
 NOBODY = cast("Owner", _Nobody())
 CURRENT: ContextVar[Owner] = ContextVar("phasetrio scope", default=NOBODY)
 
+# Bound once: on an imported name, `CURRENT.get()` builds a method object at every call.
+unchecked_owner: Callable[[], Owner] = CURRENT.get
+
 
 def current_owner() -> Owner:
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     owner.check_usable()
     return owner
 
 
 def live_owner() -> Owner | None:
     """The current scope, closed or not, if its loop is running on this thread."""
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     return owner if owner is not NOBODY and owner.engine.runs_here() else None
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self, TypeVarTuple, final
 
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, call, check_callable
+from ._current import call, check_callable, unchecked_owner
 from ._handles import NO_CONTEXT, Handle, vetted
 from ._observing import blame
 
@@ -73,7 +73,7 @@ class Immediate(Handle):
 @enable_ki_protection
 def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
     """Call ``fn(*args)`` in the next check phase."""
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     fast = owner.gate._is_owned() and callable(fn)
     if not fast:
         check_callable(fn)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, final
 
-from ._current import CURRENT, live_owner
+from ._current import live_owner, unchecked_owner
 from ._errors import NoLoopError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def current_engine() -> Engine:
     owner = live_owner()
     if owner is None:
-        CURRENT.get().check_usable()
+        unchecked_owner().check_usable()
         raise AssertionError("a scope outlived its loop")
     return owner.engine
 

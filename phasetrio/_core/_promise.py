@@ -16,7 +16,7 @@ import attrs
 from trio.lowlevel import enable_ki_protection
 
 from . import _awaiting, _combinators
-from ._current import CURRENT, call_here, call_with, check_callable
+from ._current import call_here, call_with, check_callable, unchecked_owner
 from ._errors import NoLoopError, is_routine_abort, routine_abort
 from ._observing import Origin, blame, find_origin, name_of
 from ._reaction import FULFILLED, PENDING, REJECTED, Adoption, Afterwards, Reaction
@@ -99,7 +99,7 @@ class Promise(Generic[T_co]):
 
         Returns a promise of that call's result. The handler belongs to the current scope.
         """
-        owner = CURRENT.get()
+        owner = unchecked_owner()
         then: Then[Any] = Then()
         fast = failed is None and owner.gate._is_owned() and callable(ok)
         then._origin = None if fast else _check_handlers(owner, ok, failed)
@@ -157,7 +157,7 @@ class Promise(Generic[T_co]):
     @enable_ki_protection
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
-        owner = CURRENT.get()
+        owner = unchecked_owner()
         if not owner.gate._is_owned():
             owner.admit()
         if value is not None and isinstance(value, _ADOPTED):
@@ -337,7 +337,7 @@ _ADOPTED = (Promise, CoroutineType)
 
 
 def _admitted_owner() -> Owner:
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     if not owner.gate._is_owned():
         owner.admit()
     return owner

@@ -6,7 +6,7 @@ from selectors import EVENT_READ, EVENT_WRITE
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
-from ._current import CURRENT
+from ._current import unchecked_owner
 from ._errors import is_our_frame
 from ._handles import Handle, is_stillborn, queue_close
 from ._observing import blame, find_origin, name_of
@@ -37,7 +37,7 @@ class Resource(Handle):
     _kind = "resource"
 
     def __init__(self, kind: str, label: Callable[[], str], on_cancel: Callable[[], object]):
-        owner = CURRENT.get()
+        owner = unchecked_owner()
         owner.admit()
         super().__init__(owner, on_cancel, ())
         self._home = self._context

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVarTuple
 
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, check_callable
+from ._current import check_callable, unchecked_owner
 from ._drain import Microtask, Tick
 from ._handles import Handle, IdleHook, Pending, PrepareHook, start_carefully
 from ._observing import find_origin
@@ -27,7 +27,7 @@ Ts = TypeVarTuple("Ts")
 @enable_ki_protection
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` as soon as the current callback or step ends, before any microtask."""
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     if owner.gate._is_owned() and callable(fn):
         ticks = owner.ticks
         ticks.batch.append((fn, args, copy_context(), owner))
@@ -54,7 +54,7 @@ def queue_tick(
 @enable_ki_protection
 def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` after the ticks, in the same queue as promise handlers."""
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     origin = None
     if not owner.gate._is_owned() or not callable(fn):
         check_callable(fn)
@@ -66,19 +66,19 @@ def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
 @enable_ki_protection
 def set_pending(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
     """Call ``fn(*args)`` in the next pending phase, as an I/O callback that was put off."""
-    return start_carefully(Pending, CURRENT.get(), fn, args)
+    return start_carefully(Pending, unchecked_owner(), fn, args)
 
 
 @enable_ki_protection
 def on_idle(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
     """Call ``fn(*args)`` in every idle phase until cancelled. The loop will not sleep."""
-    return start_carefully(IdleHook, CURRENT.get(), fn, args)
+    return start_carefully(IdleHook, unchecked_owner(), fn, args)
 
 
 @enable_ki_protection
 def on_prepare(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
     """Call ``fn(*args)`` in every prepare phase, just before poll, until cancelled."""
-    return start_carefully(PrepareHook, CURRENT.get(), fn, args)
+    return start_carefully(PrepareHook, unchecked_owner(), fn, args)
 
 
 def _not_a_handle(value: object) -> TypeError:

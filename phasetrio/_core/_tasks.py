@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, check_callable, interruptible
+from ._current import CURRENT, check_callable, interruptible, unchecked_owner
 from ._drain import Job
 from ._handles import NO_CONTEXT, Handle
 from ._observing import Work, find_origin, name_of
@@ -216,7 +216,7 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
     or handles the `Task`, that is an unhandled rejection.
     """
     check_callable(async_fn)
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     owner.admit()
     context = copy_context()
     awaitable = context.run(async_fn, *args)

@@ -9,7 +9,7 @@ import outcome
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, check_callable
+from ._current import CURRENT, check_callable, unchecked_owner
 from ._drain import Report
 from ._errors import ScopeClosedError
 from ._handles import Handle, start_carefully
@@ -123,7 +123,7 @@ def start_thread_job(
     *,
     abandon_on_cancel: bool = False,
 ) -> Handle:
-    return start_carefully(ThreadJob, CURRENT.get(), callback, work, name, abandon_on_cancel)
+    return start_carefully(ThreadJob, unchecked_owner(), callback, work, name, abandon_on_cancel)
 
 
 @enable_ki_protection

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVarTuple
 
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, call, check_callable
+from ._current import call, check_callable, unchecked_owner
 from ._handles import NO_CONTEXT, Handle, announce, start_carefully, vetted
 from ._observing import blame
 from ._settler import Settler
@@ -33,7 +33,7 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     `delay` is in seconds, or a `~datetime.timedelta`. It is rounded up to whole
     milliseconds, one at least. `math.inf` means never.
     """
-    owner = CURRENT.get()
+    owner = unchecked_owner()
     fast = owner.gate._is_owned() and callable(fn)
     if not fast:
         check_callable(fn)
@@ -74,7 +74,7 @@ def set_interval(fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeo
     of the last one lives.
     """
     check_callable(fn)
-    return start_carefully(Interval, CURRENT.get(), fn, args, to_duration(delay))
+    return start_carefully(Interval, unchecked_owner(), fn, args, to_duration(delay))
 
 
 class Timeout(Handle):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVarTuple, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ._current import CURRENT, check_callable
+from ._current import check_callable, unchecked_owner
 from ._drain import Report
 from ._handles import async_close_callback_error, is_stillborn, queue_close, start_carefully
 from ._observing import blame, name_of
@@ -46,7 +46,7 @@ def watch_readable(
         trio.BusyResourceError: if this loop already watches `fd` for reading.
         ValueError: if `fd` is closed, or is a regular file.
     """
-    return start_carefully(Watcher, CURRENT.get(), fn, args, fd, EVENT_READ, on_close)
+    return start_carefully(Watcher, unchecked_owner(), fn, args, fd, EVENT_READ, on_close)
 
 
 @enable_ki_protection
@@ -57,7 +57,7 @@ def watch_writable(
     on_close: Callable[[], object] | None = None,
 ) -> Watcher:
     """Like `watch_readable`, for every poll phase that finds `fd` writable."""
-    return start_carefully(Watcher, CURRENT.get(), fn, args, fd, EVENT_WRITE, on_close)
+    return start_carefully(Watcher, unchecked_owner(), fn, args, fd, EVENT_WRITE, on_close)
 
 
 def _identify(source: int | HasFileno) -> tuple[int, os.stat_result]:
