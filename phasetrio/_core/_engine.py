@@ -16,7 +16,7 @@ from ._drain import Drain
 from ._errors import NoLoopError
 from ._immediates import Immediates
 from ._instruments import Solitude, run_instruments
-from ._observing import OBSERVERS, Observer
+from ._observing import OBSERVERS, Observer, Origin
 from ._poller import Poller
 from ._statistics import Meter, SlowCallbackLogger
 from ._time import NEVER, SECOND, Nanos
@@ -76,6 +76,7 @@ class Engine:
         self.immediates = Immediates(self)
         self.closing: dict[Handle, None] = {}
         self.thread_jobs = 0
+        self.origins: WeakKeyDictionary[Handle, Origin] = WeakKeyDictionary()
 
         self.owners: dict[Owner, None] = {}
         self.guests: dict[Owner, None] = {}  # Scopes outside the loop's block, holding it open.

@@ -27,14 +27,13 @@ NO_CONTEXT = Context()
 class Handle(Work):
     """Something scheduled, which its scope waits for and can cancel."""
 
-    __slots__ = ("__weakref__", "_args", "_context", "_fn", "_origin", "_owner", "_refd")
+    __slots__ = ("__weakref__", "_args", "_context", "_fn", "_owner", "_refd")
 
     def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         self._owner = owner
         self._fn: Callable[..., object] | None = fn  # None once it can never run again.
         self._args = args
         self._context = copy_context()
-        self._origin = None
         self._refd = True
         owner.handles[self] = None
         owner.refs += 1
@@ -124,6 +123,18 @@ class Handle(Work):
         if self._origin is not None:
             parts.append(f"set at {self._origin}")
         return f"<{', '.join(parts)}>"
+
+    # Kept aside, since few handles have one. One slot more makes a timeout 128 bytes, and
+    # then their addresses collide in a dict.
+    @property
+    def _origin(self) -> Origin | None:
+        origins = self._owner.engine.origins
+        return origins.get(self) if origins else None
+
+    @_origin.setter
+    def _origin(self, origin: Origin | None) -> None:
+        if origin is not None:
+            self._owner.engine.origins[self] = origin
 
     def _subject(self) -> object:
         return self._fn

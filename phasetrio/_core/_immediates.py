@@ -83,7 +83,6 @@ def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
     handle._fn = fn
     handle._args = args
     handle._context = copy_context()
-    handle._origin = None
     handle._refd = True
     handle._enrolled = False
     owner.refs += 1

@@ -48,7 +48,6 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     timer._fn = fn
     timer._args = args
     timer._context = copy_context()
-    timer._origin = None
     timer._refd = True
     owner.handles[timer] = None
     owner.refs += 1
