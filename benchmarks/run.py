@@ -77,13 +77,14 @@ def header(*cells):
     print("|---" * len(cells) + "|")
 
 
-def speed_table(names, runtimes, count, rounds, tenfold):
+def speed_table(names, runtimes, count, rounds, seconds, tenfold):
     header("µs per operation", *runtimes, "Speed-up", "Floor", *["At 10× the size"] * tenfold)
     for name in names:
         title, peer, floor = WORKLOADS[name]
         samples = defaultdict(list)
-        for _ in range(rounds):  # Interleaved, so that a quiet spell favours no runtime.
-            for runtime in runtimes:
+        end = time.monotonic() + seconds
+        while len(samples["phasetrio"]) < rounds or time.monotonic() < end:
+            for runtime in runtimes:  # Interleaved, so that a quiet spell favours no runtime.
                 if (cost := measure(runtime, name, count)) is not None:
                     samples[runtime].append(cost)
         costs = {runtime: min(each) for runtime, each in samples.items()}
@@ -125,7 +126,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(WORKLOADS)}")
     parser.add_argument("--count", type=int, default=100_000, help="a multiple of 10,000")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=5, help="the fewest for each row")
+    parser.add_argument("--seconds", type=float, default=30, help="the least time for each row")
     parser.add_argument("--against", action="append", choices=[*list(RUNTIMES)[1:], "Node"])
     parser.add_argument("--quick", action="store_true", help="only the first table, at one size")
     args = parser.parse_args()
@@ -138,7 +140,8 @@ def main():
 
     versions = f"Python {platform.python_version()}, trio {trio.__version__}"
     print(f"{versions}, uvloop {uvloop.__version__}, {platform.system()} {platform.machine()}")
-    speed_table(args.workloads or WORKLOADS, runtimes, args.count, args.rounds, not args.quick)
+    names = args.workloads or WORKLOADS
+    speed_table(names, runtimes, args.count, args.rounds, args.seconds, not args.quick)
     if not args.quick:
         timer_table(args.count)
 
