@@ -67,6 +67,14 @@ def measure(runtime, name, count):
     return seconds / count * 1e6
 
 
+def tenfold_growth(name, count):
+    """One large run over the mean of ten small ones around it, which meet as much noise."""
+    small = [measure("phasetrio", name, count) for _ in range(5)]
+    large = measure("phasetrio", name, count * 10)
+    small += [measure("phasetrio", name, count) for _ in range(5)]
+    return large / statistics.mean(small)
+
+
 def row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -78,7 +86,7 @@ def header(*cells):
 
 
 def speed_table(names, runtimes, count, rounds, seconds, tenfold):
-    header("µs per operation", *runtimes, "Speed-up", "Floor", *["At 10× the size"] * tenfold)
+    header("µs per operation", *runtimes, "Speed-up", "Floor", *["Cost at 10× size"] * tenfold)
     for name in names:
         title, peer, floor = WORKLOADS[name]
         samples = defaultdict(list)
@@ -92,11 +100,9 @@ def speed_table(names, runtimes, count, rounds, seconds, tenfold):
         cells.append(f"{costs[peer] / costs['phasetrio']:.2f}× {peer}" if peer in costs else "")
         cells.append(f"{floor}×" if floor else "")
         if tenfold:
-            large = min(
-                measure("phasetrio", name, count * 10)
-                for _ in range(3 if costs["phasetrio"] < 5 else 1)
-            )
-            cells.append(f"{large:.2f}")
+            repeats = 5 if costs["phasetrio"] < 5 else 1
+            growth = statistics.median(tenfold_growth(name, count) for _ in range(repeats))
+            cells.append(f"{growth:.2f}×")
         row(title, *cells)
 
 
