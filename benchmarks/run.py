@@ -120,7 +120,7 @@ def timer_table(count):
     def lateness(module, run, load):
         periods = islice(cycle([0.001, 0.002, 0.003, 0.005]), 1000)
         cuts = statistics.quantiles(run(module.lateness, periods, load), n=100)
-        return f"{cuts[49] * 1000:.2f}, {cuts[98] * 1000:.2f}"
+        return f"{cuts[49] * 1000:z.2f}, {cuts[98] * 1000:z.2f}"
 
     row("Bytes per pending timer", *(bytes_per_timer(*each) for each in runners.values()))
     for title, load in (("idle", 0), ("beside 100 chains of immediates", 100)):
