@@ -2,8 +2,8 @@
 
 from ._async_function import async_function
 from ._awaiting import flush
-from ._current import check_callable, live_owner
-from ._engine import Engine
+from ._current import check_callable
+from ._engine import Engine, LoopState
 from ._errors import (
     AbortError,
     AggregateError,
@@ -17,7 +17,7 @@ from ._errors import (
 )
 from ._handles import Handle
 from ._immediates import Immediate, set_immediate
-from ._loop import Loop, current_engine, current_loop, current_phase
+from ._loop import Loop, current_engine, current_loop, current_phase, live_engine, running_engines
 from ._observing import (
     OBSERVERS,
     Description,
@@ -26,7 +26,12 @@ from ._observing import (
     Work,
     describe,
     find_origin,
+    is_own_task,
+    kind_of,
+    loop_of,
     name_of,
+    origin_of,
+    own_task,
 )
 from ._opening import LoopBlock, open_loop, open_scope, run, scope_of
 from ._options import LoopOptions
@@ -71,6 +76,7 @@ __all__ = [
     "Loop",
     "LoopBlock",
     "LoopOptions",
+    "LoopState",
     "LoopStatistics",
     "Nanos",
     "NoLoopError",
@@ -104,19 +110,25 @@ __all__ = [
     "flush",
     "hide_our_frames",
     "is_our_frame",
+    "is_own_task",
+    "kind_of",
     "leaves",
-    "live_owner",
+    "live_engine",
+    "loop_of",
     "name_of",
     "next_tick",
     "on_idle",
     "on_prepare",
     "open_loop",
     "open_scope",
+    "origin_of",
+    "own_task",
     "promise_from",
     "queue_microtask",
     "routine_abort",
     "run",
     "run_in_thread",
+    "running_engines",
     "scope_of",
     "set_immediate",
     "set_interval",

@@ -16,7 +16,7 @@ from ._drain import Drain
 from ._errors import NoLoopError
 from ._immediates import Immediates
 from ._instruments import Solitude, run_instruments
-from ._observing import OBSERVERS, Observer, Origin
+from ._observing import OBSERVERS, Observer, Origin, own_task
 from ._poller import Poller
 from ._statistics import Meter, SlowCallbackLogger
 from ._time import NEVER, SECOND, Nanos
@@ -47,6 +47,7 @@ class Engine:
 
     def __init__(self, options: LoopOptions) -> None:
         self.options = options
+        self.state = self
         self.debug = options.debug
         self.watched = options.debug  # Scheduling takes the slow path, and notes its origin.
         self.thread = threading.get_ident()
@@ -117,9 +118,11 @@ class Engine:
 
     # The tasks
 
+    @own_task
     @enable_ki_protection
     async def run(self, on_ready: Callable[[], object]) -> None:
         self.drain.flusher.loops += 1
+        self.drain.flusher.engines[self] = None
         try:
             # Shielded, so that close callbacks still run under cancellation.
             with trio.CancelScope(shield=True):
@@ -130,12 +133,14 @@ class Engine:
         finally:
             self._solitude.end()
             self.poller.close()
+            del self.drain.flusher.engines[self]
             self.drain.flusher.loops -= 1
             if not self.drain.flusher.loops:
                 self.drain.flusher.uninstall()
             for observer in self.drain.observers:
                 observer.ended(self)
 
+    @own_task
     @enable_ki_protection
     async def _run_phase(self, phase: Phase, on_ready: Callable[[], object]) -> None:
         async with trio.open_nursery() as self.nurseries[phase]:
@@ -361,3 +366,6 @@ class Engine:
         self.watched = self.debug or bool(observers)
         for owner in self.owners:
             owner.choose_path()
+
+
+LoopState: TypeAlias = Engine

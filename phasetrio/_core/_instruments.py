@@ -13,6 +13,7 @@ import trio
 
 if TYPE_CHECKING:
     from ._drain import Drain
+    from ._engine import Engine
     from ._owner import Owner
 
 # Installing an instrument costs about as much as this many idle calls to it.
@@ -28,6 +29,7 @@ class Flusher(trio.abc.Instrument):
 
     def __init__(self) -> None:
         self.loops = 0
+        self.engines: dict[Engine, None] = {}
         self.waiting: dict[Drain, None] = {}
         self.stepping: Drain | None = None  # Waits for the end of the step in progress.
         self._installed = False

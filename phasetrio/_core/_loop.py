@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, final
 
 from ._current import live_owner, unchecked_owner
 from ._errors import NoLoopError
+from ._instruments import run_instruments
 
 if TYPE_CHECKING:
     from ._engine import Engine
@@ -13,6 +14,16 @@ if TYPE_CHECKING:
     from ._scope import Scope
     from ._statistics import LoopStatistics
     from ._token import Phase
+
+
+def running_engines() -> list[Engine]:
+    """Every loop of this trio run, oldest first."""
+    return list(run_instruments()[0].engines)
+
+
+def live_engine() -> Engine | None:
+    owner = live_owner()
+    return None if owner is None else owner.engine
 
 
 def current_engine() -> Engine:

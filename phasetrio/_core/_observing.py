@@ -6,8 +6,8 @@ import sys
 import weakref
 from contextvars import ContextVar
 from functools import partial
-from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, ClassVar, final
+from types import CodeType, FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, final
 
 import attrs
 
@@ -15,8 +15,10 @@ from ._errors import is_our_frame
 from ._time import SECOND
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from types import FrameType
+
+    import trio
 
     from ._engine import Engine
     from ._owner import Owner
@@ -84,7 +86,7 @@ class Description:
     kind: str
     name: str
     origin: Origin | None
-    engine: Engine
+    loop: Engine
     function: weakref.ref[FunctionType] | None = None  # Tells namesakes apart.
     delay: float | None = None  # A timer's, in seconds.
 
@@ -129,6 +131,12 @@ class Observer:
     def started(self, work: Work) -> None: ...
     def finished(self, work: Work) -> None: ...
     def cleared(self, work: Work) -> None: ...
+    def raised(self, error: BaseException) -> None:
+        """The callback, job or step of a spawned task that is running raised this."""
+
+    def unhandled(self, error: BaseException) -> None:
+        """A rejection with this reason had no handler when the drain ended."""
+
     def thread_jobs_changed(self, engine: Engine) -> None: ...
     def ended(self, engine: Engine) -> None: ...
 
@@ -137,3 +145,30 @@ class Observer:
 OBSERVERS: ContextVar[Sequence[Observer]] = ContextVar(
     "phasetrio observers", default=Observer.everywhere
 )
+
+
+def kind_of(work: Work) -> str:
+    return work._kind
+
+
+def loop_of(work: Work) -> Engine:
+    return work._owner.engine
+
+
+def origin_of(work: Work) -> Origin | None:
+    return work._origin
+
+
+F = TypeVar("F", bound="Callable[..., Any]")
+
+_OWN_CODE: set[CodeType] = set()
+
+
+def own_task(async_fn: F) -> F:
+    """Mark an async function whose tasks are the library's own, and not the user's."""
+    _OWN_CODE.add(async_fn.__code__)
+    return async_fn
+
+
+def is_own_task(task: trio.lowlevel.Task) -> bool:
+    return getattr(task.coro, "cr_code", None) in _OWN_CODE

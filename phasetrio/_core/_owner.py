@@ -25,7 +25,7 @@ from trio.lowlevel import enable_ki_protection
 from ._current import CURRENT, SHUT, call
 from ._errors import ScopeClosedError, add_notes, hide_our_frames
 from ._handles import NO_CONTEXT
-from ._observing import name_of
+from ._observing import name_of, own_task
 from ._tasks import Task, start_task
 from ._token import Bed
 
@@ -171,6 +171,11 @@ class Owner:
     # Errors
 
     def report(self, error: BaseException, notes: Iterable[str] = ()) -> None:
+        for observer in self.drain.observers:
+            observer.raised(error)
+        self._deliver(error, notes)
+
+    def _deliver(self, error: BaseException, notes: Iterable[str] = ()) -> None:
         owner = self._nearest_open()
         add_notes(error, notes)
         if owner.on_error is not None and isinstance(error, Exception):
@@ -181,12 +186,14 @@ class Owner:
     def report_rejection(
         self, error: BaseException, promise: Promise[Any], notes: Iterable[str]
     ) -> None:
+        for observer in self.drain.observers:
+            observer.unhandled(error)
         owner = self._nearest_open()
         add_notes(error, notes)
         if owner.on_unhandled_rejection is not None and isinstance(error, Exception):
             owner._consult(owner.on_unhandled_rejection, error, promise)
         else:
-            owner.report(error)
+            owner._deliver(error)
 
     def fail(self, error: BaseException) -> None:
         owner = self._nearest_open()
@@ -248,6 +255,7 @@ class Owner:
             del self.engine.guests[self]
             self.engine.root.let_go()
 
+    @own_task
     @enable_ki_protection
     async def _keep(self, on_first_step: Callable[[], object]) -> None:
         on_first_step()

@@ -295,6 +295,8 @@ class Promise(Generic[T_co]):
     def _fail(self, error: BaseException, notes: tuple[str, ...]) -> None:
         """Take what a user's function raised. Ctrl-C and its like are no reason."""
         if isinstance(error, Exception):
+            for observer in self._owner.drain.observers:
+                observer.raised(error)
             self._reject(error, notes)
         else:
             self._owner.report(error, notes)

@@ -6,16 +6,20 @@ from selectors import EVENT_READ, EVENT_WRITE
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
+import trio
+
 from ._current import unchecked_owner
 from ._errors import is_our_frame
-from ._handles import Handle, is_stillborn, queue_close
-from ._observing import blame, find_origin, name_of
+from ._handles import Handle, is_stillborn, queue_close, start_carefully
+from ._observing import blame, find_origin, name_of, own_task
 from ._poller import Descriptor
 from ._promise import Promise
 from ._scheduling import queue_tick
+from ._threads import Completion
+from ._token import Phase
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Awaitable, Callable
 
     import outcome
 
@@ -123,6 +127,19 @@ class Resource(Handle):
             note = f"Raised on calling a listener for {where}"
         self._owner.report(error, (note, f"Made at {self._origin}") if self._origin else (note,))
 
+    def post(self, fn: Callable[..., object], *args: object) -> Handle:
+        """Call `fn` in the next poll phase, after the descriptors. For a task of `start_task`."""
+        posted: Handle = self.run(start_carefully, Posted, self._owner, fn, args)
+        return posted
+
+    def start_task(self, async_fn: Callable[..., Awaitable[object]], *args: object) -> Handle:
+        """Run a task in the poll phase's nursery, until it ends or the handle is cancelled.
+
+        It does not hold the scope open. But once it is cancelled, as it is when the scope
+        ends, the scope waits for it to unwind. Its error is the scope's.
+        """
+        return self.run(ResourceTask, self, async_fn, args)
+
     def reader(self, fd: int, fn: Callable[[], object]) -> Readiness:
         return self.run(Readiness, self, fn, fd, EVENT_READ)
 
@@ -191,3 +208,51 @@ class Readiness(Descriptor):
 
     def _subject(self) -> Any:
         return self._resource._subject()
+
+
+class Posted(Completion):
+    __slots__ = ()
+    _kind = "io"
+
+    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        super().__init__(owner, fn, args)
+        self._complete()
+
+
+class ResourceTask(Handle):
+    __slots__ = ("_cancel_scope",)
+    _kind = "resource"
+
+    def __init__(
+        self, resource: Resource, async_fn: Callable[..., Awaitable[object]], args: tuple[Any, ...]
+    ) -> None:
+        owner = resource._owner
+        super().__init__(owner, async_fn, ())
+        self._cancel_scope = trio.CancelScope()
+        self.unref()
+        nursery = owner.engine.nurseries[Phase.POLL]
+        nursery.start_soon(self._main, async_fn, args, name=resource._subject())
+        if owner.stopped:
+            self.cancel()
+
+    @property
+    def active(self) -> bool:
+        return False
+
+    def cancel(self) -> None:
+        if self._fn is not None:
+            self._fn = None
+            self.ref()
+            self._cancel_scope.cancel()
+
+    @own_task
+    async def _main(
+        self, async_fn: Callable[..., Awaitable[object]], args: tuple[Any, ...]
+    ) -> None:
+        try:
+            with self._cancel_scope:
+                await async_fn(*args)
+        except BaseException as error:
+            self._owner.report(error, blame(self, async_fn))
+        self._fn = None
+        self._owner.release(self)

@@ -13,7 +13,7 @@ from ._current import CURRENT, check_callable, unchecked_owner
 from ._drain import Report
 from ._errors import ScopeClosedError
 from ._handles import Handle, start_carefully
-from ._observing import blame, name_of
+from ._observing import blame, name_of, own_task
 from ._settler import promise_from
 from ._token import Phase
 
@@ -70,6 +70,7 @@ class ThreadJob(Completion):
         nursery, name = engine.nurseries[Phase.POLL], f"thread {self._name}"
         self._context.copy().run(lambda: nursery.start_soon(self._run, name=name))
 
+    @own_task
     @enable_ki_protection
     async def _run(self) -> None:
         work, self._work = self._work, None

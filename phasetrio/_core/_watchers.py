@@ -14,7 +14,7 @@ from trio.lowlevel import enable_ki_protection
 from ._current import check_callable, unchecked_owner
 from ._drain import Report
 from ._handles import async_close_callback_error, is_stillborn, queue_close, start_carefully
-from ._observing import blame, name_of
+from ._observing import blame, name_of, own_task
 from ._poller import Descriptor
 from ._token import Bed, Phase
 
@@ -170,6 +170,7 @@ class Watcher(Descriptor):
             self._owner.engine.poller.add(self)
             self._bed.wake()
 
+    @own_task
     @enable_ki_protection
     async def _wait(self) -> None:
         engine = self._owner.engine

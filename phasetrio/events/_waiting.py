@@ -114,7 +114,7 @@ class _BareWait:
 
 
 def _wait(label: str, on_abandoned: Callable[[], object]) -> _ScopedWait | _BareWait:
-    if _core.live_owner() is None:
+    if _core.live_engine() is None:
         return _BareWait(on_abandoned)
     return _ScopedWait(label, on_abandoned)
 

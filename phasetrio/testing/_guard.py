@@ -136,7 +136,7 @@ class Guard(RunawayDetector, trio.abc.Instrument):
         clock = self._clock
         if not isinstance(clock, MockClock):
             return
-        working = any(each.thread_jobs for each in self._engines)
+        working = any(each.state.thread_jobs for each in self._engines)
         if working and clock.autojump_threshold < _HELD:
             self._threshold, clock.autojump_threshold = clock.autojump_threshold, _HELD
         elif not working and self._threshold is not None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, final
 import attrs
 import trio
 
-from .._core import Phase, live_owner
+from .._core import Phase, live_engine
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
@@ -44,10 +44,10 @@ class Recorder:
 
     def __call__(self, label: Hashable) -> None:
         time = trio.current_time() if trio.lowlevel.in_trio_run() else None
-        if (owner := live_owner()) is None:
+        if (engine := live_engine()) is None:
             self.entries.append(Entry(label, None, None, time))
         else:
-            self.entries.append(Entry(label, owner.engine.phase, owner.engine.iteration, time))
+            self.entries.append(Entry(label, engine.state.phase, engine.state.iteration, time))
 
     def __repr__(self) -> str:
         return f"<Recorder {self.labels!r}>"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, final
 
-from .._core import Engine, Observer, Work, describe
+from .._core import LoopState, Observer, Work, describe, kind_of, loop_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -35,7 +35,7 @@ class RunawayDetector(Observer):
         self._max_jobs = max_jobs
         self._max_iterations = max_iterations
         self._on_runaway = on_runaway
-        self._baselines: dict[Engine, int] = {}
+        self._baselines: dict[LoopState, int] = {}
         self._jobs = 0
         self._sample: list[str] = []
 
@@ -43,15 +43,15 @@ class RunawayDetector(Observer):
         self._baselines.clear()
 
     def started(self, work: Work) -> None:
-        if work._kind in _JOB_KINDS:
+        if kind_of(work) in _JOB_KINDS:
             self._jobs += 1
             if self._jobs > self._max_jobs:
                 self._suspect(work, f"{self._max_jobs:,} ticks and microtasks ran in a row")
             return
         self._jobs = 0
-        engine = work._owner.engine
-        baseline = self._baselines.setdefault(engine, engine.iteration)
-        if engine.iteration - baseline >= self._max_iterations:
+        loop = loop_of(work)
+        baseline = self._baselines.setdefault(loop, loop.iteration)
+        if loop.iteration - baseline >= self._max_iterations:
             self._suspect(work, f"the loop ran {self._max_iterations:,} iterations without rest")
 
     def _suspect(self, work: Work, complaint: str) -> None:

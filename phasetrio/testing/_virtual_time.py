@@ -28,7 +28,7 @@ class _Settler(RunawayDetector):
     def __init__(self, engine: Engine, max_iterations: int) -> None:
         super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._give_up)
         self._engine = engine
-        self._engines = [each for each in ALL_LOOPS.get([engine]) if not each.ended]
+        self._engines = [each for each in ALL_LOOPS.get([engine]) if not each.state.ended]
         self._wait = trio.CancelScope()
         self._complaint: str | None = None
 
@@ -36,7 +36,7 @@ class _Settler(RunawayDetector):
         SETTLING[self._engine] = SETTLING.get(self._engine, 0) + 1
         for engine in self._engines:
             engine.observe(self)
-        self._engine.wake()
+        self._engine.state.wake()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -56,7 +56,7 @@ class _Settler(RunawayDetector):
         self.forgive_iterations()
         while True:
             # A clock does not jump by itself while any task is in this wait.
-            working = any(engine.thread_jobs for engine in self._engines)
+            working = any(engine.state.thread_jobs for engine in self._engines)
             with trio.CancelScope() as self._wait:
                 await trio.testing.wait_all_tasks_blocked(_AGES if working else 0)
             if self._complaint is not None:
@@ -78,7 +78,7 @@ async def run_until_idle(max_iterations: int = 10_000) -> None:
     if max_iterations < 1:
         raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}")
     engine = current_engine()
-    engine.startup = 0
+    engine.state.startup = 0
     with _Settler(engine, max_iterations) as settler:
         await settler.settle()
 

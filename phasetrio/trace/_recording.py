@@ -90,7 +90,7 @@ class Recording(Observer):
             recorders, self.recorders = self.recorders, {}
         for recorder in recorders:
             # Only a loop's own thread may touch it. Elsewhere, the next event detaches us.
-            if recorder.engine.thread == threading.get_ident():
+            if recorder.engine.state.thread == threading.get_ident():
                 recorder.detach()
 
 
@@ -158,7 +158,7 @@ class LoopRecorder(Observer):
         self.engine.stop_observing(self)
 
     def waiting(self) -> Iterator[Ticket]:
-        if self.engine.thread == threading.get_ident():
+        if self.engine.state.thread == threading.get_ident():
             yield from list(self._jobs.values())
             for work, ticket in list(self._handles.items()):
                 if isinstance(work, Handle) and work.active:
@@ -188,8 +188,8 @@ class LoopRecorder(Observer):
             self._number,
             serial,
             recording.now(),
-            engine.phase,
-            engine.iteration,
+            engine.state.phase,
+            engine.state.iteration,
             cause,
             None if cause is None else cause.index,
             self._number_task(serial) if cause is None else None,
@@ -197,7 +197,9 @@ class LoopRecorder(Observer):
         )
         if delay is not None and isinstance(work, Handle):
             ticket.deadline = work.deadline
-            ticket.awaited_at_startup = engine.phase is Phase.MAIN and delay <= engine.startup
+            ticket.awaited_at_startup = (
+                engine.state.phase is Phase.MAIN and delay <= engine.state.startup
+            )
         return ticket
 
     def _number_task(self, unused: int) -> int | None:
@@ -232,12 +234,12 @@ class LoopRecorder(Observer):
             index=-1,
             kind=ticket.kind,
             name=ticket.name,
-            phase=engine.phase,
-            iteration=engine.iteration,
+            phase=engine.state.phase,
+            iteration=engine.state.iteration,
             loop=self._number,
             start=self._recording.now(),
             duration=0.0,
-            time=engine.seconds(),
+            time=engine.state.seconds(),
             origin=ticket.origin,
             cause=ticket.cause,
             delay=ticket.delay,

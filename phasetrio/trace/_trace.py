@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, final
 
-from .._core import OBSERVERS, Observer, live_owner
+from .._core import OBSERVERS, Observer, live_engine
 from ._chrome import render_chrome
 from ._html import render_html
 from ._lookup import find_event
@@ -127,8 +127,8 @@ def record(limit: int = DEFAULT_LIMIT, *, output: bool = True) -> AbstractContex
 def _record_here(trace: Trace, output: bool) -> Iterator[Trace]:
     token = OBSERVERS.set((*OBSERVERS.get(), trace._recording))
     try:
-        if (owner := live_owner()) is not None:
-            owner.engine.observe(trace._recording)
+        if (engine := live_engine()) is not None:
+            engine.observe(trace._recording)
         if output:
             trace._output.start()
         yield trace
