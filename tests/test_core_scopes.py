@@ -266,3 +266,72 @@ async def test_a_long_chain_keeps_the_token_and_a_wide_drain_is_not_cut():
             pt.next_tick(log, number)
         scope.cancel_scope.cancel()
     assert len(log) == 35_000
+
+
+def clean_up_chain(log, links=6):
+    promise = pt.timers.sleep(60)
+    for _ in range(links):
+        promise = promise.then(nothing)
+    promise.finally_(lambda: log("finally"))
+
+
+@pytest.mark.parametrize(("chains", "links"), [(2000, 6), (1, 30_000)])
+async def test_chains_that_end_are_never_cut(chains, links):
+    log = Log()
+    async with pt.open_scope() as scope:
+        for _ in range(chains):
+            clean_up_chain(log, links)
+        scope.cancel_scope.cancel()
+    assert len(log) == chains
+
+
+async def test_many_async_functions_finish_their_clean_up():
+    @pt.async_function
+    async def port():
+        try:
+            await pt.timers.sleep(60)
+        finally:
+            for _ in range(20):
+                await pt.Promise.resolve()
+            log("done")
+
+    log = Log()
+    async with pt.open_scope() as scope:
+        for _ in range(2000):
+            port()
+        scope.cancel_scope.cancel()
+    assert len(log) == 2000
+
+
+@pytest.mark.parametrize("neighbour", ["long", "endless", "own"])
+async def test_clean_up_runs_beside_another_chain(neighbour):
+    def ticks(left):
+        if left:
+            pt.next_tick(ticks, left - 1)
+
+    async def async_clean_up():
+        log("async finally")
+
+    log = Log()
+    async with pt.open_loop() as loop:
+        async with pt.open_scope() as scope:
+            clean_up_chain(log)
+            pt.timers.sleep(60).then(nothing).finally_(async_clean_up)
+            owner = scope if neighbour == "own" else loop.root_scope
+            owner.run(ticks, 12_000 if neighbour == "long" else -1)
+            scope.cancel_scope.cancel()
+        assert sorted(log) == ["async finally", "finally"]
+        loop.root_scope.cancel_scope.cancel()
+
+
+async def test_a_chain_that_branches_for_ever_is_cut():
+    def branch():
+        log("run")
+        pt.next_tick(branch)
+        pt.queue_microtask(branch)
+
+    log = Log()
+    async with pt.open_scope() as scope:
+        scope.cancel_scope.cancel()
+        pt.next_tick(branch)
+    assert len(log) == 10_000

@@ -114,13 +114,6 @@ class AsyncCall(Promise[T], Reaction):
             self._interrupted = True
             self._owner.drain.add_microtask(self)
 
-    def _cut(self) -> bool:
-        self._owner.suspended.pop(self, None)
-        self._source._lose_handler()
-        self._close()
-        self._abort("the async function was cut off in an endless chain")
-        return True
-
     def _close(self) -> None:
         try:
             call(self._context, self._coroutine.close, ())
@@ -159,6 +152,10 @@ class AsyncCall(Promise[T], Reaction):
 
     def _wait_for(self, promise: Promise[Any]) -> None:
         owner = self._owner
+        if owner.stopped and not owner.drain.extends_chain(self._context):
+            self._close()
+            self._abort("the async function was cut off in an endless chain")
+            return
         if owner.engine.watched:
             frame = self._coroutine.cr_frame  # type: ignore[attr-defined]
             self._origin = Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)

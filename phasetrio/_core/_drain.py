@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 
 import trio
 
+from ._chains import ChainCounter
 from ._current import call, call_ticks
 from ._observing import Work, blame
 from ._token import Bed
@@ -51,10 +52,6 @@ class Job(Work):
 
     def _run(self) -> None:
         raise NotImplementedError
-
-    def _cut(self) -> bool:
-        """Give up, in a cancelled scope's endless chain. Return False to stay queued."""
-        return False
 
     def _only_wakes_a_task(self) -> bool:
         return False
@@ -90,9 +87,6 @@ class Microtask(Job):
             if result is not None:
                 self._owner.adopt(result, self._context, self)
 
-    def _cut(self) -> bool:
-        return True
-
 
 class Tick(Microtask):
     """A tick in full, for when there is something to say about it."""
@@ -109,7 +103,7 @@ class Tick(Microtask):
 
 
 class Report(Job):
-    """Reports an error from a place that must not run users' handlers. It is never cut."""
+    """Reports an error from a place that must not run users' handlers."""
 
     __slots__ = ("_error", "_notes", "_origin", "_owner")
     _kind = "microtask"
@@ -175,6 +169,7 @@ class Drain:
         self._bed = Bed()
         self._yielding = False
         self._yields = 0
+        self._chains: ChainCounter | None = None
 
     def is_running_code(self) -> bool:
         """Whether the caller is a callback, a job or a task in its turn, not a plain task."""
@@ -183,6 +178,11 @@ class Drain:
         return self.attended or self._in_progress is not None
 
     # Queuing
+
+    def extends_chain(self, context: Context) -> bool:
+        """Whether a stopped scope may queue one more job, to run in `context`."""
+        self._chains = self._chains or ChainCounter()
+        return self._chains.admits(context)
 
     def add_tick(self, entry: TickEntry) -> None:
         self.ticks.batch.append(entry)
@@ -314,40 +314,50 @@ class Drain:
                 owner.review()
         else:
             self.busy = False
-            self._budget = None
+            self._budget = self._chains = None
             self._yields = 0
             self.phase_bed.wake()
             if self.ending:
                 self._bed.wake()
 
     def _yield_to_trio(self) -> None:
-        """Cut the chains of stopped scopes, and let other tasks, deadlines and Ctrl-C in."""
+        """Let other tasks, deadlines and Ctrl-C in."""
         self._budget = None
         if self.closed:
             return
         self._yields += 1
-        if self._yields % _ENDLESS == 0:
-            self._on_endless()
-        for _ in range(len(self.ticks.batch)):
-            entry = self.ticks.batch.popleft()
-            if not entry[-1].stopped:
-                self.ticks.batch.append(entry)
-        jobs = list(self.microtasks.batch)
-        self.microtasks.batch.clear()
-        kept = [job for job in jobs if not (job._owner.stopped and job._cut())]
-        self.microtasks.batch.extendleft(reversed(kept))
-        self._see_stopped_scopes_out()
-        self.blocked = self._yielding = True
-        self._bed.wake()
+        if self._yields >= _ENDLESS:
+            self._see_stopped_scopes_out()
+        if not self.blocked:
+            self.blocked = self._yielding = True
+            self._bed.wake()
 
     def _see_stopped_scopes_out(self) -> None:
         """Another scope's chain may never end, and must not trap these, or their errors."""
+        ticks, microtasks = self.ticks.batch, self.microtasks.batch
+        other_ticks, other_jobs = [], []
+        while (ticks or microtasks) and not self.blocked:
+            if ticks and ticks[0][-1].stopped:
+                Tick(*ticks.popleft())._run()
+            elif ticks:
+                other_ticks.append(ticks.popleft())
+            elif microtasks[0]._owner.stopped:
+                self._run_microtasks(microtasks, 1)
+            else:
+                other_jobs.append(microtasks.popleft())
+        ticks.extendleft(reversed(other_ticks))
+        microtasks.extendleft(reversed(other_jobs))
+        if self.blocked:
+            return
         rejections, self.rejections = self.rejections, []
         for promise in rejections:
             if promise._owner.stopped:
                 promise._report_if_unhandled()
             else:
                 self.rejections.append(promise)
+        self._on_endless()
+        if len(ticks) + len(microtasks) > len(other_ticks) + len(other_jobs):
+            return
         for owner in [owner for owner in self.reviews if owner.stopped]:
             del self.reviews[owner]
             owner.review()

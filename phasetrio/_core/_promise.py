@@ -114,6 +114,8 @@ class Promise(Generic[T_co]):
         if self._state == FULFILLED and microtasks.sent and fast:
             then._source = self
             microtasks.batch.append(then)
+        elif owner.stopped and not owner.drain.extends_chain(then._context):
+            then._abort("the handler was cut off in an endless chain")
         else:
             self._subscribe(then)
             if self._state == PENDING and owner.parent is not None:
@@ -448,12 +450,6 @@ class Then(BarePromise[T], Reaction):
         if source is not None and source._unsubscribe(self):
             del self._source, self._ok, self._failed, self._context
             self._skip(source)
-
-    def _cut(self) -> bool:
-        # Sealing stops the abort from reaching a handler that would carry the chain on.
-        self._owner.sealed = True
-        self._skip(self._source)
-        return True
 
 
 class _Finally:

@@ -43,7 +43,9 @@ def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
 def queue_tick(
     owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
-    if owner.engine.watched:
+    if owner.stopped and not owner.drain.extends_chain(context):
+        owner.drain.tell_queued(Tick(fn, args, context, owner))  # A trace shows it as cleared.
+    elif owner.engine.watched:
         tick = Tick(fn, args, context, owner, find_origin())
         owner.drain.tell_queued(tick)
         owner.drain.add_tick(tick.as_entry())
@@ -60,7 +62,9 @@ def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
         check_callable(fn)
         owner.admit()
         origin = find_origin() if owner.engine.watched else None
-    owner.drain.add_microtask(Microtask(fn, args, copy_context(), owner, origin))
+    context = copy_context()
+    if not owner.stopped or owner.drain.extends_chain(context):
+        owner.drain.add_microtask(Microtask(fn, args, context, owner, origin))
 
 
 @enable_ki_protection

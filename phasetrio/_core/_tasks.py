@@ -121,12 +121,6 @@ class TaskHandle(Handle, Job):
         context, self._context = self._context, NO_CONTEXT
         context.run(lambda: self._nursery.start_soon(self._main, name=self._name))
 
-    def _cut(self) -> bool:
-        if self._on_failure is not None:
-            return False  # An error handler, which alone has the error now.
-        self._discard()
-        return True
-
     def _discard(self) -> None:
         self._coroutine.close()
         self._finish()._abort(f"the task {self._name} was cancelled before it began")
