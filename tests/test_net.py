@@ -1,6 +1,7 @@
 """Sockets and servers: phases, data, arguments and errors."""
 
 import errno
+import gc
 import socket as stdlib
 
 import pytest
@@ -403,3 +404,62 @@ async def test_drained_settles_however_the_wait_ends(peer_reads):
         with pytest.raises(TypeError, match="encoding='utf8'"):
             client.write("x", "utf8")
         loop.root_scope.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("meddling", ["pause and resume", "resume", "listen", "pipe"])
+async def test_async_for_gets_every_chunk_whatever_its_body_does(meddling):
+    chunks, overheard = [], []
+    sink = events.EventEmitter()
+    sink.write, sink.end = overheard.append, lambda: None
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        client.write("a")
+        async for chunk in accepted:
+            chunks.append(chunk)
+            if chunk != b"a":
+                continue
+            if meddling == "listen":
+                accepted.on("data", overheard.append)
+            elif meddling == "pipe":
+                accepted.pipe(sink)
+            else:
+                (accepted if meddling == "resume" else accepted.pause()).resume()
+            for n, letter in enumerate("bc", 2):
+                client.write(letter)
+                await until(lambda n=n: accepted.bytes_read == n)
+            client.end()
+    assert chunks == [b"a", b"b", b"c"]
+    assert overheard == ([] if "resume" in meddling else [b"b", b"c"])
+
+
+async def test_a_listener_takes_over_when_async_for_is_left():
+    chunks = []
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        client.write("a")
+        async for _ in accepted:
+            accepted.on("data", chunks.append)
+            client.end("b")
+            await until(lambda: accepted.readable_length)
+            break
+    assert chunks == [b"b"]
+
+
+async def test_async_for_does_not_grow_when_the_peer_stays_ahead():
+    def lists():
+        return sum(type(each) is list for each in gc.get_objects())
+
+    counts = []
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        client.set_no_delay().write("x")
+        async for _ in accepted:
+            if accepted.bytes_read in (10, 510):
+                gc.collect()
+                counts.append(lists())
+            if accepted.bytes_read == 510:
+                client.end()
+            else:
+                client.write("x")
+                await until(lambda: accepted.readable_length)
+    assert counts[1] - counts[0] < 100

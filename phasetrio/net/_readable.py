@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import codecs
 import errno
+import weakref
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from trio.lowlevel import enable_ki_protection
@@ -32,13 +33,15 @@ _READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the res
 
 
 class Readable(Writable):
-    __slots__ = ("_decoder", "_flowing", "_pipes", "_resuming")
+    __slots__ = ("_awaited", "_decoder", "_flowing", "_iterators", "_pipes", "_resuming")
 
     def __init__(self) -> None:
         super().__init__()
         self._decoder: codecs.IncrementalDecoder | None = None
         self._flowing: bool | None = None  # None until the first listener, resume or pause.
         self._resuming = False
+        self._iterators = 0  # While there is one, chunks leave the inbox only as it asks.
+        self._awaited = False
         self._pipes: list[Pipe] = []
 
     @property
@@ -149,7 +152,7 @@ class Readable(Writable):
             self._bytes_read += size
             if self._idle_timer is not None:
                 self._idle_timer.refresh()
-            if self._flowing and self._decoder is None and not self._inbox:
+            if self._flowing and self._decoder is None and not (self._inbox or self._iterators):
                 # The hottest path there is: `_receive` and `_emit`, without their calls.
                 try:
                     self.emit("data", data)
@@ -171,13 +174,14 @@ class Readable(Writable):
                 return
         if not chunk:
             return
-        if self._flowing and not self._inbox:
+        if self._flowing and not (self._inbox or self._iterators):
             self._emit("data", chunk)
         else:
             self._inbox.append(chunk)
             self._inbox_size += len(chunk)
             self._update_reading()
-            if len(self._inbox) == 1:
+            if self._awaited:
+                self._awaited = False
                 self.emit(_ARRIVED)
 
     def _on_eof(self) -> None:
@@ -194,8 +198,17 @@ class Readable(Writable):
     def _flow(self) -> None:
         self._resuming = False
         self._emit("resume")
-        while self._flowing and self._inbox:
+        self._empty_inbox()
+
+    @enable_ki_protection
+    def _empty_inbox(self) -> None:
+        while self._flowing and self._inbox and not self._iterators:
             self._take_chunk()
+
+    def _forget_iterator(self) -> None:
+        self._iterators -= 1
+        if self._flowing and self._inbox:
+            self._resource.tick(self._empty_inbox)
 
     @enable_ki_protection
     def _take_chunk(self) -> bytes | str:
@@ -228,8 +241,12 @@ class _Chunks:
     def __init__(self, source: Readable) -> None:
         self._source = source
         self._arrivals = events.on(source, _ARRIVED, close=("end", "close"))
-        if source._flowing:
+        if source._flowing and not source.listener_count("data"):
             source._flowing = None
+        source._iterators += 1
+        # Python does not tell an iterator of a `break`. Being dropped is the only sign.
+        self._leave = weakref.finalize(self, source._forget_iterator)
+        self._leave.atexit = False
 
     def __aiter__(self) -> Self:
         return self
@@ -239,11 +256,13 @@ class _Chunks:
         await _core.Promise.resolve()  # A checkpoint that an async function may use too.
         # Once destroyed, this waits for "close", so as to be there for an "error" before it.
         while not (source._inbox or source._end_emitted or source._closed):
+            source._awaited = True
             if await anext(self._arrivals, None) is None:
                 break
         if source._inbox:
             return source._take_chunk()
         self._arrivals.close()
+        self._leave()
         if source._error is None and not source._end_emitted:
             # Or half a message would look like a whole one.
             raise ConnectionAbortedError(
