@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
     import outcome
 
+    from .._streams import Callback
+
 Address: TypeAlias = tuple[str, int] | str
 PathLike: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-Callback: TypeAlias = "Callable[..., object]"
 Candidate: TypeAlias = tuple[socket.AddressFamily, Any]
 
 DEFAULT_HOST = "127.0.0.1"

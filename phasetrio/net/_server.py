@@ -12,14 +12,15 @@ import outcome
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
+from .._streams import Descriptor, DescriptorTransport, Dispatcher, Endpoint, arguments_for
 from ._addresses import DEFAULT_HOST, Target, open_socket, parse_arguments, to_address
-from ._endpoint import Endpoint, arguments_for
-from ._socket import Socket
+from ._socket import Socket, accepted
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ._addresses import Address, Callback, Candidate, PathLike
+    from .._streams import Callback
+    from ._addresses import Address, Candidate, PathLike
 
 # The connection stays in the backlog after these, so trying again at once would spin.
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
@@ -50,6 +51,7 @@ class Server(Endpoint):
     """
 
     max_connections: int | None = None
+    _dispatcher: Dispatcher  # From the first `listen` or `close`.
 
     def __init__(
         self,
@@ -65,8 +67,7 @@ class Server(Endpoint):
         self._no_delay = no_delay
         self._running = False  # From `listen` until it fails, or until `close`.
         self._closing = False  # "close" is due when the last connection goes.
-        self._sock: socket.socket | None = None
-        self._reader: _core.Readiness | None = None
+        self._listener: Descriptor | None = None
         self._errand: _core.Handle | None = None  # A look-up, or the back-off timer.
         self._address: Address | None = None
         self._socket_file: str | None = None
@@ -84,7 +85,7 @@ class Server(Endpoint):
     @property
     def listening(self) -> bool:
         """Whether connections are being accepted."""
-        return self._sock is not None
+        return self._listener is not None
 
     @property
     def connections(self) -> int:
@@ -123,7 +124,8 @@ class Server(Endpoint):
             raise TypeError(f"the backlog must be an int, not {backlog!r}")
         if self._running:
             raise RuntimeError("this server is already listening. Call close() first")
-        resource = self._resource = _core.Resource("server", self.__repr__, self._on_cancel)
+        self._dispatcher = Dispatcher(self, "server", self._on_cancel)
+        resource = self._dispatcher.resource
         self._running, self._closing = True, False
         if resource.stopped:
             resource.cancel()
@@ -156,34 +158,36 @@ class Server(Endpoint):
         if callback is not None:
             _core.check_callable(callback)
         error = None if self._running else OSError(errno.EBADF, "the server is not running")
-        if not hasattr(self, "_resource"):
+        if not hasattr(self, "_dispatcher"):
             # It never listened, so it has no scope yet.
-            self._resource = _core.Resource("server", self.__repr__, self._on_cancel)
-            self._resource.cancel()
-        self._resource.check_thread()
-        if not self._running and self._resource.stopped:
+            self._dispatcher = Dispatcher(self, "server", self._on_cancel)
+            self._dispatcher.resource.cancel()
+        self._dispatcher.resource.check_thread()
+        if not self._running and self._dispatcher.resource.stopped:
             # Its scope has closed it, and a `close()` in a `finally` must not do so twice.
             if callback is not None:
                 _core.next_tick(callback, *arguments_for(callback, error))
             return self
         if callback is not None:
-            self.once("close", lambda: self._call_back(callback, error))
+            self.once("close", lambda: self._dispatcher.call_back(callback, error))
         self._stop()
         self._close_when_drained()
         return self
 
     def _update_hold(self) -> None:
         if self._running:
-            (self._resource.ref if self._refd else self._resource.unref)()
+            self._dispatcher.hold_scope(True)
 
     def _bind(self, target: Target, found: outcome.Outcome[list[Candidate]], backlog: int) -> None:
         try:
             self._open_first(target, found.unwrap(), backlog)
         except (OSError, UnicodeError) as error:
             self._stop()
-            self._resource.tick(self._emit, "error", error.with_traceback(None))
+            self._dispatcher.resource.tick(
+                self._dispatcher.emit, "error", error.with_traceback(None)
+            )
         else:
-            self._resource.tick(self._emit_listening)
+            self._dispatcher.resource.tick(self._emit_listening)
 
     def _open_first(self, target: Target, candidates: list[Candidate], backlog: int) -> None:
         for candidate in candidates:
@@ -198,51 +202,57 @@ class Server(Endpoint):
 
     def _open(self, candidate: Candidate, backlog: int) -> None:
         family, address = candidate
-        sock = self._sock = open_socket(family)
+        sock = open_socket(family)
+        self._listener = Descriptor(self._dispatcher.resource, sock, lambda: self._accept(sock))
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
         sock.bind(address)
         if family == socket.AF_UNIX and not address.startswith("\0"):
             self._socket_file = os.path.abspath(address)
         sock.listen(max(0, min(backlog, 65535)))
-        self._reader = self._resource.reader(sock.fileno(), self._on_readable)
-        self._reader.start()
+        self._listener.set_reading(True)
         self._address = to_address(sock.getsockname())
 
     def _emit_listening(self) -> None:
         if self.listening:
-            self._emit("listening")
+            self._dispatcher.emit("listening")
 
     @enable_ki_protection
-    def _on_readable(self) -> None:
-        assert self._sock is not None
+    def _accept(self, listener: socket.socket) -> None:
         try:
-            sock, peer = self._sock.accept()
+            sock, peer = listener.accept()
         except OSError as error:
             self._accept_failed(error.with_traceback(None))
             return
         self._starved = False
         if self.max_connections is not None and self._connections >= self.max_connections:
             sock.close()
-            self._emit("drop", to_address(peer))
+            self._dispatcher.emit("drop", to_address(peer))
             return
-        connection = self._resource.run(lambda: Socket(allow_half_open=self._allow_half_open))
+        sock.setblocking(False)
+        connection, duplex = self._dispatcher.resource.run(
+            lambda: accepted(sock, to_address(peer), allow_half_open=self._allow_half_open)
+        )
         self._connections += 1
-        connection._accept(self, sock, peer)
+        duplex.on_destroy.append(self._forget_connection)
+        duplex.on_client_error = lambda error: self._dispatcher.emit(
+            "client_error", error, connection
+        )
+        duplex.attach(DescriptorTransport(duplex.link.resource, sock))
         if self._no_delay:
             connection.set_no_delay()
         if self._pause_on_connect:
             connection.pause()
         # In a context of its own, so that one connection's variables never reach the next.
-        self._resource.run(self._emit, "connection", connection)
+        self._dispatcher.resource.run(self._dispatcher.emit, "connection", connection)
 
     def _accept_failed(self, error: OSError) -> None:
         if error.errno in _BROKEN_LISTENER:
-            self._emit("error", error)
+            self._dispatcher.emit("error", error)
             self.close()
         elif error.errno in _OUT_OF_RESOURCES:
-            assert self._reader is not None
-            self._reader.stop()
-            self._errand = _core.set_timeout(self._reader.start, _BACK_OFF).unref()
+            assert self._listener is not None
+            self._listener.set_reading(False)
+            self._errand = _core.set_timeout(self._listener.set_reading, _BACK_OFF, True).unref()
             if not self._starved:
                 self._starved = True
                 _core.LOGGER.error(
@@ -250,20 +260,18 @@ class Server(Endpoint):
                 )
 
     def _close_descriptor(self) -> None:
-        if self._reader is not None:
-            self._reader.stop()
         if self._socket_file is not None:
             with contextlib.suppress(OSError):  # Somebody else may have removed it.
                 os.unlink(self._socket_file)
-        if self._sock is not None:
-            self._sock.close()
-        self._sock = self._reader = self._address = self._socket_file = None
+        if self._listener is not None:
+            self._listener.close()
+        self._listener = self._address = self._socket_file = None
 
     def _stop(self) -> None:
         self._running = False
         _core.clear_timeout(self._errand)
         self._close_descriptor()
-        self._resource.cancel()
+        self._dispatcher.resource.cancel()
 
     def _on_cancel(self) -> None:
         if self._running:
@@ -273,7 +281,7 @@ class Server(Endpoint):
     def _close_when_drained(self) -> None:
         self._closing = self._connections > 0
         if not self._closing:
-            self._resource.tick(self._emit, "close")
+            self._dispatcher.resource.tick(self._dispatcher.emit, "close")
 
     def _forget_connection(self) -> None:
         self._connections -= 1

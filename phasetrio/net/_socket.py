@@ -1,27 +1,36 @@
-"""`Socket`, and how it comes to be connected."""
+"""`Socket`: the public face of a connection, whose workings are in `_streams`."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
-import errno
 import socket
 import struct
-from threading import get_ident
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-import outcome
 from trio.lowlevel import enable_ki_protection
 
-from .. import _core
-from ._addresses import DEFAULT_HOST, Target, open_socket, parse_arguments, to_address
-from ._readable import Readable
+from .. import _core, events
+from .._streams import Callback, Chunks, Data, DescriptorTransport, Duplex, Endpoint, Pipe, to_bytes
+from ._addresses import DEFAULT_HOST, Address, PathLike, Target, parse_arguments, to_address
+from ._connector import Connector
 
 if TYPE_CHECKING:
-    from ._addresses import Address, Callback, Candidate, PathLike
-    from ._server import Server
+    from collections.abc import AsyncIterator, Hashable
+
+Destination = TypeVar("Destination", bound=events.EventEmitter)
 
 
-class Socket(Readable):
+def _check_callback(callback: object) -> None:
+    if isinstance(callback, str):
+        raise TypeError(
+            f"expected a function, but got {callback!r}. "
+            f"Give an encoding by name, as in write(data, encoding={callback!r})"
+        )
+    _core.check_callable(callback)
+
+
+class Socket(Endpoint):
     """A TCP or Unix connection. Get one from `connect`, or from a server's ``"connection"``.
 
     It belongs to the scope that it was made in, or to its server's. Its listeners run in
@@ -35,20 +44,25 @@ class Socket(Readable):
         allow_half_open: Stay writable after the peer's FIN, rather than call `end`.
     """
 
-    _target: Target
-    _local: Address | None = None
-    _remote: Address | None = None
-
     @enable_ki_protection
     def __init__(self, *, allow_half_open: bool = False) -> None:
         super().__init__()
-        self._allow_half_open = allow_half_open
-        self._candidates: list[Candidate] = []
+        self._target: Target | None = None
         self._options: dict[tuple[int, int], int] = {}
-        self._begin()
+        self._pipes: list[Pipe] = []
+        self._begin(allow_half_open)
+
+    def _begin(self, allow_half_open: bool) -> None:
+        """Start a life in the current scope. A socket that connects again has several."""
+        self._duplex = Duplex(self, self.end, allow_half_open=allow_half_open)
+        self._sock: socket.socket | None = None
+        self._local: Address | None = None
+        self._remote: Address | None = None
+        if self._duplex.link.resource.stopped:
+            self._duplex.destroy()
 
     def __repr__(self) -> str:
-        peer = self._remote or getattr(self, "_target", None)
+        peer = self._remote or self._target
         if isinstance(peer, tuple):
             peer = Target(*peer)
         return (
@@ -58,19 +72,19 @@ class Socket(Readable):
     @property
     def allow_half_open(self) -> bool:
         """Whether the socket stays writable after the peer's FIN."""
-        return self._allow_half_open
+        return self._duplex.allow_half_open
 
     @property
     def connecting(self) -> bool:
         """Whether `connect` has been called, and has neither succeeded nor failed."""
-        return self._connecting
+        return self._duplex.link.connecting
 
     @property
     def ready_state(self) -> Literal["opening", "open", "read_only", "write_only", "closed"]:
         """Which directions are open."""
-        if self._connecting:
+        if self.connecting:
             return "opening"
-        if self._sock is None:
+        if self._duplex.link.transport is None:
             return "closed"
         if self.readable:
             return "open" if self.writable else "read_only"
@@ -100,6 +114,75 @@ class Socket(Readable):
         """The peer's port, once connected over TCP."""
         return self._remote[1] if isinstance(self._remote, tuple) else None
 
+    @property
+    def destroyed(self) -> bool:
+        """Whether the socket is past use. ``"close"`` has come, or is on its way."""
+        return self._duplex.link.destroyed
+
+    @property
+    def closed(self) -> bool:
+        """Whether ``"close"`` has been emitted."""
+        return self._duplex.link.closed
+
+    @property
+    def errored(self) -> BaseException | None:
+        """The error that the socket was destroyed with, if any."""
+        return self._duplex.link.error
+
+    @property
+    def readable(self) -> bool:
+        """Whether ``"data"`` may still come."""
+        return self._duplex.readable.is_open
+
+    @property
+    def readable_ended(self) -> bool:
+        """Whether ``"end"`` has been emitted."""
+        return self._duplex.readable.ended
+
+    @property
+    def readable_length(self) -> int:
+        """How much has been read but not emitted, in bytes or, with an encoding, characters."""
+        return self._duplex.readable.size
+
+    @property
+    def bytes_read(self) -> int:
+        """How many bytes have been read from the kernel."""
+        return self._duplex.readable.bytes_read
+
+    def is_paused(self) -> bool:
+        """Whether `pause` has been called since the last `resume`."""
+        return self._duplex.readable.flowing is False
+
+    @property
+    def writable(self) -> bool:
+        """Whether `write` may be called: the socket has been neither ended nor destroyed."""
+        return self._duplex.writable.is_open
+
+    @property
+    def writable_ended(self) -> bool:
+        """Whether `end` has been called."""
+        return self._duplex.writable.ending
+
+    @property
+    def writable_finished(self) -> bool:
+        """Whether ``"finish"`` has been emitted."""
+        return self._duplex.writable.finished
+
+    @property
+    def writable_length(self) -> int:
+        """How many written bytes the kernel has yet to take."""
+        return self._duplex.writable.size
+
+    @property
+    def writable_need_drain(self) -> bool:
+        """Whether `write` has returned False, and ``"drain"`` is still to come."""
+        return self._duplex.writable.needs_drain and self.writable
+
+    @property
+    def bytes_written(self) -> int:
+        """How many bytes `write` has accepted."""
+        return self._duplex.writable.bytes_written
+
     def set_no_delay(self, no_delay: bool = True) -> Self:
         """Send small writes at once, by turning Nagle's algorithm off."""
         return self._set_option(socket.IPPROTO_TCP, socket.TCP_NODELAY, bool(no_delay))
@@ -115,7 +198,7 @@ class Socket(Readable):
     @enable_ki_protection
     def reset_and_destroy(self) -> Self:
         """Like `destroy`, but a TCP peer gets a reset rather than FIN."""
-        if self._sock is not None:
+        if self._sock is not None and not self.destroyed:
             self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         return self.destroy()
 
@@ -130,32 +213,158 @@ class Socket(Readable):
     ) -> Self:
         """Connect, as `phasetrio.net.connect` does. After ``"close"``, this connects afresh."""
         target, callback = parse_arguments(port, host, callback, path)
-        self._resource.check_thread()
-        if self._closed:
-            self._begin()
-            self._local = self._remote = None
-            if self._decoder is not None:
-                self._decoder.reset()
-        elif self._destroyed and not self._resource.stopped:
+        link = self._duplex.link
+        link.resource.check_thread()
+        if link.closed:
+            self._start_afresh()
+        elif link.destroyed and not link.resource.stopped:
             raise RuntimeError("this socket is closing. Connect it again after its 'close' event")
-        elif self._connecting or self._sock is not None:
+        elif link.connecting or link.transport is not None:
             raise RuntimeError(f"{self!r} is in use. For another connection, make another socket")
         self._target = target
-        if self._destroyed:
+        if not self.destroyed:
+            if callback is not None:
+                self.once("connect", callback)
+            Connector(self._duplex, target, self._on_connected).start()
+        return self
+
+    @enable_ki_protection
+    def set_encoding(self, encoding: str = "utf-8", errors: str = "replace") -> Self:
+        """Emit text, not bytes. A character that is split between chunks arrives whole."""
+        b"-".decode(encoding, "ignore")  # Refuses codecs, such as hex, that give no text.
+        codecs.lookup_error(errors)
+        self._duplex.readable.set_decoder(codecs.getincrementaldecoder(encoding)(errors))
+        return self
+
+    @enable_ki_protection
+    def pause(self) -> Self:
+        """Stop emitting ``"data"``. Once 64 KiB is waiting, the peer is held back too."""
+        self._duplex.readable.pause()
+        return self
+
+    @enable_ki_protection
+    def resume(self) -> Self:
+        """Emit ``"data"`` again, from the next tick. With no listener, data is thrown away."""
+        self._duplex.readable.resume()
+        return self
+
+    @enable_ki_protection
+    def pipe(self, destination: Destination, *, end: bool = True) -> Destination:
+        """Write all data to `destination`, pausing whenever it is full, and return it.
+
+        `destination` is a socket, or any emitter that has ``write`` and ``end`` and emits
+        ``"drain"``. It is ended when this socket ends, unless `end` is false. If this
+        socket fails, it is left open.
+        """
+        if not (isinstance(destination, events.EventEmitter) and hasattr(destination, "write")):
+            raise TypeError(
+                f"pipe needs a socket, or an EventEmitter with write(), not {destination!r}"
+            )
+        pipe = Pipe(self, destination, self._pipes, end=end)
+        if self.readable_ended:
+            self._duplex.link.resource.tick(pipe.on_end)
+        pipe.open()
+        return destination
+
+    @enable_ki_protection
+    def unpipe(self, destination: events.EventEmitter | None = None) -> Self:
+        """Undo one `pipe`, or all. With none left, the socket is paused."""
+        for pipe in list(self._pipes):
+            if destination is None or pipe.destination is destination:
+                pipe.close()
+        return self
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        """Iterate over the chunks, with backpressure. The socket's error is raised."""
+        return Chunks(self._duplex.readable)
+
+    @enable_ki_protection
+    def write(
+        self, data: Data, callback: Callback | None = None, *, encoding: str = "utf-8"
+    ) -> bool:
+        """Send `data`, and queue whatever cannot go at once.
+
+        Returns False if 64 KiB or more is now queued, in which case wait for ``"drain"``
+        before writing more, or if the write has failed. `callback` is called when the
+        kernel has taken all of `data`. If it has a parameter, that gets the error or None.
+        """
+        if type(data) is not bytes:
+            data = to_bytes(data, encoding)
+        if callback is not None:
+            _check_callback(callback)
+        return self._duplex.writable.write(data, callback)
+
+    @enable_ki_protection
+    def drained(self) -> _core.Promise[bool]:
+        """A promise that waits for ``"drain"``, if one is due, and gives `writable`.
+
+        Unlike ``events.once(socket, "drain")``, it also settles if the socket closes.
+        """
+        if self.writable_need_drain:
+            return self._duplex.writable.drains.wait()
+        return _core.Promise.resolve(self.writable)
+
+    @enable_ki_protection
+    def end(
+        self,
+        data: Data | Callback | None = None,
+        callback: Callback | None = None,
+        *,
+        encoding: str = "utf-8",
+    ) -> Self:
+        """Write `data`, if given, and send FIN after all that is queued. Reading goes on.
+
+        `callback`, which may also be the only argument, is called just before ``"finish"``.
+        """
+        if callable(data):
+            data, callback = None, data
+        if callback is not None:
+            _check_callback(callback)
+        self._duplex.link.resource.check_thread()
+        if data is not None:
+            self.write(data, encoding=encoding)
+        self._duplex.writable.end(callback)
+        return self
+
+    @enable_ki_protection
+    def destroy(self, error: BaseException | None = None) -> Self:
+        """Close at once, dropping what is unread or unsent. A second call does nothing.
+
+        `error`, if given, is emitted on a tick. ``"close"`` follows in the close phase.
+        """
+        if error is not None and not isinstance(error, BaseException):
+            raise TypeError(f"a socket is destroyed with an exception or None, not {error!r}")
+        self._duplex.link.resource.check_thread()
+        self._duplex.destroy(error)
+        return self
+
+    @enable_ki_protection
+    def set_timeout(self, delay: _core.Delay, callback: Callback | None = None) -> Self:
+        """Emit ``"timeout"`` whenever nothing has been read or written for `delay` seconds.
+
+        That does not close the socket. 0 turns it off. `callback` listens once.
+        """
+        seconds = _core.to_seconds(delay)
+        if seconds < 0:
+            raise ValueError(f"a socket's timeout must be 0 or more, not {delay!r}")
+        if self.destroyed:
             return self
         if callback is not None:
-            self.once("connect", callback)
-        self._connecting = True
-        self._update_hold()
-        self._note_activity()
-        candidates = target.literal()
-        if candidates is None:
-            self._errand = self._resource.run(target.look_up, self._on_looked_up)
-        elif target.port is None:
-            self._try_addresses(candidates)
-        else:
-            self._resource.tick(self._try_addresses, candidates)
+            (self.once if seconds else self.off)("timeout", callback)
+        self._duplex.link.set_idle_timeout(seconds)
         return self
+
+    def on(self, name: Hashable, listener: Callback) -> Self:
+        return super().on(name, listener)._flow_for(name)
+
+    def prepend_listener(self, name: Hashable, listener: Callback) -> Self:
+        return super().prepend_listener(name, listener)._flow_for(name)
+
+    def _flow_for(self, name: Hashable) -> Self:
+        return self.resume() if name == "data" and self._duplex.readable.flowing is None else self
+
+    def _update_hold(self) -> None:
+        self._duplex.link.update_hold()
 
     def _set_option(self, level: int, option: int, value: int) -> Self:
         self._options[level, option] = value
@@ -168,78 +377,36 @@ class Socket(Readable):
                 with contextlib.suppress(OSError):  # The BSDs refuse after a reset.
                     self._sock.setsockopt(level, option, value)
 
-    def _attach(self, sock: socket.socket) -> None:
-        self._sock = sock
-        self._reader = self._resource.reader(sock.fileno(), self._on_readable)
-        self._writer = self._resource.writer(sock.fileno(), self._on_writable)
+    def _start_afresh(self) -> None:
+        old = self._duplex.readable
+        self._begin(self.allow_half_open)
+        self._duplex.readable.flowing = old.flowing
+        if old.decoder is not None:
+            old.decoder.reset()
+            self._duplex.readable.set_decoder(old.decoder)
+
+    def _use(self, sock: socket.socket, peer: Address) -> Duplex:
+        self._sock, self._local, self._remote = sock, to_address(sock.getsockname()), peer
         self._apply_options()
+        return self._duplex
 
-    def _accept(self, server: Server, sock: socket.socket, peer: Any) -> None:
-        sock.setblocking(False)
-        self._server = server
-        self._attach(sock)
-        self._local, self._remote = to_address(sock.getsockname()), to_address(peer)
-        self._sending_thread = get_ident()
-        self._update_reading()
+    def _on_connected(
+        self, sock: socket.socket, transport: DescriptorTransport, peer: Address
+    ) -> None:
+        duplex = self._use(sock, peer)
+        duplex.attach(transport)
+        has_backlog = duplex.link.writing
+        duplex.link.dispatcher.emit("connect")
+        if has_backlog:
+            duplex.writable.flush()
+        if not self.destroyed:
+            duplex.link.dispatcher.emit("ready")
 
-    @enable_ki_protection
-    def _on_looked_up(self, result: outcome.Outcome[list[Candidate]]) -> None:
-        if isinstance(result, outcome.Error):
-            self._fail(result.error.with_traceback(None))
-        else:
-            self._try_addresses(result.unwrap())
 
-    @enable_ki_protection
-    def _try_addresses(self, candidates: list[Candidate]) -> None:
-        if self._destroyed:
-            return
-        self._candidates = candidates
-        family, address = candidates[0]
-        try:
-            self._attach_new(family).connect(address)
-        except OSError as error:
-            if error.errno != errno.EINPROGRESS:
-                self._in_pending(self._attempt_failed, error)
-                return
-        self._watch(self._writer, True)
-
-    def _attach_new(self, family: socket.AddressFamily) -> socket.socket:
-        sock = open_socket(family)
-        self._attach(sock)
-        return sock
-
-    @enable_ki_protection
-    def _attempt_failed(self, error: OSError) -> None:
-        if (sock := self._detach()) is not None:
-            sock.close()
-        if len(self._candidates) > 1:
-            self._try_addresses(self._candidates[1:])
-        else:
-            self._fail(self._target.explain(error, "connect to"))
-
-    @enable_ki_protection
-    def _on_writable(self) -> None:
-        if not self._connecting:
-            self._flush()
-            return
-        assert self._sock is not None
-        if code := self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            self._attempt_failed(OSError(code, errno.errorcode.get(code)))
-            return
-        self._connecting = False
-        self._local = to_address(self._sock.getsockname())
-        self._remote = to_address(self._candidates[0][1])
-        self._note_activity()
-        self._update_reading()
-        has_backlog = bool(self._outbox) or self._ending
-        if not has_backlog:
-            self._sending_thread = get_ident()
-            self._watch(self._writer, False)
-        self._emit("connect")
-        if has_backlog and not self._destroyed:
-            self._flush()
-        if not self._destroyed:
-            self._emit("ready")
+def accepted(sock: socket.socket, peer: Address, *, allow_half_open: bool) -> tuple[Socket, Duplex]:
+    """A socket for a server, and its inside, which still needs a transport."""
+    connection = Socket(allow_half_open=allow_half_open)
+    return connection, connection._use(sock, peer)
 
 
 @enable_ki_protection

@@ -14,7 +14,7 @@ import phasetrio as pt
 from phasetrio import events, net
 
 NODE = shutil.which("node")
-FOLDER = Path(__file__).parent / "node_peer"
+FOLDER = Path(__file__).parents[1] / "node_peer"
 HUNDRED_MB = 100_000_000
 
 pytestmark = pytest.mark.skipif(NODE is None, reason="Node is not installed")

@@ -15,7 +15,7 @@ from node_peer.rigs import listening, read_all, until
 import phasetrio as pt
 from phasetrio import net
 
-SCRIPT = Path(__file__).parents[1] / "examples" / "chat_server.py"
+SCRIPT = Path(__file__).parents[2] / "examples" / "chat_server.py"
 Room = runpy.run_path(str(SCRIPT))["Room"]
 
 

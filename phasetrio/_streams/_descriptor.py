@@ -1,0 +1,105 @@
+"""Descriptors that the poll phase watches, and the transport over one."""
+
+import errno
+import socket
+from collections.abc import Callable
+
+from trio.lowlevel import enable_ki_protection
+
+from .. import _core
+from ._transport import CHUNK, Receiver
+
+READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
+
+
+class Descriptor:
+    """Owns `file`, and calls back in poll while it is wanted and ready."""
+
+    def __init__(
+        self,
+        resource: _core.Resource,
+        file: socket.socket,
+        on_readable: Callable[[], object],
+        on_writable: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._file = file
+        try:
+            self._reader = resource.reader(file.fileno(), on_readable)
+            self._writer = resource.writer(file.fileno(), on_writable)
+        except OSError:  # The loop's first needs a descriptor for the selector too.
+            file.close()
+            raise
+
+    def set_reading(self, wanted: bool) -> None:
+        (self._reader.start if wanted else self._reader.stop)()
+
+    def set_writing(self, wanted: bool) -> None:
+        (self._writer.start if wanted else self._writer.stop)()
+
+    def close(self) -> None:
+        self.set_reading(False)
+        self.set_writing(False)
+        self._file.close()
+
+
+class DescriptorTransport:
+    _receiver: Receiver
+
+    def __init__(self, resource: _core.Resource, file: socket.socket) -> None:
+        self.descriptor = Descriptor(resource, file, self._on_readable, self._on_writable)
+        self.set_writing = self.descriptor.set_writing
+        self.write, self.write_many = file.send, file.sendmsg
+        self._resource = resource
+        self._file = file
+        self._reading = self._owes_fin = False
+
+    def start(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+
+    def set_reading(self, wanted: bool) -> None:
+        self._reading = wanted
+        self.descriptor.set_reading(wanted)
+
+    def shut_down(self, *, may_wait_for_close: bool) -> bool:
+        self._owes_fin = may_wait_for_close
+        if not may_wait_for_close:
+            try:
+                self._file.shutdown(socket.SHUT_WR)
+            except OSError as error:
+                if error.errno != errno.ENOTCONN:  # That is a reset, which reading will report.
+                    raise
+        return True
+
+    def close(self) -> None:
+        self._reading = False
+        if not self._owes_fin:
+            self.descriptor.close()
+        self._resource.on_close(self._on_close)
+
+    @enable_ki_protection
+    def _on_close(self) -> None:
+        self.descriptor.close()
+        self._receiver.on_closed()
+
+    @enable_ki_protection
+    def _on_readable(self) -> None:
+        reads = READS_PER_POLL
+        while True:
+            try:
+                data = self._file.recv(CHUNK)
+            except BlockingIOError:
+                return
+            except OSError as error:
+                self._receiver.on_error(error)
+                return
+            if not data:
+                self._receiver.on_eof()
+                return
+            self._receiver.on_data(data)
+            reads -= 1
+            if len(data) < CHUNK or not reads or not self._reading:
+                return
+
+    @enable_ki_protection
+    def _on_writable(self) -> None:
+        self._receiver.on_writable()

@@ -1,0 +1,89 @@
+"""One connection, from before it has a transport until ``"close"``."""
+
+from trio.lowlevel import enable_ki_protection
+
+from ..events import ERROR_MONITOR
+from ._endpoint import Callback, Dispatcher, Endpoint
+from ._link import Link
+from ._readable import ReadableHalf
+from ._transport import Receiver, Transport
+from ._writable import WritableHalf, unsent_error
+
+
+class Duplex:
+    """Joins the two halves, and destroys them. Their events come from `socket`."""
+
+    def __init__(self, socket: Endpoint, end: Callback, *, allow_half_open: bool) -> None:
+        self.link = link = Link(Dispatcher(socket, "socket", self.destroy), self.destroy)
+        self.readable = readable = ReadableHalf(link, self._after_end)
+        self.writable = WritableHalf(link, lambda: readable.ended)
+        self.receiver = Receiver(
+            readable.on_data, readable.on_eof, self.writable.flush, link.fail, self._on_closed
+        )
+        self.allow_half_open = allow_half_open
+        self.on_destroy: list[Callback] = []  # None of these may run user code.
+        self.on_client_error: Callback | None = None
+        self._socket = socket
+        self._end = end
+        self._unanswered: list[Callback] = []
+
+    def begin_connecting(self) -> None:
+        """Queue what is written, and hold the scope, until `attach`."""
+        self.link.connecting = True
+        self.link.update_hold()
+        self.link.note_progress()
+
+    def attach(self, transport: Transport) -> None:
+        self.link.transport = transport
+        self.link.connecting = False
+        self.link.note_progress()
+        transport.start(self.receiver)
+        self.readable.update()
+        self.writable.start()
+
+    def destroy(self, error: BaseException | None = None, *, peers_fault: bool = False) -> None:
+        """Runs no user code, since a scope calls it from inside trio's cancellation."""
+        link = self.link
+        if link.destroyed:
+            return
+        transport, link.transport = link.transport, None
+        link.destroyed, link.connecting, link.error = True, False, error
+        link.set_idle_timeout(0)
+        self.readable.discard()
+        self._unanswered = self.writable.discard()
+        if error is not None:
+            link.resource.tick(self._emit_error, error, peers_fault)
+        while self.on_destroy:
+            self.on_destroy.pop()()
+        if transport is None:
+            link.resource.on_close(self._on_closed)
+        else:
+            transport.close()
+        link.resource.cancel()
+
+    def _after_end(self) -> None:
+        if self.writable.finished:
+            self.destroy()
+        elif self.writable.is_open and not self.allow_half_open:
+            self.link.resource.tick(self._end)
+
+    @enable_ki_protection
+    def _emit_error(self, error: BaseException, peers_fault: bool) -> None:
+        unheard = not self._socket.listener_count("error")
+        if unheard and self.readable.iterators:
+            self.link.dispatcher.emit(ERROR_MONITOR, error)  # The iterator will raise it.
+        elif unheard and peers_fault and self.on_client_error is not None:
+            self.on_client_error(error)
+        else:
+            self.link.dispatcher.emit("error", error)
+
+    @enable_ki_protection
+    def _on_closed(self) -> None:
+        link = self.link
+        callbacks, self._unanswered = self._unanswered, []
+        for callback in callbacks:
+            link.dispatcher.call_back(callback, link.error or unsent_error())
+        link.closed = True
+        self.readable.changes.wake()
+        self.writable.drains.wake(False)
+        link.dispatcher.emit("close", link.error is not None)

@@ -1,0 +1,167 @@
+"""A socket's incoming half.
+
+While the socket is *flowing*, each chunk is emitted as it is read. Otherwise chunks wait
+in the inbox, and reading stops when that is full, which holds the peer back. ``"end"``
+comes when the peer's FIN has been read and the inbox is empty. An iterator overrides
+flowing: while there is one, chunks leave the inbox only as it asks for them.
+"""
+
+import codecs
+import errno
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Self
+
+from trio.lowlevel import enable_ki_protection
+
+from .. import _core
+from ._link import HIGH_WATER_MARK, Link, Waiters
+
+
+class ReadableHalf:
+    def __init__(self, link: Link, after_end: Callable[[], None]) -> None:
+        self.link = link
+        self.inbox: deque[bytes | str] = deque()
+        self.size = self.bytes_read = self.iterators = 0
+        self.decoder: codecs.IncrementalDecoder | None = None
+        self.flowing: bool | None = None  # None until the first listener, resume or pause.
+        self.ended = False
+        self.changes = Waiters(link.resource)  # A chunk has come, or "end", or "close".
+        self._emitter = link.dispatcher.emitter
+        self._after_end = after_end
+        self._eof = self._resuming = False
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.ended or self.link.destroyed)
+
+    def set_decoder(self, decoder: codecs.IncrementalDecoder) -> None:
+        self.decoder = decoder
+        held = [each if isinstance(each, str) else decoder.decode(each) for each in self.inbox]
+        self.inbox = deque(filter(None, held))
+        self.size = sum(map(len, held))
+        self.update()
+
+    def pause(self) -> None:
+        if self.flowing is not False:
+            self.flowing = False
+            self._emitter.emit("pause")
+
+    def resume(self) -> None:
+        if not self.flowing:
+            self.link.resource.check_thread()
+            self.flowing = True
+            if not (self._resuming or self.link.destroyed):
+                self._resuming = True
+                self.link.resource.tick(self._emit_resume)
+
+    def on_data(self, data: bytes) -> None:
+        link = self.link
+        self.bytes_read += len(data)
+        if link.idle_timer is not None:
+            link.idle_timer.refresh()
+        if self.flowing and self.decoder is None and not (self.inbox or self.iterators):
+            # The hottest path there is: `_receive` and `Dispatcher.emit`, without their calls.
+            try:
+                self._emitter.emit("data", data)
+            except BaseException as error:
+                link.resource.report(error, "data")
+        else:
+            self._receive(data)
+
+    def on_eof(self) -> None:
+        self._eof = True
+        self._receive(b"")  # A decoder may hold part of a character.
+        self.update()
+
+    def update(self) -> None:
+        """Read if there is room, and end if there is nothing left."""
+        self.link.set_reading(not self._eof and self.size < HIGH_WATER_MARK)
+        if self._eof and not self.inbox and self.is_open:
+            self.link.resource.tick(self._emit_end)
+
+    def discard(self) -> None:
+        self.inbox.clear()
+        self.size = 0
+
+    @enable_ki_protection
+    def take_chunk(self) -> bytes | str:
+        chunk = self.inbox.popleft()
+        self.size -= len(chunk)
+        self.link.resource.run(self.link.dispatcher.emit, "data", chunk)
+        self.update()
+        return chunk
+
+    def add_iterator(self) -> None:
+        self.iterators += 1
+        if self.flowing and not self._emitter.listener_count("data"):
+            self.flowing = None
+
+    def remove_iterator(self) -> None:
+        self.iterators -= 1
+        if self.flowing and self.inbox:
+            self.link.resource.tick(self._flow)
+
+    def _receive(self, data: bytes) -> None:
+        try:
+            chunk = data if self.decoder is None else self.decoder.decode(data, final=not data)
+        except UnicodeError as error:
+            self.link.fail(error)
+            return
+        if chunk and self.flowing and not (self.inbox or self.iterators):
+            self.link.dispatcher.emit("data", chunk)
+        elif chunk:
+            self.inbox.append(chunk)
+            self.size += len(chunk)
+            self.update()
+            self.changes.wake()
+
+    @enable_ki_protection
+    def _emit_resume(self) -> None:
+        self._resuming = False
+        self.link.dispatcher.emit("resume")
+        self._flow()
+
+    @enable_ki_protection
+    def _flow(self) -> None:
+        while self.flowing and self.inbox and not self.iterators:
+            self.take_chunk()
+
+    @enable_ki_protection
+    def _emit_end(self) -> None:
+        if self.is_open:
+            self.ended = True
+            self.changes.wake()
+            self.link.dispatcher.emit("end")
+            self._after_end()
+
+
+class Chunks:
+    """Takes chunks straight from the inbox, so that a ``break`` loses none."""
+
+    def __init__(self, source: ReadableHalf) -> None:
+        self._source = source
+        source.add_iterator()
+        # Python does not tell an iterator of a `break`. Being dropped is the only sign.
+        self._leave = weakref.finalize(self, source.remove_iterator)
+        self._leave.atexit = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        source, link = self._source, self._source.link
+        await _core.Promise.resolve()  # A checkpoint that an async function may use too.
+        # Once destroyed, this waits for "close", so as to be there for an "error" before it.
+        while not (source.inbox or source.ended or link.closed):
+            await source.changes.wait()
+        if source.inbox:
+            return source.take_chunk()
+        self._leave()
+        if link.error is None and not source.ended:
+            # Or half a message would look like a whole one.
+            raise ConnectionAbortedError(
+                errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
+            )
+        raise link.error or StopAsyncIteration

@@ -1,0 +1,38 @@
+"""The seam between a socket and whatever carries its bytes. No method of it blocks."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import attrs
+
+CHUNK = 65536
+
+
+@attrs.frozen
+class Receiver:
+    """What a transport calls: in poll, but for `on_closed`, which is last and in close."""
+
+    on_data: Callable[[bytes], None]
+    on_eof: Callable[[], None]
+    on_writable: Callable[[], None]
+    on_error: Callable[[BaseException], None]
+    on_closed: Callable[[], None]
+
+
+class Transport(Protocol):
+    def start(self, receiver: Receiver) -> None: ...
+
+    def set_reading(self, wanted: bool) -> None: ...
+
+    def set_writing(self, wanted: bool) -> None:
+        """Ask for `on_writable` whenever a write or a shutdown is worth trying again."""
+
+    def write(self, data: bytes, /) -> int:
+        """How many bytes have gone, or `BlockingIOError`. The rest must be offered again."""
+
+    def write_many(self, buffers: list[memoryview], /) -> int: ...
+
+    def shut_down(self, *, may_wait_for_close: bool) -> bool:
+        """Tell the peer that no more is coming. False means: try again when writable."""
+
+    def close(self) -> None: ...
