@@ -12,7 +12,7 @@ import trio
 
 import phasetrio as pt
 
-example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "dataloader.py"))
+example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "dataloader.py"))
 App, DataLoader = example["App"], example["DataLoader"]
 
 

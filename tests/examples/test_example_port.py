@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).parents[1] / "examples" / "port"
+FOLDER = Path(__file__).parents[2] / "examples" / "port"
 NODE = shutil.which("node")
 
 
