@@ -7,7 +7,8 @@ from ._emitter import (
     MaxListenersExceededWarning,
     UnhandledErrorEvent,
 )
-from ._waiting import EventStream, on, once
+from ._stream import EventStream, on
+from ._waiting import once
 
 __all__ = [
     "ERROR_MONITOR",

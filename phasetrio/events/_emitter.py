@@ -1,7 +1,7 @@
 """`EventEmitter`.
 
-Each event's listeners are a tuple that is replaced, never changed. So `emit` works on
-a snapshot, as Node's does, without copying anything.
+Subclasses may rely on this: every listener is added through `on` or `prepend_listener`,
+and removed through `remove_listener`.
 """
 
 from __future__ import annotations
@@ -9,18 +9,20 @@ from __future__ import annotations
 import enum
 import sys
 import warnings
-from collections.abc import Callable, Hashable
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, TypeAlias, final
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, final
 
 from trio.lowlevel import disable_ki_protection
 
 from .. import _core
+from .._calling import WITNESSES, tell_witnesses
+from ._listeners import Wrapper, count_matches, original, with_entry, without_last
 
 if TYPE_CHECKING:
+    from collections.abc import Hashable, Iterator
     from types import FrameType
 
-Listener: TypeAlias = Callable[..., object]
+    from ._listeners import Listener, Listeners
 
 
 class _Symbol(enum.Enum):
@@ -31,7 +33,7 @@ class _Symbol(enum.Enum):
 
 
 #: Listeners for this event hear each ``"error"`` first, but do not count as handling it.
-ERROR_MONITOR: Final[Hashable] = _Symbol.ERROR_MONITOR
+ERROR_MONITOR: Final = _Symbol.ERROR_MONITOR
 
 # Node's spellings too, since a listener for a misspelt event would fail in silence.
 _ADDING = ("new_listener", "newListener")
@@ -59,12 +61,11 @@ class UnhandledErrorEvent(Exception):
         return f"nothing listened for the 'error' event, emitted with {self.context!r}"
 
 
-class _Once:
+class _Once(Wrapper):
     """Removes itself, then calls `listener`."""
 
     def __init__(self, emitter: EventEmitter, name: Hashable, listener: Listener) -> None:
-        _core.check_callable(listener)
-        self.listener = listener
+        super().__init__(listener)
         self._emitter = emitter
         self._name = name
         self._fired = False
@@ -77,13 +78,10 @@ class _Once:
         return self.listener(*args)
 
 
-def _original(entry: Listener) -> Listener:
-    return entry.listener if isinstance(entry, _Once) else entry
-
-
-def _matches(entry: Listener, listener: Listener) -> bool:
-    # Equality, since each mention of a bound method makes a new object.
-    return entry is listener or _original(entry) == listener
+def _witnessed(entries: Listeners, name: Hashable) -> Iterator[Listener]:
+    for entry in entries:
+        tell_witnesses(original(entry), name)
+        yield entry
 
 
 def _users_stack_level() -> int:
@@ -108,7 +106,7 @@ class EventEmitter:
     #: The limit for emitters that have not had `set_max_listeners` called.
     default_max_listeners: ClassVar[float] = 10
 
-    _listeners: dict[Hashable, tuple[Listener, ...]]
+    _listeners: dict[Hashable, Listeners]
     _max_listeners: float | None = None
     _capture_rejections = False
     _warned: frozenset[Hashable] = frozenset()
@@ -134,7 +132,7 @@ class EventEmitter:
         listeners = self._listeners.get(name)
         if listeners is None:
             return False
-        for listener in listeners:
+        for listener in _witnessed(listeners, name) if WITNESSES else listeners:
             result = listener(*args)
             if result is not None and result is not True:  # True, from `write`, is common.
                 self._adopt(result, name)
@@ -163,16 +161,16 @@ class EventEmitter:
     def remove_listener(self, name: Hashable, listener: Listener) -> Self:
         """Remove the last entry for `listener`, if there is one. An `emit` under way calls it."""
         _core.check_callable(listener)
-        entries = self._listeners.get(name, ())
-        for index in reversed(range(len(entries))):
-            if _matches(entries[index], listener):
-                if len(entries) > 1:
-                    self._listeners[name] = entries[:index] + entries[index + 1 :]
-                else:
-                    del self._listeners[name]
-                    self._warned -= {name}
-                self._tell(_REMOVED, name, entries[index])
-                break
+        others, removed = without_last(self._listeners.get(name, ()), listener)
+        if removed is None:
+            return self
+        if others:
+            self._listeners[name] = others
+        else:
+            del self._listeners[name]
+            if name in self._warned:
+                self._warned -= {name}
+        self._tell(_REMOVED, name, removed)
         return self
 
     def off(self, name: Hashable, listener: Listener) -> Self:
@@ -183,13 +181,13 @@ class EventEmitter:
         """Remove the listeners of one event, or of all, last to first."""
         names = sorted(self._listeners, key=_REMOVED.__contains__) if name is None else [name]
         for each in names:
-            for entry in reversed(self._listeners.get(each, ())):
+            for entry in reversed(self.raw_listeners(each)):
                 self.remove_listener(each, entry)
         return self
 
     def listeners(self, name: Hashable) -> list[Listener]:
         """The event's listeners, in the order of their calls."""
-        return [_original(entry) for entry in self._listeners.get(name, ())]
+        return [original(entry) for entry in self._listeners.get(name, ())]
 
     def raw_listeners(self, name: Hashable) -> list[Listener]:
         """Like `listeners`, but one added by `once` is in its wrapper, as ``.listener``."""
@@ -198,9 +196,7 @@ class EventEmitter:
     def listener_count(self, name: Hashable, listener: Listener | None = None) -> int:
         """How many listeners the event has, or how many times it has `listener`."""
         entries = self._listeners.get(name, ())
-        if listener is None:
-            return len(entries)
-        return sum(_matches(entry, listener) for entry in entries)
+        return len(entries) if listener is None else count_matches(entries, listener)
 
     def event_names(self) -> list[Hashable]:
         """The events that have listeners."""
@@ -220,12 +216,12 @@ class EventEmitter:
     def _add_listener(self, name: Hashable, listener: Listener, *, first: bool) -> Self:
         _core.check_callable(listener)
         self._tell(_ADDING, name, listener)
-        others = self._listeners.get(name, ())
-        self._listeners[name] = (listener, *others) if first else (*others, listener)
-        if 0 < self.get_max_listeners() < len(others) + 1 and name not in self._warned:
+        entries = with_entry(self._listeners.get(name, ()), listener, first=first)
+        self._listeners[name] = entries
+        if 0 < self.get_max_listeners() < len(entries) and name not in self._warned:
             self._warned |= {name}
             warnings.warn(
-                f"{len(others) + 1} listeners for {name!r} were added to one "
+                f"{len(entries)} listeners for {name!r} were added to one "
                 f"{type(self).__name__}, which may be a leak. If they are all wanted, "
                 "raise the limit with set_max_listeners()",
                 MaxListenersExceededWarning,
@@ -236,7 +232,7 @@ class EventEmitter:
     def _tell(self, spellings: tuple[str, ...], name: Hashable, entry: Listener) -> None:
         for spelling in spellings:
             if spelling in self._listeners:
-                self.emit(spelling, name, _original(entry))
+                self.emit(spelling, name, original(entry))
 
     def _check_error_is_heard(self, args: tuple[object, ...]) -> None:
         if ERROR_MONITOR in self._listeners:

@@ -1,9 +1,14 @@
 """`events.once` and `events.on`."""
 
 import contextlib
+import math
+import weakref
 
 import pytest
 import trio
+import trio.testing
+from call_counting import calls_made
+from core_support import is_freed
 
 import phasetrio as pt
 from phasetrio import events, node, timers
@@ -159,3 +164,157 @@ async def test_a_signal_aborts_both(emitter):
 def test_swapped_arguments(emitter, wait):
     with pytest.raises(TypeError, match="expected an EventEmitter"):
         wait("x", emitter)
+
+
+async def read_into(got, stream, cancel_scope=None):
+    with cancel_scope or contextlib.nullcontext():
+        got.append(await anext(stream, "end"))
+
+
+async def start_waiting(nursery, *args):
+    nursery.start_soon(read_into, *args)
+    await trio.testing.wait_all_tasks_blocked()
+
+
+@pytest.mark.parametrize("how", ["close", "close event", "error", "abort"])
+async def test_a_waiting_reader_gets_an_event_that_came_before_the_end(
+    emitter, anywhere, how, shuffled
+):
+    controller, got = node.AbortController(), []
+    async with anywhere(), trio.open_nursery() as nursery:
+        stream = events.on(emitter, "x", close="done", signal=controller.signal)
+        await start_waiting(nursery, got, stream)
+        emitter.emit("x", 1)
+        {
+            "close": stream.close,
+            "close event": lambda: emitter.emit("done"),
+            "error": lambda: emitter.emit("error", KeyError()),
+            "abort": controller.abort,
+        }[how]()
+        # A later reader must not take it.
+        with pytest.raises(
+            {"error": KeyError, "abort": pt.AbortError}.get(how, StopAsyncIteration)
+        ):
+            await anext(stream)
+    assert (got, controller.signal.event_names()) == ([[1]], [])
+
+
+async def test_close_drops_only_what_nobody_waited_for(emitter, anywhere, shuffled):
+    got = []
+    async with anywhere(), trio.open_nursery() as nursery:
+        stream = events.on(emitter, "x")
+        for _ in range(2):
+            await start_waiting(nursery, got, stream)
+        for n in range(4):
+            emitter.emit("x", n)
+        await stream.aclose()
+    assert (got, await anext(stream, "end")) == ([[0], [1]], "end")
+
+
+async def test_the_event_of_a_cancelled_reader_goes_to_the_next(emitter, anywhere, shuffled):
+    got, first = [], trio.CancelScope()
+    async with anywhere(), events.on(emitter, "x") as stream, trio.open_nursery() as nursery:
+        await start_waiting(nursery, got, stream, first)
+        await start_waiting(nursery, got, stream)
+        first.cancel()
+        emitter.emit("x", 1)
+    assert got == [[1]]
+
+
+async def test_a_stream_outlives_the_scope_of_a_reader(emitter):
+    async with pt.open_loop():
+        async with pt.open_scope():
+            stream = events.on(emitter, "x")
+            reader = pt.async_function(read_into)([], stream)
+        with pytest.raises(pt.AbortError):
+            await reader
+        emitter.emit("x", 1)
+        assert await anext(stream) == [1]
+        stream.close()
+
+
+async def test_an_event_may_also_close_and_an_error_is_still_raised(emitter):
+    stream = events.on(emitter, "x", close=["x"])
+    emitter.emit("x", 1)
+    assert [args async for args in stream] == [[1]]
+    stream = events.on(emitter, "x", close=["error"])
+    emitter.emit("error", "text")
+    with pytest.raises(events.UnhandledErrorEvent):
+        await anext(stream)
+
+
+async def test_an_event_that_the_same_emit_brings_after_the_end_is_dropped(emitter):
+    emitter.once("x", lambda: stream.close())
+    stream = events.on(emitter, "x")
+    emitter.emit("x")
+    assert [args async for args in stream] == []
+
+
+@pytest.mark.parametrize("how", ["close", "break"])
+async def test_leaving_never_leaves_the_emitter_paused(emitter, how):
+    calls = []
+    emitter.pause, emitter.resume = lambda: calls.append("pause"), lambda: calls.append("resume")
+    stream = events.on(emitter, "x", high_water_mark=1)
+    for _ in range(3):
+        emitter.emit("x")
+    if how == "close":
+        stream.close()
+    else:
+        del stream
+    assert calls == ["pause", "resume"]
+
+
+def test_an_emitter_that_holds_its_own_stream_is_freed():
+    emitter = events.EventEmitter()
+    emitter.stream = events.on(emitter, "x")
+    reference = weakref.ref(emitter)
+    del emitter
+    assert is_freed(reference)
+
+
+@pytest.mark.parametrize("wait", [events.once, events.on])
+async def test_a_failure_to_subscribe_leaves_no_listener(emitter, wait):
+    async with pt.open_loop():
+        with pytest.raises(TypeError, match="must be an AbortSignal"):
+            wait(emitter, "x", signal=node.AbortController())
+        emitter.on("new_listener", lambda name, _: name == "error" and 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            wait(emitter, "x")
+        assert emitter.remove_all_listeners("new_listener").event_names() == []
+
+
+async def test_an_event_that_comes_while_subscribing_leaves_no_listener(emitter):
+    emitter.on("new_listener", lambda name, _: name == "error" and emitter.emit("x", 1))
+    assert await events.once(emitter, "x") == [1]
+    emitter.remove_all_listeners("new_listener")
+
+
+@pytest.mark.parametrize("mark", ["high_water_mark", "low_water_mark"])
+@pytest.mark.parametrize("value", [-1, math.nan])
+def test_bad_water_marks(emitter, mark, value):
+    emitter.pause = print
+    with pytest.raises(ValueError, match=mark):
+        events.on(emitter, "x", **{mark: value})
+
+
+@pytest.mark.parametrize("kind", ["once", "on", "readers"])
+def test_the_work_for_each_wait_does_not_grow(emitter, kind):
+    @pt.async_function
+    async def main(count):
+        signal = node.AbortController().signal
+        if kind == "once":
+            waits = [events.once(emitter, "x", signal=signal) for _ in range(count)]
+        else:
+            streams = [events.on(emitter, "x", signal=signal) for _ in range(count)]
+            streams = streams if kind == "on" else streams[:1] * count
+            waits = [pt.async_function(read_into)([], stream) for stream in streams]
+        for _ in range(count if kind == "readers" else 1):
+            emitter.emit("x")
+            await pt.Promise.resolve()
+        assert len(await pt.Promise.all(waits)) == count
+
+    def work(count):
+        pt.run(lambda: main(count))
+
+    emitter.set_max_listeners(0)
+    assert calls_made(work, 1000) < 12 * calls_made(work, 100)

@@ -1,12 +1,15 @@
 """`EventEmitter`, which needs no loop."""
 
 import dataclasses
+import random
 
 import pytest
 import trio
+from call_counting import calls_made
 
 import phasetrio as pt
 from phasetrio import events
+from phasetrio._calling import WITNESSES
 from phasetrio.events import EventEmitter
 
 
@@ -52,6 +55,7 @@ def test_a_listeners_error_skips_the_rest():
 
 def test_an_unheard_error_is_raised_even_if_monitored():
     seen, error = [], KeyError()
+    assert repr(events.ERROR_MONITOR) == "ERROR_MONITOR"
     emitter = EventEmitter().on(events.ERROR_MONITOR, seen.append)
     with pytest.raises(KeyError):
         emitter.emit("error", error)
@@ -90,6 +94,9 @@ def test_too_many_listeners_warn_once_at_the_callers_line():
         emitter.on("y", print)
     with pytest.raises(ValueError, match="0 or more"):
         emitter.set_max_listeners(-1)
+    emitter.remove_all_listeners("x").set_max_listeners(1).on("x", print)
+    with pytest.warns(events.MaxListenersExceededWarning, match="2 listeners"):
+        emitter.on("x", print)
 
 
 @pytest.mark.parametrize("method", ["on", "once", "prepend_once_listener", "off"])
@@ -105,6 +112,119 @@ def test_a_dataclass_can_be_an_emitter():
 
     first, second = Job("a").on("x", lambda: None), Job("b")
     assert (first.emit("x"), second.emit("x")) == (True, False)
+
+
+@dataclasses.dataclass
+class Unhashable:
+    """A listener that equals any other with its number."""
+
+    number: int
+    calls: list
+
+    def __call__(self):
+        self.calls.append(self.number)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_number_of_listeners_behaves_as_a_list(seed):
+    rng, calls = random.Random(seed), []
+    emitter, model = EventEmitter().set_max_listeners(0), []
+    functions = [lambda n=n: calls.append(n) for n in range(8)]
+
+    def listener_for(n):
+        return functions[n] if n < 8 else Unhashable(n, calls)
+
+    for step in range(600):
+        n, once, growing = rng.randrange(12), rng.random() < 0.3, step % 300 < 130
+        if rng.random() < 0.03:
+            calls.clear()
+            emitter.emit("x")
+            assert calls == [each for each, _ in model]
+            model = [entry for entry in model if not entry[1]]
+        elif (rng.random() < 0.15) == growing:
+            emitter.off("x", listener_for(n))
+            if places := [index for index, (each, _) in enumerate(model) if each == n]:
+                del model[places[-1]]
+        elif rng.random() < 0.5:
+            (emitter.once if once else emitter.on)("x", listener_for(n))
+            model.append((n, once))
+        else:
+            add = emitter.prepend_once_listener if once else emitter.prepend_listener
+            add("x", listener_for(n))
+            model.insert(0, (n, once))
+        assert emitter.listeners("x") == [listener_for(each) for each, _ in model]
+        assert emitter.listener_count("x", listener_for(n)) == sum(m == n for m, _ in model)
+        assert emitter.event_names() == (["x"] if model else [])
+
+
+def test_many_listeners_are_a_snapshot_too():
+    emitter, calls = EventEmitter().set_max_listeners(0), []
+    emitter.on("x", lambda _: emitter.remove_all_listeners("x").on("x", pytest.fail))
+    for _ in range(100):
+        emitter.on("x", calls.append)
+    emitter.emit("x", 1)
+    assert (calls, emitter.listeners("x")) == ([1] * 100, [pytest.fail])
+
+
+@pytest.mark.parametrize("same", [False, True])
+@pytest.mark.parametrize("add", ["once", "prepend_once_listener"])
+@pytest.mark.parametrize("how", ["emit", "off", "remove_all"])
+def test_the_work_for_each_listener_does_not_grow(how, add, same):
+    def work(count):
+        emitter = EventEmitter().set_max_listeners(0)
+        listeners = [int if same else lambda: None for _ in range(count)]
+        for listener in listeners:
+            getattr(emitter, add)("x", listener)
+        random.Random(0).shuffle(listeners)
+        if how == "off":
+            for listener in listeners:
+                emitter.off("x", listener)
+        else:
+            emitter.emit("x") if how == "emit" else emitter.remove_all_listeners()
+        assert emitter.event_names() == []
+
+    assert calls_made(work, 2000) < 12 * calls_made(work, 200)
+
+
+def test_a_subclass_sees_every_change():
+    class Watched(EventEmitter):
+        def on(self, name, listener):
+            seen.append("on")
+            return super().on(name, listener)
+
+        def prepend_listener(self, name, listener):
+            seen.append("prepend")
+            return super().prepend_listener(name, listener)
+
+        def remove_listener(self, name, listener):
+            seen.append("remove")
+            return super().remove_listener(name, listener)
+
+    seen = []
+    emitter = Watched().add_listener("x", int).once("x", int).prepend_once_listener("y", int)
+    emitter.off("y", int).emit("x")
+    emitter.remove_all_listeners()
+    assert seen == ["on", "on", "prepend", "remove", "remove", "remove"]
+
+
+def test_a_witness_hears_of_each_listener_just_before_its_call():
+    seen = []
+    emitter = EventEmitter().once("x", seen.append).on("x", seen.extend)
+    WITNESSES.append(lambda *heard: seen.append(heard))
+    try:
+        emitter.emit("x", "a")
+    finally:
+        WITNESSES.pop()
+    assert seen == [(seen.append, "x"), "a", (seen.extend, "x"), "a"]
+
+
+async def test_a_cancelled_listener_is_no_error_to_capture():
+    emitter = EventEmitter(capture_rejections=True).on("x", trio.sleep_forever)
+    errors = []
+    async with pt.open_scope() as scope:
+        emitter.on("error", errors.append).emit("x")
+        scope.cancel_scope.cancel()
+    assert errors == []
 
 
 async def fail_later(*_):
