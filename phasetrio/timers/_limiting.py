@@ -2,6 +2,9 @@
 
 A *burst* lasts while the main timer is active. That timer is ref'd only while a call
 is pending, so a mere cooling-off period never delays a scope's exit.
+
+Timers cannot fire while their caller keeps the loop busy, as the loop of a progress bar
+does. So each request reads the clock, and does the work of a timer that is overdue.
 """
 
 from __future__ import annotations
@@ -9,28 +12,44 @@ from __future__ import annotations
 import inspect
 from contextvars import copy_context
 from functools import partial
-from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from types import CoroutineType, GenericAlias
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
+import outcome
+import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from .. import _core
+from .._calling import WITNESSES, tell_witnesses
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Coroutine
 
-    from .._core import Delay, Timeout
+    import typing_extensions
+
+    from .._core import Delay, Promise, Timeout
+
+    R_co = typing_extensions.TypeVar("R_co", covariant=True, default=Any)
+else:
+    R_co = TypeVar("R_co", covariant=True)
 
 P = ParamSpec("P")
+T = TypeVar("T")
+Call: TypeAlias = "Callable[[], object]"
 
 
-class Limited(Generic[P]):
+class Limited(Generic[P, R_co]):
     """A function whose calls are put off and merged. Made by `debounce` and `throttle`.
 
     It belongs to the scope that made it, whoever calls it. That scope waits for a
     pending call, drops it if cancelled, and runs the function as a task if it is async.
     A call after the scope has exited raises `~phasetrio.ScopeClosedError`.
+
+    Its type arguments are the function's parameters and, optionally, what `flush` returns.
     """
+
+    if not TYPE_CHECKING:  # Before Python 3.13, `Generic` knows of no optional argument.
+        __class_getitem__ = classmethod(GenericAlias)
 
     def __init__(self, fn: Callable[P, object], wait: Delay, leading: bool, trailing: bool) -> None:
         _core.check_callable(fn)
@@ -42,8 +61,9 @@ class Limited(Generic[P]):
         self._scope = _core.current_scope()
         self._context = copy_context()
         self._timer: Timeout | None = None
-        self._call: Callable[[], object] | None = None
-        self._result: object = None
+        self._call: Call | None = None
+        self._running = False
+        self._result: Any = None
 
     def __repr__(self) -> str:
         return f"<Limited {_core.name_of(self._fn)}, {'pending' if self.pending else 'idle'}>"
@@ -65,59 +85,80 @@ class Limited(Generic[P]):
         self._timer = self._call = None
 
     @enable_ki_protection
-    def flush(self) -> Any:
+    def flush(self) -> R_co:
         """Make the pending call now, if any, and end the burst.
 
         Returns the result of the function's latest run. For an ``async def`` that is
         always a promise, so ``await d.flush()`` also waits for a run that is under way.
         """
+        if (call := self._end_burst()) is not None:
+            self._invoke(call)
+        result: Any = self._result
+        if result is None and inspect.iscoroutinefunction(self._fn):
+            result = _core.Promise.resolve()
+        return result  # type: ignore[no-any-return]
+
+    def _request(self, call: Call) -> None:
+        raise NotImplementedError
+
+    def _begin_burst(self, on_timer: Call) -> bool:
+        """Return False if the scope has been cancelled."""
+        self.cancel()
+        self._timer = self._set_timer(on_timer, self._wait)
+        return self._timer.active
+
+    def _end_burst(self) -> Call | None:
         call = self._call if self.pending else None
         self.cancel()
-        if call is not None:
-            self._invoke(call)
-        if self._result is None and inspect.iscoroutinefunction(self._fn):
-            return _core.Promise.resolve()
-        return self._result
+        return call
 
-    def _request(self, call: Callable[[], object]) -> None:
-        begins_burst = not _is_active(self._timer)
-        if begins_burst:
-            self.cancel()
-            self._timer = self._set_timer(self._on_timer, self._wait)
-        assert self._timer is not None
-        if not self._timer.active:  # The scope has been cancelled.
-            return
-        self._prolong(begins_burst)
-        if begins_burst and self._leading:
-            self._invoke(call)
-        elif self._trailing:
+    def _hold(self, call: Call) -> None:
+        if self._trailing and self._timer is not None:
             self._call = call
             self._timer.ref()
 
-    def _set_timer(self, fn: Callable[[], None], delay: float) -> Timeout:
-        @enable_ki_protection
-        def fire() -> None:
-            fn()
-
-        fire.__qualname__ = _core.name_of(self._fn)  # For errors, traces and `Loop.handles`.
-        return self._context.copy().run(_core.set_timeout, fire, delay).unref()
-
-    def _invoke_pending(self) -> None:
+    def _take_held(self) -> Call | None:
         call, self._call = self._call, None
         if self._timer is not None:
             self._timer.unref()
-        if call is not None:
-            self._invoke(call)
+        return call
 
-    def _invoke(self, call: Callable[[], object]) -> None:
+    def _named(self, callback: Call) -> Call:
+        """Give `callback` the function's name, for errors, traces and `Loop.handles`."""
+
+        @enable_ki_protection
+        def named() -> None:
+            callback()
+
+        named.__qualname__ = _core.name_of(self._fn)
+        return named
+
+    def _set_timer(self, callback: Call, delay: float) -> Timeout:
+        return self._context.copy().run(_core.set_timeout, self._named(callback), delay).unref()
+
+    def _is_due(self, timer: Timeout | None, *, by: _core.Nanos = 0) -> bool:
+        """Whether `timer` is at least `by` late, to the nearest nanosecond."""
+        # Never from inside the function: a slow one that calls itself would recurse.
+        if timer is None or self._running or (deadline := timer.deadline) is None:
+            return False
+        return (trio.current_time() - deadline) * _core.SECOND > by - 0.5
+
+    def _invoke(self, call: Call) -> None:
+        if WITNESSES:
+            tell_witnesses(self._fn)
         self._result = None
-        self._result = self._context.copy().run(_call_or_spawn, call)
+        was_running, self._running = self._running, True
+        try:
+            self._result = self._context.copy().run(_call_or_spawn, call)
+        finally:
+            self._running = was_running
 
-    def _prolong(self, begins_burst: bool) -> None:
-        """Hear of a request."""
-
-    def _on_timer(self) -> None:
-        raise NotImplementedError
+    def _invoke_for_timer(self, call: Call) -> None:
+        """An error goes to the scope, as the timer's would have, and not to a chance caller."""
+        try:
+            self._invoke(call)
+        except Exception as error:
+            _core.next_tick(self._named(outcome.Error(error).unwrap))
 
 
 def _is_active(timer: Timeout | None) -> bool:
@@ -125,63 +166,148 @@ def _is_active(timer: Timeout | None) -> bool:
 
 
 @disable_ki_protection
-def _call_or_spawn(call: Callable[[], object]) -> object:
+def _call_or_spawn(call: Call) -> object:
     result = call()
     return _core.Promise.resolve(result) if isinstance(result, CoroutineType) else result
 
 
-class _Debounced(Limited[P]):
-    _max_wait: float | None = None
-    _max_timer: Timeout | None = None
+class _Debounced(Limited[P, Any]):
+    def __init__(
+        self,
+        fn: Callable[P, object],
+        wait: Delay,
+        leading: bool,
+        trailing: bool,
+        max_wait: Delay | None,
+    ) -> None:
+        super().__init__(fn, wait, leading, trailing)
+        self._max_wait = None if max_wait is None else _core.to_seconds(max_wait)
+        self._max_timer: Timeout | None = None
 
     @enable_ki_protection
     def cancel(self) -> None:
         super().cancel()
         _core.clear_timeout(self._max_timer)
 
-    def _prolong(self, begins_burst: bool) -> None:
-        if self._timer is not None and not begins_burst:
+    def _request(self, call: Call) -> None:
+        # A request at the very deadline is still in time to prolong the burst.
+        if self._is_due(self._timer, by=1) and (overdue := self._end_burst()) is not None:
+            self._invoke_for_timer(overdue)
+        if self._timer is not None and self._timer.active:
             self._timer.refresh()
-        if self._max_wait is not None and not _is_active(self._max_timer):
+            self._prolong_burst(call)
+        elif self._begin_burst(self._on_silence):
+            self._restart_max_wait()
+            if self._leading:
+                self._invoke(call)
+            else:
+                self._hold(call)
+
+    def _prolong_burst(self, call: Call) -> None:
+        max_wait_is_over = self._max_wait is not None and (
+            not _is_active(self._max_timer) or self._is_due(self._max_timer)
+        )
+        if not max_wait_is_over:
+            self._hold(call)
+            return
+        self._restart_max_wait()
+        if not self._trailing:
+            self._invoke(call)
+        elif self._take_held() is not None:
+            self._invoke_for_timer(call)
+        else:
+            self._hold(call)
+
+    def _restart_max_wait(self) -> None:
+        if self._max_wait is not None:
+            _core.clear_timeout(self._max_timer)
             self._max_timer = self._set_timer(self._on_max_wait, self._max_wait)
 
-    def _on_timer(self) -> None:
+    def _on_silence(self) -> None:
         _core.clear_timeout(self._max_timer)
-        self._invoke_pending()
+        if (call := self._take_held()) is not None:
+            self._invoke(call)
 
     def _on_max_wait(self) -> None:
-        if self._max_timer is not None and self._call is not None:
+        if (call := self._take_held()) is not None and self._max_timer is not None:
             self._max_timer.refresh()
-            self._invoke_pending()
+            self._invoke(call)
 
 
-class _Throttled(Limited[P]):
-    def _on_timer(self) -> None:
-        if self._timer is not None and self._call is not None:
+class _Throttled(Limited[P, Any]):
+    def _request(self, call: Call) -> None:
+        if _is_active(self._timer) and not self._is_due(self._timer):
+            self._hold(call)
+            return
+        overdue = self.pending
+        if not self._begin_burst(self._on_period):
+            return
+        if self._leading:
+            self._invoke(call)
+        elif overdue:
+            self._invoke_for_timer(call)
+        else:
+            self._hold(call)
+
+    def _on_period(self) -> None:
+        if (call := self._take_held()) is not None and self._timer is not None:
             self._timer.refresh()  # A trailing call begins a period of its own.
-            self._invoke_pending()
+            self._invoke(call)
 
 
+@overload
 def debounce(
-    fn: Callable[P, object], wait: Delay, *, leading: bool = False, max_wait: Delay | None = None
-) -> Limited[P]:
+    fn: Callable[P, Coroutine[Any, Any, T]],
+    wait: Delay,
+    *,
+    leading: bool = ...,
+    trailing: bool = ...,
+    max_wait: Delay | None = ...,
+) -> Limited[P, Promise[T | None]]: ...
+@overload
+def debounce(
+    fn: Callable[P, T],
+    wait: Delay,
+    *,
+    leading: bool = ...,
+    trailing: bool = ...,
+    max_wait: Delay | None = ...,
+) -> Limited[P, T | None]: ...
+def debounce(
+    fn: Callable[P, object],
+    wait: Delay,
+    *,
+    leading: bool = False,
+    trailing: bool = True,
+    max_wait: Delay | None = None,
+) -> Limited[P, Any]:
     """Put off calls to `fn` until none has been asked for in `wait`.
 
     Args:
         fn: What to call.
         wait: How long a silence ends a burst.
-        leading: Make a burst's first call at once. The call at its end is then made
-            only if another was asked for.
+        leading: Make a burst's first call at once.
+        trailing: At the end of a burst, make the last call that was held back.
         max_wait: During a burst that goes on, make a call this often.
     """
-    debounced = _Debounced(fn, wait, leading, trailing=True)
-    debounced._max_wait = None if max_wait is None else _core.to_seconds(max_wait)
-    return debounced
+    return _Debounced(fn, wait, leading, trailing, max_wait)
 
 
+@overload
+def throttle(
+    fn: Callable[P, Coroutine[Any, Any, T]],
+    wait: Delay,
+    *,
+    leading: bool = ...,
+    trailing: bool = ...,
+) -> Limited[P, Promise[T | None]]: ...
+@overload
+def throttle(
+    fn: Callable[P, T], wait: Delay, *, leading: bool = ..., trailing: bool = ...
+) -> Limited[P, T | None]: ...
 def throttle(
     fn: Callable[P, object], wait: Delay, *, leading: bool = True, trailing: bool = True
-) -> Limited[P]:
+) -> Limited[P, Any]:
     """Call `fn` at most once in each `wait`.
 
     Args:

@@ -9,6 +9,7 @@ import trio
 
 import phasetrio as pt
 from phasetrio import timers
+from phasetrio._calling import WITNESSES
 
 
 def now():
@@ -79,6 +80,7 @@ async def test_every_may_be_closed(clock):
 
 
 STEADY = range(0, 601, 30)
+LEADING_ONLY = {"leading": True, "trailing": False}
 
 
 @pytest.mark.parametrize(
@@ -89,6 +91,13 @@ STEADY = range(0, 601, 30)
         (timers.debounce, {"max_wait": 0.25}, STEADY, [(250, 240), (500, 480), (700, 600)]),
         (timers.debounce, {"max_wait": 0.04}, [0, 90], [(40, 0), (130, 90)]),
         (timers.debounce, {"max_wait": 0.15}, [0, 120], [(100, 0), (220, 120)]),
+        (timers.debounce, LEADING_ONLY, [0, 50, 120, 400], [(0, 0), (400, 400)]),
+        (
+            timers.debounce,
+            LEADING_ONLY | {"max_wait": 0.25},
+            STEADY,
+            [(0, 0), (270, 270), (540, 540)],
+        ),
         (timers.throttle, {}, [0, 10, 20, 150, 500], [(0, 0), (100, 20), (200, 150), (500, 500)]),
         (timers.throttle, {"leading": False}, [0, 10, 500], [(100, 10), (600, 500)]),
         (timers.throttle, {"trailing": False}, [0, 10, 110, 120], [(0, 0), (110, 110)]),
@@ -103,6 +112,41 @@ async def test_when_calls_are_made(clock, limit, options, asked, expected):
             limited(at=time)
     assert made == expected
     assert now() == max(expected[-1][0], asked[-1]), "cooling off held the scope open"
+
+
+BUSY = range(0, 351, 10)
+
+
+@pytest.mark.parametrize(
+    ("limit", "options", "asked", "expected"),
+    [
+        (timers.throttle, {}, BUSY, [(0, 0), (100, 100), (200, 200), (300, 300), (400, 350)]),
+        (
+            timers.throttle,
+            {"leading": False},
+            BUSY,
+            [(100, 100), (200, 200), (300, 300), (400, 350)],
+        ),
+        (timers.throttle, {"trailing": False}, BUSY, [(0, 0), (100, 100), (200, 200), (300, 300)]),
+        (timers.throttle, {}, [0, 10, 500], [(0, 0), (500, 500)]),
+        (timers.debounce, {}, BUSY, [(450, 350)]),
+        (timers.debounce, {}, [0, 100], [(200, 100)]),
+        (timers.debounce, {}, [0, 10, 500], [(500, 10), (600, 500)]),
+        (timers.debounce, {"leading": True}, [0, 10, 500], [(0, 0), (500, 10), (500, 500)]),
+        (timers.debounce, LEADING_ONLY, [0, 10, 500], [(0, 0), (500, 500)]),
+        (timers.debounce, {"max_wait": 0.15}, BUSY, [(150, 150), (300, 300), (450, 350)]),
+        (timers.debounce, {"leading": True, "max_wait": 0.04}, [0, 90], [(0, 0), (130, 90)]),
+        (timers.debounce, LEADING_ONLY | {"max_wait": 0.2}, BUSY, [(0, 0), (200, 200)]),
+    ],
+)
+async def test_a_caller_that_never_yields_is_served_too(clock, limit, options, asked, expected):
+    made = []
+    async with pt.open_loop():
+        limited = limit(lambda at: made.append((now(), at)), 0.1, **options)
+        for time in asked:
+            clock.jump((time - now()) / 1000)
+            limited(time)
+    assert made == expected
 
 
 @pytest.fixture(params=[timers.debounce, lambda *args: timers.throttle(*args, leading=False)])
@@ -175,6 +219,54 @@ async def test_it_may_call_itself_and_fail(clock, limit):
     assert errors[0].__notes__ == ["Raised by retry (timeout) in the timers phase"]
 
 
+async def test_the_error_of_an_overdue_call_goes_to_its_scope_and_not_the_caller(clock, limit):
+    def save():
+        raise KeyError
+
+    errors = []
+    async with pt.open_loop(on_error=errors.append):
+        limited = limit(save, 1)
+        async with pt.open_scope():
+            limited()
+            clock.jump(2)
+            limited()
+            limited.cancel()
+    assert [type(error) for error in errors] == [KeyError]
+    assert errors[0].__notes__[0].startswith("Raised by save")
+
+
+async def test_a_slow_function_that_calls_itself_does_not_recurse(clock):
+    def slow(n):
+        clock.jump(2)
+        if n:
+            limited(n - 1)
+        made.append(n)
+
+    made = []
+    async with pt.open_loop():
+        limited = timers.throttle(slow, 1)
+        limited(2)
+    assert made == [2, 1, 0]
+
+
+async def test_a_witness_hears_of_the_users_function(clock, limit):
+    seen = []
+    async with pt.open_loop():
+        limited = limit(seen.append, 1)
+        limited("called")
+        assert repr(limited) == "<Limited list.append, pending>"
+        WITNESSES.append(lambda fn, _: seen.append(fn))
+        try:
+            limited.flush()
+        finally:
+            WITNESSES.pop()
+    assert seen == [seen.append, "called"]
+
+
+def test_the_result_type_is_optional():
+    assert timers.Limited[[int]].__origin__ is timers.Limited[[int], str].__origin__
+
+
 async def test_bad_arguments():
     with pytest.raises(pt.NoLoopError):
         timers.debounce(print, 1)
@@ -183,6 +275,8 @@ async def test_bad_arguments():
             timers.debounce(1, print)
         with pytest.raises(ValueError, match="never run"):
             timers.throttle(print, 1, leading=False, trailing=False)
+        with pytest.raises(ValueError, match="never run"):
+            timers.debounce(print, 1, trailing=False)
         for call in (timers.sleep, timers.every, lambda wait: timers.debounce(print, wait)):
             with pytest.raises(ValueError, match="NaN"):
                 call(math.nan)
