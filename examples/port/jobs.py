@@ -1,12 +1,12 @@
 """A job queue with a limit on concurrency, retries and a deadline: the port of jobs.js."""
 
 import phasetrio as pt
-from phasetrio.events import once
 from phasetrio.node import (
     AbortController,
     EventEmitter,
     Promise,
     fs,
+    once,
     process,
     queueMicrotask,
     setImmediate,

@@ -1,25 +1,27 @@
 """`phasetrio.fs` with Node's names and error-first callbacks, which run in the poll phase.
 
 A callback gets ``(error, value)`` where there is a value, and ``(error)`` where there is
-none. `error` is None or an `OSError`. Options come before the callback: an encoding, or a
-dict. ``fs.promises`` has the same functions without the callback.
+none. Options come before the callback: an encoding, or a dict. ``fs.promises`` has the
+same functions without the callback.
 """
 
 from __future__ import annotations
 
 from functools import partial as _partial
-from types import SimpleNamespace as _SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import outcome as _outcome
 
 from .. import _core
 from .. import fs as _fs
+from . import _files
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Callable
 
-    from ..fs import _Data, _PathLike
+    from ..fs._workers import Data, Path
+    from ._files import MkdirOptions, ReadBytesOptions, ReadTextOptions, WriteOptions
 
 __all__ = [
     "appendFile",
@@ -33,35 +35,13 @@ __all__ = [
     "writeFile",
 ]
 
-
-_OPTIONS: dict[object, set[str]] = {
-    _fs.read_file: {"encoding"},
-    _fs.write_file: {"encoding"},
-    _fs.append_file: {"encoding"},
-    _fs.mkdir: {"recursive", "mode"},
-}
+_T = TypeVar("_T")
+_Done: TypeAlias = "Callable[[Exception | None], object]"
+# The value is None beside an error. As in Node's own types, that need not be checked.
+_Gets: TypeAlias = "Callable[[Exception | None, _T], object]"
 
 
-def _keywords(operation: object, options: object) -> dict[str, Any]:
-    keywords = {"encoding": options} if isinstance(options, str) else options or {}
-    if not isinstance(keywords, dict):
-        raise TypeError(f"options are an encoding or a dict, not {options!r}")
-    known = _OPTIONS.get(operation, set())
-    if unknown := sorted(keywords.keys() - known):
-        raise TypeError(f"the option {unknown[0]!r} is not supported here, only {sorted(known)}")
-    # Node reads bytes that are not text as U+FFFD.
-    return keywords | {"errors": "replace"} if operation is _fs.read_file else keywords
-
-
-def _promised(operation: Callable[..., object], *args: object, options: object) -> object:
-    return operation(*args, **_keywords(operation, options))
-
-
-def _start(
-    operation: _partial[Any], options: Any, callback: Any, *, has_value: bool = False
-) -> None:
-    if callback is None:
-        options, callback = None, options
+def _error_first(callback: Any, *, has_value: bool) -> Callable[[_outcome.Outcome[Any]], object]:
     if not callable(callback):
         raise TypeError(
             f"expected a callback last, not {callback!r}. For a promise, use fs.promises"
@@ -73,61 +53,111 @@ def _start(
         return callback(None, result.unwrap()) if has_value else callback(None)
 
     error_first.__qualname__ = _core.name_of(callback)
-    operation(callback=error_first, **_keywords(operation.func, options))
+    return error_first
 
 
-def readFile(path: _PathLike, options: Any = None, callback: Any = None) -> None:
-    """Call ``callback(error, data)`` with the file's bytes or, given an encoding, its text."""
-    _start(_partial(_fs.read_file, path), options, callback, has_value=True)
+def _start(
+    operation: Callable[..., object], options: Any, callback: Any, *, has_value: bool = False
+) -> None:
+    if callback is None:
+        options, callback = None, options
+    operation(options, callback=_error_first(callback, has_value=has_value))
 
 
-def writeFile(path: _PathLike, data: _Data, options: Any = None, callback: Any = None) -> None:
-    """Create or replace a file, then call ``callback(error)``."""
-    _start(_partial(_fs.write_file, path, data), options, callback)
+@overload
+def readFile(path: Path, callback: _Gets[bytes], /) -> None: ...
+@overload
+def readFile(path: Path, options: ReadTextOptions, callback: _Gets[str]) -> None: ...
+@overload
+def readFile(path: Path, options: ReadBytesOptions, callback: _Gets[bytes]) -> None: ...
+@overload
+def readFile(path: Path, *, callback: _Gets[bytes]) -> None: ...
+def readFile(path: Path, options: Any = None, callback: Any = None) -> None:
+    """Call ``callback(error, data)`` with the file's bytes or, given an encoding, its text.
+
+    Options: ``encoding``, ``flag`` and ``signal``.
+    """
+    _start(_partial(_files.read, path), options, callback, has_value=True)
 
 
-def appendFile(path: _PathLike, data: _Data, options: Any = None, callback: Any = None) -> None:
-    """Add to the end of a file, then call ``callback(error)``."""
-    _start(_partial(_fs.append_file, path, data), options, callback)
+def writeFile(
+    path: Path, data: Data, options: WriteOptions | _Done = None, callback: _Done | None = None
+) -> None:
+    """Create or replace a file, then call ``callback(error)``.
+
+    Options: ``encoding``, ``flag``, ``mode``, ``flush`` and ``signal``.
+    """
+    _start(_partial(_files.write, path, data, "w"), options, callback)
 
 
-def stat(path: _PathLike, callback: Callable[..., object]) -> None:
+def appendFile(
+    path: Path, data: Data, options: WriteOptions | _Done = None, callback: _Done | None = None
+) -> None:
+    """Like `writeFile`, but add to the end of the file."""
+    _start(_partial(_files.write, path, data, "a"), options, callback)
+
+
+def stat(path: Path, callback: _Gets[os.stat_result]) -> None:
     """Call ``callback(error, stats)`` with an `os.stat_result`."""
-    _start(_partial(_fs.stat, path), None, callback, has_value=True)
+    _fs.stat(path, callback=_error_first(callback, has_value=True))
 
 
-def readdir(path: _PathLike, callback: Callable[..., object]) -> None:
+def readdir(path: Path, callback: _Gets[list[str]]) -> None:
     """Call ``callback(error, names)``."""
-    _start(_partial(_fs.read_dir, path), None, callback, has_value=True)
+    _fs.read_dir(path, callback=_error_first(callback, has_value=True))
 
 
-def mkdir(path: _PathLike, options: Any = None, callback: Any = None) -> None:
+def mkdir(path: Path, options: MkdirOptions | _Done = None, callback: _Done | None = None) -> None:
     """Make a directory, then call ``callback(error)``. Options: ``recursive`` and ``mode``."""
-    _start(_partial(_fs.mkdir, path), options, callback)
+    _start(_partial(_files.mkdir, path), options, callback)
 
 
-def rename(path: _PathLike, new_path: _PathLike, callback: Callable[..., object]) -> None:
+def rename(path: Path, new_path: Path, callback: _Done) -> None:
     """Move a file, then call ``callback(error)``."""
-    _start(_partial(_fs.rename, path, new_path), None, callback)
+    _fs.rename(path, new_path, callback=_error_first(callback, has_value=False))
 
 
-def unlink(path: _PathLike, callback: Callable[..., object]) -> None:
+def unlink(path: Path, callback: _Done) -> None:
     """Delete a file, then call ``callback(error)``."""
-    _start(_partial(_fs.unlink, path), None, callback)
+    _fs.unlink(path, callback=_error_first(callback, has_value=False))
+
+
+class _Promises:
+    @overload
+    def readFile(self, path: Path, options: ReadTextOptions) -> _core.Promise[str]: ...
+    @overload
+    def readFile(self, path: Path, options: ReadBytesOptions = None) -> _core.Promise[bytes]: ...
+    def readFile(self, path: Path, options: object = None) -> Any:
+        return _files.read(path, options)
+
+    def writeFile(
+        self, path: Path, data: Data, options: WriteOptions = None
+    ) -> _core.Promise[None]:
+        written: _core.Promise[None] = _files.write(path, data, "w", options)
+        return written
+
+    def appendFile(
+        self, path: Path, data: Data, options: WriteOptions = None
+    ) -> _core.Promise[None]:
+        written: _core.Promise[None] = _files.write(path, data, "a", options)
+        return written
+
+    def mkdir(self, path: Path, options: MkdirOptions = None) -> _core.Promise[None]:
+        made: _core.Promise[None] = _files.mkdir(path, options)
+        return made
+
+    def stat(self, path: Path) -> _core.Promise[os.stat_result]:
+        return _fs.stat(path)
+
+    def readdir(self, path: Path) -> _core.Promise[list[str]]:
+        return _fs.read_dir(path)
+
+    def rename(self, path: Path, new_path: Path) -> _core.Promise[None]:
+        return _fs.rename(path, new_path)
+
+    def unlink(self, path: Path) -> _core.Promise[None]:
+        return _fs.unlink(path)
 
 
 #: The same functions, returning promises.
-promises = _SimpleNamespace(
-    readFile=lambda path, options=None: _promised(_fs.read_file, path, options=options),
-    writeFile=lambda path, data, options=None: _promised(
-        _fs.write_file, path, data, options=options
-    ),
-    appendFile=lambda path, data, options=None: _promised(
-        _fs.append_file, path, data, options=options
-    ),
-    mkdir=lambda path, options=None: _promised(_fs.mkdir, path, options=options),
-    stat=_fs.stat,
-    readdir=_fs.read_dir,
-    rename=_fs.rename,
-    unlink=_fs.unlink,
-)
+promises = _Promises()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import outcome as _outcome
 
 from .. import _core
 from .. import timers as _timers
+from ..events._signals import abort_error as _abort_error
+from ..events._signals import check_signal as _check_signal
 from ._timers import coerce_delay as _coerce_delay
 
 if TYPE_CHECKING:
@@ -17,7 +19,21 @@ if TYPE_CHECKING:
 
 __all__ = ["setImmediate", "setTimeout"]
 
+_T = TypeVar("_T")
 
+
+@overload
+def setTimeout(
+    delay: float = ..., *, ref: bool = ..., signal: AbortSignal | None = ...
+) -> _core.Promise[None]: ...
+@overload
+def setTimeout(
+    delay: float, value: _T, *, ref: bool = ..., signal: AbortSignal | None = ...
+) -> _core.Promise[_T]: ...
+@overload
+def setTimeout(
+    *, value: _T, ref: bool = ..., signal: AbortSignal | None = ...
+) -> _core.Promise[_T]: ...
 def setTimeout(
     delay: float = 1, value: object = None, *, ref: bool = True, signal: AbortSignal | None = None
 ) -> _core.Promise[Any]:
@@ -30,6 +46,12 @@ def setTimeout(
     return _abortable("setTimeout", lambda fn: _core.set_timeout(fn, seconds), value, ref, signal)
 
 
+@overload
+def setImmediate(*, ref: bool = ..., signal: AbortSignal | None = ...) -> _core.Promise[None]: ...
+@overload
+def setImmediate(
+    value: _T, *, ref: bool = ..., signal: AbortSignal | None = ...
+) -> _core.Promise[_T]: ...
 def setImmediate(
     value: object = None, *, ref: bool = True, signal: AbortSignal | None = None
 ) -> _core.Promise[Any]:
@@ -39,13 +61,6 @@ def setImmediate(
     return _abortable("setImmediate", _core.set_immediate, value, ref, signal)
 
 
-def _aborted(signal: AbortSignal) -> _core.AbortError:
-    error = _core.AbortError("the operation was aborted")
-    if isinstance(signal.reason, BaseException):
-        error.__cause__ = signal.reason
-    return error
-
-
 def _abortable(
     name: str,
     schedule: Callable[[Callable[[], None]], _core.Handle],
@@ -53,8 +68,9 @@ def _abortable(
     ref: bool,
     signal: AbortSignal,
 ) -> _core.Promise[Any]:
+    _check_signal(signal)
     if signal.aborted:
-        return _core.Promise.reject(_aborted(signal))
+        return _core.Promise.reject(_abort_error(signal))
 
     def clean_up() -> None:
         handle.cancel()
@@ -65,7 +81,7 @@ def _abortable(
         clean_up()
 
     def on_abort(_: object) -> None:
-        settle(_outcome.Error(_aborted(signal)))
+        settle(_outcome.Error(_abort_error(signal)))
 
     resource: _core.Resource = _core.Resource(
         "signal", lambda: name, lambda: resource.tick(clean_up)

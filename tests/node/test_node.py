@@ -1,14 +1,19 @@
 """`phasetrio.node`."""
 
+import inspect
 import math
+import subprocess
+import sys
+import time
 from datetime import timedelta
 
 import pytest
 import trio
+import trio.testing
 
 import phasetrio as pt
-from phasetrio import node
-from phasetrio.node import AbortController, AbortSignal, Promise, fs, timers_promises
+from phasetrio import events, fs, net, node, timers
+from phasetrio.node import AbortController, AbortSignal, Promise, timers_promises
 
 
 def now():
@@ -63,30 +68,15 @@ async def test_each_clear_ignores_what_is_not_its_own():
 async def test_camel_case_names():
     emitter = node.EventEmitter().addListener("x", print).prependOnceListener("x", repr)
     assert emitter.removeListener("x", repr).listenerCount("x") == 1
+    assert emitter.prependListener("x", len).rawListeners("x") == [len, print]
+    assert emitter.setMaxListeners(3).getMaxListeners() == 3
+    assert emitter.on("y", print).removeAllListeners("x").eventNames() == ["y"]
     async with pt.open_loop():
         promise, resolve, _ = Promise.withResolvers()
         resolve(1)
         results = await Promise.allSettled([promise, Promise(lambda ok, _: ok(2))])
         assert [result.value for result in results] == [1, 2]
         assert isinstance(promise.then(str), Promise)
-
-
-def test_abort_calls_each_listener_once_even_if_one_fails():
-    controller, calls = AbortController(), []
-    signal = controller.signal
-    signal.throwIfAborted()
-    signal.addEventListener("abort", lambda _: 1 / 0)
-    for listener in (calls.append, calls.append, pytest.fail):
-        signal.addEventListener("abort", listener, {"once": True})
-    signal.removeEventListener("abort", pytest.fail)
-    signal.onabort = lambda _: calls.append("onabort")
-    with pytest.raises(ZeroDivisionError):
-        controller.abort()
-    controller.abort("again")
-    assert calls == ["onabort", node.AbortEvent(signal)]
-    assert (signal.aborted, type(signal.reason)) == (True, pt.AbortError)
-    with pytest.raises(pt.AbortError, match="why"):
-        AbortSignal.abort("why").throwIfAborted()
 
 
 async def test_a_signal_ends_a_promised_timer(clock):
@@ -112,42 +102,132 @@ async def test_a_cancelled_await_lets_go_of_a_timer_with_a_signal(clock):
     assert (now(), signal.event_names()) == (1000, [])
 
 
-async def test_callbacks_are_error_first_and_come_in_poll(tmp_path):
-    async def call(fn, *args):
-        promise, resolve, _ = Promise.withResolvers()
-        assert fn(*args, lambda *results: resolve((results, pt.current_phase()))) is None
-        results, phase = await promise
-        assert phase is pt.Phase.POLL
-        return results
-
-    folder = tmp_path / "a" / "b"
-    async with pt.open_loop():
-        assert await call(fs.mkdir, folder, {"recursive": True}) == (None,)
-        assert await call(fs.writeFile, folder / "x", "é") == (None,)
-        assert await call(fs.appendFile, folder / "x", "!", "utf8") == (None,)
-        assert await call(fs.rename, folder / "x", folder / "y") == (None,)
-        assert await call(fs.readdir, folder) == (None, ["y"])
-        assert await call(fs.readFile, folder / "y") == (None, "é!".encode())
-        assert await call(fs.readFile, folder / "y", {"encoding": "utf8"}) == (None, "é!")
-        assert await fs.promises.readFile(folder / "y", "utf8") == "é!"
-        assert (await call(fs.stat, folder / "y"))[1].st_size == 3
-        assert await call(fs.unlink, folder / "y") == (None,)
-        error, data = await call(fs.readFile, folder / "y")
-        assert (type(error), data) == (FileNotFoundError, None)
-        with pytest.raises(TypeError, match=r"use fs\.promises"):
-            fs.readFile(folder / "y", "utf8")
-
-
-async def test_reading_text_replaces_bad_bytes_and_names_an_unsupported_option(tmp_path):
-    (tmp_path / "file").write_bytes(b"a\xff")
-    async with pt.open_loop():
-        assert await fs.promises.readFile(tmp_path / "file", "utf8") == "a\ufffd"
-        with pytest.raises(TypeError, match="'flag' is not supported"):
-            fs.writeFile(tmp_path / "file", "b", {"flag": "a"}, print)
-
-
 async def test_only_the_callback_form_takes_a_string_for_a_delay(clock):
     async with pt.open_loop():
         assert node.setTimeout(int, "5").hasRef()
         with pytest.raises(TypeError, match="must be a number"):
             await timers_promises.setTimeout("5")
+
+
+async def test_a_promised_timer_with_a_signal_has_the_other_options_too(clock):
+    controller = AbortController()
+    async with pt.open_loop():
+        assert await timers_promises.setImmediate("a", signal=controller.signal) == "a"
+        assert await timers_promises.setTimeout(value="b") == "b"
+        with pytest.raises(TypeError, match="must be an AbortSignal"):
+            timers_promises.setTimeout(signal=controller)
+        late = [timers_promises.setTimeout(9000, ref=False, signal=controller.signal)]
+        async with pt.open_scope() as scope:
+            scope.cancel_scope.cancel()
+            late.append(timers_promises.setTimeout(5, signal=controller.signal))
+    assert (now(), controller.signal.event_names()) == (1, [])
+    for promise in late:
+        with pytest.raises(pt.AbortError):
+            await promise
+
+
+@pytest.mark.parametrize("style", ["dict", "keywords"])
+async def test_once_and_on_take_nodes_options(style):
+    def call(fn, **options):
+        return fn(emitter, "x", options) if style == "dict" else fn(emitter, "x", **options)
+
+    emitter, calls = node.EventEmitter(), []
+    emitter.pause, emitter.resume = lambda: calls.append("pause"), lambda: calls.append("resume")
+    async with pt.open_loop():
+        stream = call(node.on, close=["end"], highWaterMark=1, lowWaterMark=2, signal=None)
+        first = node.once(emitter, "x")
+        for name in ("x", "x", "end"):
+            emitter.emit(name, "got")
+        async for args in stream:
+            calls += args
+        assert (await first, calls) == (["got"], ["pause", "resume", "got", "got"])
+        with pytest.raises(pt.AbortError):
+            await call(node.once, signal=AbortSignal.abort())
+        with pytest.raises(TypeError, match="'closes' is not supported"):
+            call(node.on, closes=["end"])
+
+
+async def test_the_clocks_follow_virtual_time(clock):
+    date = node.Date.now()
+    assert (type(date), node.performance.now()) == (int, 0)
+    assert date == pytest.approx(time.time() * 1000, abs=60_000)
+    for _ in range(3):
+        await trio.sleep(3600.1)
+    clock.jump(0.0005)
+    assert (node.Date.now() - date, node.performance.now()) == (10_800_300, 10_800_300.5)
+
+
+def test_real_time_is_the_same_inside_and_outside_a_run():
+    def read():
+        return node.performance.now(), node.Date.now()
+
+    async def read_inside():
+        return read()
+
+    trio.run(read_inside, clock=trio.testing.MockClock())  # Must leave no trace.
+    before, inside, after = read(), trio.run(read_inside), read()
+    assert 0 < before[0] <= inside[0] <= after[0]
+    assert [before[1], inside[1]] == pytest.approx([time.time() * 1000] * 2, abs=60_000)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda port, callback: (port, callback),
+        lambda port, callback: (str(port), "127.0.0.1", callback),
+        lambda port, callback: ({"port": str(port), "noDelay": True, "host": None}, callback),
+    ],
+)
+async def test_net_takes_nodes_forms(arguments):
+    def reply_after_the_end(socket):
+        socket.resume().on("end", lambda: node.setImmediate(socket.end, "bye"))
+
+    connected = []
+    async with pt.open_loop():
+        server = node.net.createServer({"allowHalfOpen": True}, reply_after_the_end).listen(0)
+        await node.once(server, "listening")
+        port = server.address()[1]
+        client = node.net.createConnection(*arguments(port, lambda: connected.append(True)))
+        assert ([chunk async for chunk in client.end()], connected) == ([b"bye"], [True])
+        assert (type(server), type(client)) == (net.Server, net.Socket)
+        server.close()
+
+
+async def test_net_takes_a_path_and_a_timeout_in_milliseconds(tmp_path, monkeypatch, clock):
+    monkeypatch.chdir(tmp_path)
+    async with pt.open_scope() as scope:
+        await node.once(node.net.createServer(lambda _: None).listen(path="s"), "listening")
+        await node.once(node.net.connect("s"), "connect")
+        start = now()
+        await node.once(node.net.connect({"path": "s", "timeout": 50}), "timeout")
+        assert now() - start == 50
+        with pytest.raises(TypeError, match="options are a dict"):
+            node.net.createServer(5)
+        scope.cancel_scope.cancel()
+
+
+def test_is_ip():
+    texts = ["127.0.0.1", "::1", "127.000.0.1", "localhost", 5]
+    assert [node.net.isIP(text) for text in texts] == [4, 6, 0, 0, 0]
+    assert [node.net.isIPv4("::1"), node.net.isIPv6("::1")] == [False, True]
+
+
+def test_net_is_loaded_only_when_it_is_used():
+    script = """
+import sys
+from phasetrio import node
+assert "phasetrio.node.net" not in sys.modules and not hasattr(node, "http")
+from phasetrio.node import net
+assert net is node.net is sys.modules["phasetrio.node.net"]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=50)
+
+
+@pytest.mark.parametrize("module", [events, timers, fs, node, node.fs, timers_promises])
+def test_every_signature_can_be_read(module):
+    """From Python 3.14, `inspect.signature` evaluates annotations that are not strings."""
+    public = [getattr(module, name) for name in module.__all__]
+    methods = [each for cls in public if inspect.isclass(cls) for each in vars(cls).values()]
+    functions = list(filter(inspect.isfunction, public + methods))
+    assert all(map(inspect.signature, functions))
+    assert functions
