@@ -231,3 +231,25 @@ def test_every_signature_can_be_read(module):
     functions = list(filter(inspect.isfunction, public + methods))
     assert all(map(inspect.signature, functions))
     assert functions
+
+
+@pytest.mark.parametrize(("passed_on", "expected"), [((), "abcd"), (pt.AbortError, "a")])
+async def test_a_cancelled_port_starts_its_queued_jobs_unless_it_passes_the_abort_on(
+    passed_on, expected
+):
+    @pt.async_function
+    async def worker():
+        for name in "abcd":
+            try:
+                started.append(name)
+                await timers_promises.setTimeout(60_000)
+            except passed_on:
+                raise
+            except Exception:
+                continue
+
+    started = []
+    async with pt.open_scope() as scope:
+        worker()
+        scope.cancel_scope.cancel()
+    assert "".join(started) == expected

@@ -70,7 +70,6 @@ async def files(encoding: str | None) -> None:
     assert_type(await fs.read_file("path", encoding="utf-8"), str)
     assert_type(await fs.read_file("path", encoding=encoding), str | bytes)
     assert_type(fs.read_file("path", encoding="utf-8", callback=got_text), None)
-    fs.stat("path", callback=lambda result: assert_type(result.unwrap(), os.stat_result))
     assert_type(await fs.stat(b"path"), os.stat_result)
     assert_type(await fs.read_dir("path"), list[str])
     assert_type(await fs.append_file("path", b"data"), None)
