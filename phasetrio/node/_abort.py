@@ -44,7 +44,7 @@ class _RemovedBySignal(Wrapper):
                 target.off(name, entry)
 
         self._kept = remover, remove
-        remover.algorithms[remove] = None
+        remover.add_algorithm(remove)
 
 
 @final

@@ -14,6 +14,7 @@ from __future__ import annotations
 import threading
 import weakref
 from typing import TYPE_CHECKING, TypeAlias, final
+from weakref import WeakKeyDictionary, WeakSet
 
 from .. import _core
 
@@ -32,20 +33,21 @@ class AbortState:
     Attributes:
         reason: None until it is aborted.
         traceback: The one that the reason came with.
-        algorithms: What to call before the listeners, in order. They are held weakly.
     """
 
     def __init__(self, *, follows: Iterable[AbortState] | None = None) -> None:
         self.reason: object = None
         self.traceback: TracebackType | None = None
-        self.algorithms: weakref.WeakKeyDictionary[Callable[[], None], None]
-        self.algorithms = weakref.WeakKeyDictionary()
         self._dispatch: Dispatch | None = None
-        self._dependents: weakref.WeakKeyDictionary[AbortState, None] = weakref.WeakKeyDictionary()
+        # Weak sets, in order. They are made at need, since they cost more than all the rest.
+        self._algorithms: WeakKeyDictionary[Callable[[], None], None] | None = None
+        self._dependents: WeakKeyDictionary[AbortState, None] | None = None
         self._kept_dependents: set[AbortState] = set()
         self._timer: _Timer | None = None
         self._is_dependent = follows is not None
-        self._sources = weakref.WeakSet(each for one in follows or () for each in one.sources())
+        self._sources: Iterable[AbortState] = ()
+        if follows is not None:
+            self._sources = WeakSet(source for each in follows for source in each.sources())
         self._kept_sources = [source for source in self._sources if source.has_timer()]
         for source in self._sources:
             source.link(self, keep=False)
@@ -60,6 +62,11 @@ class AbortState:
     def abort_after(self, seconds: float) -> None:
         self._timer = _Timer(self, seconds)
 
+    def add_algorithm(self, algorithm: Callable[[], None]) -> None:
+        """Call `algorithm` before the listeners, if it is still alive then."""
+        self._algorithms = self._algorithms or WeakKeyDictionary()
+        self._algorithms[algorithm] = None
+
     def set_dispatch(self, dispatch: Dispatch | None) -> None:
         """Hear that the signal has listeners, or with None that it has none."""
         if dispatch != self._dispatch:
@@ -69,16 +76,12 @@ class AbortState:
             self._tell_timer()
 
     def link(self, dependent: AbortState, *, keep: bool) -> None:
+        self._dependents = self._dependents or WeakKeyDictionary()
         self._dependents[dependent] = None
         if keep:
             self._kept_dependents.add(dependent)
         else:
             self._kept_dependents.discard(dependent)
-        self._tell_timer()
-
-    def unlink(self, dependent: AbortState) -> None:
-        self._dependents.pop(dependent, None)
-        self._kept_dependents.discard(dependent)
         self._tell_timer()
 
     def abort(self, reason: object) -> None:
@@ -87,7 +90,7 @@ class AbortState:
             return
         if reason is None:
             reason = _core.AbortError("the operation was aborted")
-        aborted = [self, *self._dependents]
+        aborted = [self, *(each for each in self._dependents or () if each.reason is None)]
         for state in aborted:
             state.mark_aborted(reason)
         errors = [error for state in aborted for error in state.run_abort_steps()]
@@ -98,13 +101,13 @@ class AbortState:
         self.reason = reason
         self.traceback = getattr(reason, "__traceback__", None)
         for source in self._sources:
-            source.unlink(self)
-        self._sources.clear()
+            source.link(self, keep=False)
+        self._sources = ()
         self._kept_sources.clear()
         self._timer = None
 
     def run_abort_steps(self) -> list[Exception]:
-        for algorithm in list(self.algorithms):
+        for algorithm in list(self._algorithms or ()):
             algorithm()
         return [] if self._dispatch is None else self._dispatch()
 

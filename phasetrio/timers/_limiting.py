@@ -10,12 +10,12 @@ does. So each request reads the clock, and does the work of a timer that is over
 from __future__ import annotations
 
 import inspect
+from abc import abstractmethod
 from contextvars import copy_context
 from functools import partial
 from types import CoroutineType, GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
-import outcome
 import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
@@ -98,8 +98,9 @@ class Limited(Generic[P, R_co]):
             result = _core.Promise.resolve()
         return result  # type: ignore[no-any-return]
 
+    @abstractmethod
     def _request(self, call: Call) -> None:
-        raise NotImplementedError
+        """Make `call`, hold it back, or drop it."""
 
     def _begin_burst(self, on_timer: Call) -> bool:
         """Return False if the scope has been cancelled."""
@@ -119,8 +120,8 @@ class Limited(Generic[P, R_co]):
 
     def _take_held(self) -> Call | None:
         call, self._call = self._call, None
-        if self._timer is not None:
-            self._timer.unref()
+        assert self._timer is not None
+        self._timer.unref()
         return call
 
     def _named(self, callback: Call) -> Call:
@@ -158,7 +159,11 @@ class Limited(Generic[P, R_co]):
         try:
             self._invoke(call)
         except Exception as error:
-            _core.next_tick(self._named(outcome.Error(error).unwrap))
+            _core.next_tick(self._named(partial(_raise, error)))
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def _is_active(timer: Timeout | None) -> bool:

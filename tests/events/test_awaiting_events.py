@@ -189,7 +189,7 @@ async def test_a_waiting_reader_gets_an_event_that_came_before_the_end(
             "close": stream.close,
             "close event": lambda: emitter.emit("done"),
             "error": lambda: emitter.emit("error", KeyError()),
-            "abort": controller.abort,
+            "abort": lambda: controller.abort("no exception"),
         }[how]()
         # A later reader must not take it.
         with pytest.raises(
