@@ -16,6 +16,10 @@ def to_keywords(options: object, known: Collection[str]) -> dict[str, Any]:
     for name in options:
         if name not in known:
             raise TypeError(f"the option {name!r} is not supported here, only {sorted(known)}")
+    return in_snake_case(options)
+
+
+def in_snake_case(options: Mapping[str, Any]) -> dict[str, Any]:
     return {
         re.sub("([A-Z])", r"_\1", name).lower(): value
         for name, value in options.items()

@@ -1,7 +1,7 @@
 """`phasetrio.net`, opened with Node's names and options.
 
 Servers and sockets are `phasetrio.net`'s own, so their methods are in snake_case and
-take seconds. Keyword arguments are passed on as they are, in that spelling too.
+take seconds. Options may also be keywords, and so may the arguments that Node lacks.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from ..net import Server as Server
 from ..net import Socket as Socket
 from ..net import create_connection as create_connection
 from ..net import create_server as create_server
+from ._options import in_snake_case as _in_snake_case
 from ._options import to_keywords as _to_keywords
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def createServer(
     if callable(options) and on_connection is None:
         options, on_connection = None, options
     known = ("allowHalfOpen", "pauseOnConnect", "noDelay")
-    return create_server(on_connection, **_to_keywords(options, known), **keywords)
+    return create_server(on_connection, **_to_keywords(options, known), **_in_snake_case(keywords))
 
 
 def connect(
@@ -45,19 +46,18 @@ def connect(
     The options are ``port``, ``host``, ``path``, ``allowHalfOpen``, ``noDelay``, ``signal``
     and, in milliseconds, ``timeout``.
     """
-    if isinstance(port, str):
-        port = int(port) if port.isdecimal() else {"path": port}
-    if not isinstance(port, _Mapping):
-        return create_connection(port, *args, **keywords)
-    known = ("port", "host", "path", "allowHalfOpen", "noDelay", "signal", "timeout")
-    options = _to_keywords(port, known)
+    options = _in_snake_case(keywords)
+    if isinstance(port, str) and not port.isdecimal():
+        port = {"path": port}
+    if isinstance(port, _Mapping):
+        known = ("port", "host", "path", "allowHalfOpen", "noDelay", "signal", "timeout")
+        options |= _to_keywords(port, known)
+        port = options.pop("port", None)
+        if args:
+            (options["callback"],), args = args, ()
     if "timeout" in options:
         options["timeout"] /= 1000
-    if isinstance(options.get("port"), str):
-        options["port"] = int(options["port"])
-    if args:
-        (options["callback"],) = args
-    return create_connection(**options, **keywords)
+    return create_connection(int(port) if isinstance(port, str) else port, *args, **options)
 
 
 createConnection = connect

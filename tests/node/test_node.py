@@ -200,7 +200,8 @@ async def test_net_takes_a_path_and_a_timeout_in_milliseconds(tmp_path, monkeypa
         await node.once(node.net.connect("s"), "connect")
         start = now()
         await node.once(node.net.connect({"path": "s", "timeout": 50}), "timeout")
-        assert now() - start == 50
+        await node.once(node.net.connect(path="s", timeout=20, allowHalfOpen=True), "timeout")
+        assert now() - start == 70
         with pytest.raises(TypeError, match="options are a dict"):
             node.net.createServer(5)
         scope.cancel_scope.cancel()
