@@ -1,13 +1,16 @@
 """A readable and a writable half over a transport, and what every kind of handle shares."""
 
-from ._descriptor import Descriptor, DescriptorTransport
+from ._descriptor import READS_PER_POLL, Descriptor, DescriptorTransport, PipeEnd
 from ._duplex import Duplex
-from ._endpoint import Callback, Dispatcher, Endpoint, arguments_for
+from ._endpoint import Callback, Dispatcher, Endpoint, arguments_for, check_callback
 from ._pipe import Pipe
-from ._readable import Chunks
-from ._writable import Data, to_bytes
+from ._readable import Chunks, check_encoding
+from ._tls import TlsSession, TlsTransport
+from ._trio_stream import TrioStreamTransport
+from ._writable import Data, to_bytes, unsent_error
 
 __all__ = [
+    "READS_PER_POLL",
     "Callback",
     "Chunks",
     "Data",
@@ -17,6 +20,13 @@ __all__ = [
     "Duplex",
     "Endpoint",
     "Pipe",
+    "PipeEnd",
+    "TlsSession",
+    "TlsTransport",
+    "TrioStreamTransport",
     "arguments_for",
+    "check_callback",
+    "check_encoding",
     "to_bytes",
+    "unsent_error",
 ]

@@ -1,8 +1,11 @@
 """Descriptors that the poll phase watches, and the transport over one."""
 
 import errno
+import io
+import os
 import socket
 from collections.abc import Callable
+from typing import Any
 
 from trio.lowlevel import enable_ki_protection
 
@@ -12,16 +15,38 @@ from ._transport import CHUNK, Receiver
 READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
 
 
+class PipeEnd(io.FileIO):
+    """One end of a pipe, taken from trio, with as much of a socket's methods as is needed."""
+
+    def __init__(self, stream: Any) -> None:
+        super().__init__(os.dup(stream.fileno()), "r+")
+        stream.close()
+        os.set_blocking(self.fileno(), False)  # Which that has just undone.
+
+    def recv(self, size: int) -> bytes:
+        return os.read(self.fileno(), size)
+
+    def send(self, data: bytes, /) -> int:
+        return os.write(self.fileno(), data)
+
+    def sendmsg(self, buffers: list[memoryview], /) -> int:
+        return os.writev(self.fileno(), buffers)
+
+    def shutdown(self, how: int) -> None:
+        """Nothing to do: a pipe has one direction, so it is about to be closed."""
+
+
 class Descriptor:
     """Owns `file`, and calls back in poll while it is wanted and ready."""
 
     def __init__(
         self,
         resource: _core.Resource,
-        file: socket.socket,
+        file: socket.socket | PipeEnd,
         on_readable: Callable[[], object],
         on_writable: Callable[[], object] = lambda: None,
     ) -> None:
+        self.inherited = False  # This process is a fork of the one that opened it.
         self._file = file
         try:
             self._reader = resource.reader(file.fileno(), on_readable)
@@ -29,23 +54,41 @@ class Descriptor:
         except OSError:  # The loop's first needs a descriptor for the selector too.
             file.close()
             raise
+        _OPEN.add(self)
 
     def set_reading(self, wanted: bool) -> None:
-        (self._reader.start if wanted else self._reader.stop)()
+        if not self.inherited:
+            (self._reader.start if wanted else self._reader.stop)()
 
     def set_writing(self, wanted: bool) -> None:
-        (self._writer.start if wanted else self._writer.stop)()
+        if not self.inherited:
+            (self._writer.start if wanted else self._writer.stop)()
 
     def close(self) -> None:
         self.set_reading(False)
         self.set_writing(False)
         self._file.close()
+        _OPEN.discard(self)
+
+
+_OPEN: set[Descriptor] = set()
+
+
+def _close_inherited() -> None:
+    """A fork's copies would keep connections open, and its selector is still the parent's."""
+    for descriptor in list(_OPEN):
+        descriptor.inherited = True
+        descriptor.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
 
 
 class DescriptorTransport:
     _receiver: Receiver
 
-    def __init__(self, resource: _core.Resource, file: socket.socket) -> None:
+    def __init__(self, resource: _core.Resource, file: socket.socket | PipeEnd) -> None:
         self.descriptor = Descriptor(resource, file, self._on_readable, self._on_writable)
         self.set_writing = self.descriptor.set_writing
         self.write, self.write_many = file.send, file.sendmsg
@@ -70,9 +113,9 @@ class DescriptorTransport:
                     raise
         return True
 
-    def close(self) -> None:
+    def close(self, *, abruptly: bool) -> None:
         self._reading = False
-        if not self._owes_fin:
+        if abruptly or not self._owes_fin:
             self.descriptor.close()
         self._resource.on_close(self._on_close)
 
@@ -93,7 +136,7 @@ class DescriptorTransport:
                 self._receiver.on_error(error)
                 return
             if not data:
-                self._receiver.on_eof()
+                self._receiver.on_eof(None)
                 return
             self._receiver.on_data(data)
             reads -= 1

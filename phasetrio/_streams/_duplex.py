@@ -16,16 +16,22 @@ class Duplex:
     def __init__(self, socket: Endpoint, end: Callback, *, allow_half_open: bool) -> None:
         self.link = link = Link(Dispatcher(socket, "socket", self.destroy), self.destroy)
         self.readable = readable = ReadableHalf(link, self._after_end)
-        self.writable = WritableHalf(link, lambda: readable.ended)
+        self.writable = WritableHalf(link, readable)
         self.receiver = Receiver(
             readable.on_data, readable.on_eof, self.writable.flush, link.fail, self._on_closed
         )
         self.allow_half_open = allow_half_open
         self.on_destroy: list[Callback] = []  # None of these may run user code.
         self.on_client_error: Callback | None = None
+        self.after_close: Callback | None = None
         self._socket = socket
         self._end = end
         self._unanswered: list[Callback] = []
+
+    def restrict(self, *, reads: bool, writes: bool) -> None:
+        """A direction that the transport lacks counts as over from the start."""
+        self.readable.ended = not reads
+        self.writable.ending = self.writable.finished = not writes
 
     def begin_connecting(self) -> None:
         """Queue what is written, and hold the scope, until `attach`."""
@@ -37,11 +43,13 @@ class Duplex:
         self.link.transport = transport
         self.link.connecting = False
         self.link.note_progress()
-        transport.start(self.receiver)
         self.readable.update()
         self.writable.start()
+        transport.start(self.receiver)
 
-    def destroy(self, error: BaseException | None = None, *, peers_fault: bool = False) -> None:
+    def destroy(
+        self, error: BaseException | None = None, *, peers_fault: bool = False, reset: bool = False
+    ) -> None:
         """Runs no user code, since a scope calls it from inside trio's cancellation."""
         link = self.link
         if link.destroyed:
@@ -49,7 +57,9 @@ class Duplex:
         transport, link.transport = link.transport, None
         link.destroyed, link.connecting, link.error = True, False, error
         link.set_idle_timeout(0)
-        self.readable.discard()
+        abruptly = reset or error is not None or self.writable.size > 0
+        if not self.readable.ended:
+            self.readable.discard()
         self._unanswered = self.writable.discard()
         if error is not None:
             link.resource.tick(self._emit_error, error, peers_fault)
@@ -58,7 +68,7 @@ class Duplex:
         if transport is None:
             link.resource.on_close(self._on_closed)
         else:
-            transport.close()
+            transport.close(abruptly=abruptly)
         link.resource.cancel()
 
     def _after_end(self) -> None:
@@ -86,4 +96,6 @@ class Duplex:
         link.closed = True
         self.readable.changes.wake()
         self.writable.drains.wake(False)
-        link.dispatcher.emit("close", link.error is not None)
+        link.dispatcher.emit_close(link.error is not None)
+        if self.after_close is not None:
+            self.after_close()

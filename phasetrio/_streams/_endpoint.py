@@ -5,16 +5,28 @@ Whatever the loop calls in them is protected from Ctrl-C, and reaches users only
 may do anything, so code that follows one looks at the state afresh.
 """
 
+import contextlib
 import inspect
+import re
+import sys
 from collections.abc import Callable, Hashable
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
+from .._calling import WITNESSES, tell_witnesses
 from ..events import EventEmitter
+from ..events._signals import Signal, abort_error
 
 Callback: TypeAlias = Callable[..., object]
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED = {"annotation_format": Format.STRING}  # Or a name in one could raise.
+else:
+    _UNEVALUATED: dict[str, Any] = {}
 
 
 class Endpoint(EventEmitter):
@@ -41,6 +53,16 @@ class Endpoint(EventEmitter):
     def _update_hold(self) -> None:
         raise NotImplementedError
 
+    if not TYPE_CHECKING:  # They would take this to mean that any attribute may be set.
+
+        def __setattr__(self, name, value):
+            """Refuse Node's spelling of an attribute, which nothing would ever read."""
+            if not (name.islower() or hasattr(type(self), name)):
+                ours = re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", name).lower()
+                if "_" in ours and hasattr(type(self), ours):
+                    raise AttributeError(f"{name} is Node's spelling. Here it is {ours}")
+            super().__setattr__(name, value)
+
 
 class Dispatcher:
     """Puts `emitter` in the current scope, which gets the errors of its listeners."""
@@ -48,6 +70,7 @@ class Dispatcher:
     def __init__(self, emitter: Endpoint, kind: str, on_cancel: Callable[[], object]) -> None:
         self.emitter = emitter
         self.resource = _core.Resource(kind, emitter.__repr__, on_cancel).unref()
+        self._abort_listener: tuple[Signal, Callback] | None = None
 
     def hold_scope(self, wanted: bool) -> None:
         (self.resource.ref if wanted and self.emitter.has_ref() else self.resource.unref)()
@@ -61,19 +84,50 @@ class Dispatcher:
             self.resource.report(error, str(name), unheard=unheard and error is args[0])
 
     @enable_ki_protection
-    def call_back(self, callback: Callback, error: BaseException | None = None) -> None:
-        self.resource.call(callback, *arguments_for(callback, error))
+    def emit_close(self, *args: object) -> None:
+        self.forget_signal()
+        self.emit("close", *args)
+
+    @enable_ki_protection
+    def call_back(self, callback: Callback, error: BaseException | None = None, *more: int) -> None:
+        if WITNESSES:
+            tell_witnesses(callback)
+        self.resource.call(callback, *arguments_for(callback, error, *more))
+
+    def on_abort(self, signal: Signal | None, fn: Callable[[BaseException], object]) -> None:
+        """Call `fn` with an `AbortError` if `signal` is aborted, now or before ``"close"``."""
+        if signal is None or self.resource.stopped:
+            return
+        if signal.aborted:
+            fn(abort_error(signal))
+        else:
+            self._abort_listener = signal, enable_ki_protection(lambda _: fn(abort_error(signal)))
+            signal.on("abort", self._abort_listener[1])
+
+    def forget_signal(self) -> None:
+        if self._abort_listener is not None:
+            (signal, listener), self._abort_listener = self._abort_listener, None
+            signal.off("abort", listener)
 
 
-def arguments_for(callback: Callback, error: BaseException | None) -> tuple[object, ...]:
-    """As in JavaScript, a callback may take the error, or leave it out."""
+def check_callback(callback: object) -> None:
+    if isinstance(callback, str):
+        raise TypeError(
+            f"expected a function, but got {callback!r}. "
+            f"Give an encoding by name, as in write(data, encoding={callback!r})"
+        )
+    _core.check_callable(callback)
+
+
+def arguments_for(callback: Callback, error: BaseException | None, *more: int) -> tuple[Any, ...]:
+    """As in JavaScript, a callback may take the error and what follows it, or leave them out."""
     try:
-        signature = inspect.signature(callback)
+        signature = inspect.signature(callback, **_UNEVALUATED)
     except ValueError:  # Some built-in functions have none.
         return (error,)
-    preferred, other = ((), (None,)) if error is None else ((error,), ())
-    try:
-        signature.bind(*preferred)
-    except TypeError:
-        return other
-    return preferred
+    choices = [(), (None,), (None, *more)] if error is None else [(error,), (), (error, *more)]
+    for arguments in choices:
+        with contextlib.suppress(TypeError):
+            signature.bind(*arguments)
+            return arguments
+    return (error,)  # The call will say what is wrong.

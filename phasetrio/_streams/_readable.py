@@ -18,6 +18,12 @@ from trio.lowlevel import enable_ki_protection
 from .. import _core
 from ._link import HIGH_WATER_MARK, Link, Waiters
 
+_LARGEST_PIPE = 1 << 20  # What Linux lets a process make one hold.
+
+
+def check_encoding(encoding: str) -> None:
+    b"-".decode(encoding, "ignore")  # Refuses codecs, such as hex, that give no text.
+
 
 class ReadableHalf:
     def __init__(self, link: Link, after_end: Callable[[], None]) -> None:
@@ -26,21 +32,33 @@ class ReadableHalf:
         self.size = self.bytes_read = self.iterators = 0
         self.decoder: codecs.IncrementalDecoder | None = None
         self.flowing: bool | None = None  # None until the first listener, resume or pause.
-        self.ended = False
+        self.eof = self.ended = False
         self.changes = Waiters(link.resource)  # A chunk has come, or "end", or "close".
         self._emitter = link.dispatcher.emitter
         self._after_end = after_end
-        self._eof = self._resuming = False
+        self._eof_error: BaseException | None = None
+        self._limit = HIGH_WATER_MARK
+        self._resuming = self._ends_unread = False
 
     @property
     def is_open(self) -> bool:
         return not (self.ended or self.link.destroyed)
 
     def set_decoder(self, decoder: codecs.IncrementalDecoder) -> None:
-        self.decoder = decoder
-        held = [each if isinstance(each, str) else decoder.decode(each) for each in self.inbox]
-        self.inbox = deque(filter(None, held))
-        self.size = sum(map(len, held))
+        """Use it for all that is not yet text, the old decoder's part of a character included."""
+        old, self.decoder = self.decoder, decoder
+        if old is None:
+            undecoded = [each for each in self.inbox if isinstance(each, bytes)]
+            self.discard()
+        elif type(old) is type(decoder):
+            undecoded = []
+            decoder.setstate(old.getstate())
+        else:
+            undecoded = [old.getstate()[0]]
+        for data in undecoded:
+            self._store(self._decode(data))
+        if self.eof:
+            self._store(self._decode(b"", final=True))
         self.update()
 
     def pause(self) -> None:
@@ -68,18 +86,26 @@ class ReadableHalf:
             except BaseException as error:
                 link.resource.report(error, "data")
         else:
-            self._receive(data)
+            self._receive(self._decode(data))
 
-    def on_eof(self) -> None:
-        self._eof = True
-        self._receive(b"")  # A decoder may hold part of a character.
+    def on_eof(self, error: BaseException | None) -> None:
+        self.eof, self._eof_error = True, error
+        self._receive(self._decode(b"", final=True))  # A decoder may hold part of a character.
         self.update()
 
     def update(self) -> None:
         """Read if there is room, and end if there is nothing left."""
-        self.link.set_reading(not self._eof and self.size < HIGH_WATER_MARK)
-        if self._eof and not self.inbox and self.is_open:
+        self.link.set_reading(not (self.eof or self.ended) and self.size < self._limit)
+        if self._may_end():
             self.link.resource.tick(self._emit_end)
+
+    @enable_ki_protection
+    def run_to_end(self) -> None:
+        """For the pipe of a child that has exited. What nobody reads is kept for an iterator."""
+        self._ends_unread, self._limit = True, 2 * _LARGEST_PIPE
+        if self._emitter.listener_count("data"):
+            self.resume()
+        self.update()
 
     def discard(self) -> None:
         self.inbox.clear()
@@ -100,21 +126,33 @@ class ReadableHalf:
 
     def remove_iterator(self) -> None:
         self.iterators -= 1
-        if self.flowing and self.inbox:
+        if self.inbox:
             self.link.resource.tick(self._flow)
 
-    def _receive(self, data: bytes) -> None:
+    def _may_end(self) -> bool:
+        if not (self.eof and self.is_open):
+            return False
+        has_reader = self.iterators or self._emitter.listener_count("data")
+        return not self.inbox or (self._ends_unread and not has_reader)
+
+    def _decode(self, data: bytes, *, final: bool = False) -> bytes | str:
         try:
-            chunk = data if self.decoder is None else self.decoder.decode(data, final=not data)
+            return data if self.decoder is None else self.decoder.decode(data, final)
         except UnicodeError as error:
             self.link.fail(error)
-            return
+            return ""
+
+    def _receive(self, chunk: bytes | str) -> None:
         if chunk and self.flowing and not (self.inbox or self.iterators):
             self.link.dispatcher.emit("data", chunk)
         elif chunk:
+            self._store(chunk)
+            self.update()
+
+    def _store(self, chunk: bytes | str) -> None:
+        if chunk and (self.ended or not self.link.destroyed):
             self.inbox.append(chunk)
             self.size += len(chunk)
-            self.update()
             self.changes.wake()
 
     @enable_ki_protection
@@ -127,10 +165,15 @@ class ReadableHalf:
     def _flow(self) -> None:
         while self.flowing and self.inbox and not self.iterators:
             self.take_chunk()
+        self.update()
 
     @enable_ki_protection
     def _emit_end(self) -> None:
-        if self.is_open:
+        if not self._may_end():
+            return
+        if self._eof_error is not None:
+            self.link.fail(self._eof_error)
+        else:
             self.ended = True
             self.changes.wake()
             self.link.dispatcher.emit("end")
@@ -165,3 +208,7 @@ class Chunks:
                 errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
             )
         raise link.error or StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Leave the rest to listeners, as dropping the iterator would."""
+        self._leave()

@@ -13,7 +13,8 @@ class Receiver:
     """What a transport calls: in poll, but for `on_closed`, which is last and in close."""
 
     on_data: Callable[[bytes], None]
-    on_eof: Callable[[], None]
+    # With an error if the data may have been cut short. That waits for it to be read.
+    on_eof: Callable[[BaseException | None], None]
     on_writable: Callable[[], None]
     on_error: Callable[[BaseException], None]
     on_closed: Callable[[], None]
@@ -35,4 +36,14 @@ class Transport(Protocol):
     def shut_down(self, *, may_wait_for_close: bool) -> bool:
         """Tell the peer that no more is coming. False means: try again when writable."""
 
-    def close(self) -> None: ...
+    def close(self, *, abruptly: bool) -> None:
+        """With `abruptly`, something went wrong or unsent, so do not claim a proper ending."""
+
+
+def first_chunk(buffers: list[memoryview]) -> bytes:
+    chunk = bytearray()
+    for buffer in buffers:
+        chunk += buffer[: CHUNK - len(chunk)]
+        if len(chunk) == CHUNK:
+            break
+    return bytes(chunk)

@@ -6,7 +6,6 @@ sent in poll. Once the socket is ending and the outbox is empty, FIN is sent in 
 
 import errno
 from collections import deque
-from collections.abc import Callable
 from itertools import islice
 from threading import get_ident
 from typing import TypeAlias
@@ -16,6 +15,7 @@ from trio.lowlevel import enable_ki_protection
 from .. import _core
 from ._endpoint import Callback
 from ._link import HIGH_WATER_MARK, Link, Waiters
+from ._readable import ReadableHalf
 
 Data: TypeAlias = bytes | bytearray | memoryview | str
 
@@ -36,12 +36,12 @@ def unsent_error() -> OSError:
 
 
 class WritableHalf:
-    def __init__(self, link: Link, peer_has_ended: Callable[[], bool]) -> None:
+    def __init__(self, link: Link, readable: ReadableHalf) -> None:
         self.size = self.bytes_written = 0
         self.needs_drain = self.ending = self.finished = False
         self.drains = Waiters(link.resource)  # Woken by "drain", "finish" or "close".
         self._link = link
-        self._peer_has_ended = peer_has_ended
+        self._readable = readable
         self._outbox: deque[tuple[memoryview, Callback | None]] = deque()
         self._end_callbacks: list[Callback] = []
         self._shutdown: _core.Handle | None = None
@@ -136,7 +136,7 @@ class WritableHalf:
         link = self._link
         link.resource.check_thread()
         if self.ending:
-            peers_fault = self._peer_has_ended()
+            peers_fault = self._readable.eof and self._readable.ended
             why = "the peer has ended the connection" if peers_fault else "write after end()"
             error = BrokenPipeError(errno.EPIPE, why)
             return self._refuse(error, callback, peers_fault=peers_fault)
@@ -182,7 +182,7 @@ class WritableHalf:
         # Node would finish and close within this iteration, before a peer in the same loop
         # could see FIN. Our pending phase is in the next, so FIN waits for the close phase.
         run = self._link.resource.run
-        may_wait = self._peer_has_ended() and run(_core.current_phase) is _core.Phase.POLL
+        may_wait = self._readable.ended and run(_core.current_phase) is _core.Phase.POLL
         self._shutdown = run(_core.set_pending, self._shut_down, may_wait)
 
     @enable_ki_protection
@@ -207,5 +207,5 @@ class WritableHalf:
             self._link.dispatcher.call_back(callback)
         self.drains.wake(False)
         self._link.dispatcher.emit("finish")
-        if self._peer_has_ended():
+        if self._readable.ended:
             self._link.destroy()

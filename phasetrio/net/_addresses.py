@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import os
 import socket
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -31,6 +33,19 @@ class Target:
     name: str
     port: int | None = None
 
+    @classmethod
+    def of(cls, port: object, host: object) -> Target:
+        """A host and a port that a user gave."""
+        if not isinstance(port, int) or isinstance(port, bool):
+            raise TypeError(f"the port must be an int, not {port!r}")
+        if not 0 <= port <= 65535:
+            raise ValueError(f"the port must be from 0 to 65535, not {port}")
+        if not isinstance(host, str):
+            raise TypeError(f"the host must be a string, not {host!r}")
+        if not host or "\0" in host:
+            raise ValueError(f"{host!r} is not a host. For every interface, pass '0.0.0.0' or '::'")
+        return cls(host, port)
+
     def __str__(self) -> str:
         if self.port is None:
             return self.name
@@ -46,29 +61,45 @@ class Target:
             return None
 
     def look_up(
-        self, callback: Callable[[outcome.Outcome[list[Candidate]]], object]
+        self, callback: Callable[[outcome.Outcome[list[Candidate]]], object], family: int = 0
     ) -> _core.Handle:
         """Ask the system's resolver, in a thread that nothing waits for once cancelled."""
         job = _core.start_thread_job(
-            callback, self._look_up, f"look-up of {self.name}", abandon_on_cancel=True
+            callback,
+            lambda: self._look_up(family),
+            f"look-up of {self.name}",
+            abandon_on_cancel=True,
         )
         return job.unref()  # Its socket or server decides whether to hold the scope.
 
-    def _look_up(self) -> list[Candidate]:
+    def _look_up(self, family: int) -> list[Candidate]:
         try:
-            return self._addresses(0)
+            return self._addresses(0, family)
         except socket.gaierror as error:
             raise socket.gaierror(error.errno, f"{error.strerror}: {self.name!r}") from None
 
-    def _addresses(self, flags: int) -> list[Candidate]:
-        found = socket.getaddrinfo(self.name, self.port, type=socket.SOCK_STREAM, flags=flags)
-        return [(family, address) for family, _, _, _, address in found]
+    def _addresses(self, flags: int, family: int = 0) -> list[Candidate]:
+        found = socket.getaddrinfo(
+            self.name, self.port, family=family, type=socket.SOCK_STREAM, flags=flags
+        )
+        return [(its_family, address) for its_family, _, _, _, address in found]
 
     def explain(self, error: OSError, verb: str) -> OSError:
         """The same kind of error, saying what was tried."""
         if error.errno is None:
             return OSError(f"{error}: {verb} {self}")
         return OSError(error.errno, f"{os.strerror(error.errno)}: {verb} {self}")
+
+    def explain_all(self, failures: list[tuple[Candidate, OSError]], verb: str) -> OSError:
+        """One error for all the addresses that were tried. A refusal says most, so it leads."""
+        if len(failures) == 1:
+            return self.explain(failures[0][1], verb)
+        errors = [Target(*address[:2]).explain(error, verb) for (_, address), error in failures]
+        lead = next((each for each in errors if each.errno == errno.ECONNREFUSED), errors[-1])
+        reasons = "; ".join(each.strerror or str(each) for each in errors)
+        combined = OSError(lead.errno, f"Could not {verb} {self}. {reasons}")
+        combined.__cause__ = ExceptionGroup("one for each address", errors)
+        return combined
 
 
 def parse_arguments(
@@ -92,23 +123,30 @@ def parse_arguments(
         if not name or name.find("\0") > 0:  # At the start, NUL marks Linux's abstract names.
             raise ValueError(f"{name!r} is not the path of a Unix socket")
         return Target(name), callback
-    if not isinstance(port, int) or isinstance(port, bool):
+    if not isinstance(port, int):
         raise TypeError(f"the port must be an int, not {port!r}. For a Unix socket, pass path=")
-    if not 0 <= port <= 65535:
-        raise ValueError(f"the port must be from 0 to 65535, not {port}")
-    if not isinstance(host, str):
-        raise TypeError(f"the host must be a string, not {host!r}")
-    if not host or "\0" in host:
-        raise ValueError(f"{host!r} is not a host. For every interface, pass '0.0.0.0' or '::'")
-    return Target(host, port), callback
+    return Target.of(port, host), callback
 
 
-def to_address(raw: Any) -> Address:
+def to_address(raw: Any) -> Address | None:
     """An address as the `socket` module gives it, cut down to a pair or a path."""
+    if raw is None:  # As macOS gives for a client that has already gone.
+        return None
     return (raw[0], raw[1]) if isinstance(raw, tuple) else os.fsdecode(raw)
 
 
-def open_socket(family: socket.AddressFamily) -> socket.socket:
-    sock = socket.socket(family, socket.SOCK_STREAM)
+def local_address(sock: socket.socket) -> Address | None:
+    try:
+        return to_address(sock.getsockname())
+    except OSError:  # The BSDs refuse after a reset.
+        return None
+
+
+def open_socket(family: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
+    sock = socket.socket(family, kind)
     sock.setblocking(False)
+    if family == socket.AF_INET6:
+        # As in Node, "::" takes IPv4 too, whatever the system's default. OpenBSD refuses.
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
     return sock

@@ -2,15 +2,27 @@
 
 import errno
 import socket
+import ssl
 from collections.abc import Callable
+from typing import Any
 
 import attrs
 import outcome
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from .._streams import DescriptorTransport, Duplex
-from ._addresses import Address, Candidate, Target, open_socket, to_address
+from .._streams import DescriptorTransport, Duplex, TlsSession
+from ._addresses import Candidate, Target, open_socket
+
+
+def client_session(
+    context: ssl.SSLContext | None, hostname: str | None, target: Target
+) -> TlsSession | None:
+    if context is None:
+        if hostname is not None:
+            raise ValueError("server_hostname is for TLS, which needs an ssl_context too")
+        return None
+    return TlsSession(context, target.name if hostname is None and target.port else hostname)
 
 
 class Connector:
@@ -20,13 +32,14 @@ class Connector:
         self,
         duplex: Duplex,
         target: Target,
-        on_connected: Callable[[socket.socket, DescriptorTransport, Address], None],
+        on_connected: Callable[[socket.socket, DescriptorTransport, Any], None],
     ) -> None:
         self._duplex = duplex
         self._resource = duplex.link.resource
         self._target = target
         self._on_connected = on_connected
         self._candidates: list[Candidate] = []
+        self._failures: list[tuple[Candidate, OSError]] = []
         self._transport: DescriptorTransport | None = None
         self._errand: _core.Handle | None = None  # A look-up, or a callback in pending.
 
@@ -79,12 +92,13 @@ class Connector:
         transport, self._transport = self._transport, None
         assert transport is not None
         transport.set_writing(False)
-        self._on_connected(sock, transport, to_address(self._candidates[0][1]))
+        self._on_connected(sock, transport, self._candidates[0][1])
 
     @enable_ki_protection
     def _failed(self, error: OSError) -> None:
         self._stop()
+        self._failures.append((self._candidates[0], error))
         if len(self._candidates) > 1:
             self._try(self._candidates[1:])
         else:
-            self._duplex.link.fail(self._target.explain(error, "connect to"))
+            self._duplex.link.fail(self._target.explain_all(self._failures, "connect to"))

@@ -6,21 +6,43 @@ import contextlib
 import errno
 import os
 import socket
-from typing import TYPE_CHECKING, Self
+from functools import partial
+from typing import TYPE_CHECKING, Literal, Self, overload
 
 import outcome
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from .._streams import Descriptor, DescriptorTransport, Dispatcher, Endpoint, arguments_for
+from .._streams import (
+    Descriptor,
+    DescriptorTransport,
+    Dispatcher,
+    Duplex,
+    Endpoint,
+    TlsSession,
+    TlsTransport,
+    arguments_for,
+)
+from ..events._signals import Signal, check_signal
 from ._addresses import DEFAULT_HOST, Target, open_socket, parse_arguments, to_address
-from ._socket import Socket, accepted
+from ._socket import Socket, new_socket
 
 if TYPE_CHECKING:
+    import ssl
     from collections.abc import Callable
+    from enum import Enum
 
     from .._streams import Callback
+    from .._streams._listener_types import Bare, EmitterEvent, OnError
     from ._addresses import Address, Candidate, PathLike
+    from ._socket import OnSocket
+
+    OnClientError = Callable[[BaseException, Socket], object]
+    OnDrop = Callable[[Address | None], object]
+
+# The system cuts this down to its own limit. `socket.SOMAXCONN` is only the limit on the
+# machine that built Python.
+_LARGEST_BACKLOG = 65535
 
 # The connection stays in the backlog after these, so trying again at once would spin.
 _OUT_OF_RESOURCES = {errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
@@ -45,26 +67,38 @@ class Server(Endpoint):
         allow_half_open: Sockets stay writable after the peer's FIN.
         pause_on_connect: Sockets start out paused.
         no_delay: Sockets start out with `Socket.set_no_delay`.
+        ssl_context: Speak TLS. ``"connection"`` follows the handshake, and one that fails
+            is a ``"client_error"``.
+        handshake_timeout: How many seconds a client has for the handshake.
 
     Attributes:
         max_connections: While this many are open, new ones are closed, with ``"drop"``.
     """
 
     max_connections: int | None = None
+    allow_half_open = pause_on_connect = no_delay = False
     _dispatcher: Dispatcher  # From the first `listen` or `close`.
 
     def __init__(
         self,
-        on_connection: Callable[[Socket], object] | None = None,
+        on_connection: OnSocket | None = None,
         *,
         allow_half_open: bool = False,
         pause_on_connect: bool = False,
         no_delay: bool = False,
+        ssl_context: ssl.SSLContext | None = None,
+        handshake_timeout: _core.Delay = 120,
     ) -> None:
         super().__init__()
-        self._allow_half_open = allow_half_open
-        self._pause_on_connect = pause_on_connect
-        self._no_delay = no_delay
+        if ssl_context is not None:
+            TlsSession(ssl_context, server_side=True)  # Refuses a client's context now.
+        self._ssl_context = ssl_context
+        self._handshake_timeout = _core.to_seconds(handshake_timeout)
+        if self._handshake_timeout <= 0:
+            raise ValueError(f"handshake_timeout must be more than 0, not {handshake_timeout!r}")
+        self.allow_half_open = allow_half_open
+        self.pause_on_connect = pause_on_connect
+        self.no_delay = no_delay
         self._running = False  # From `listen` until it fails, or until `close`.
         self._closing = False  # "close" is due when the last connection goes.
         self._listener: Descriptor | None = None
@@ -104,7 +138,8 @@ class Server(Endpoint):
         callback: Callback | None = None,
         *,
         path: PathLike | None = None,
-        backlog: int = socket.SOMAXCONN,
+        backlog: int = _LARGEST_BACKLOG,
+        signal: Signal | None = None,
     ) -> Self:
         """Begin to listen. ``"listening"`` or ``"error"`` follows.
 
@@ -114,6 +149,7 @@ class Server(Endpoint):
             callback: Listens once for ``"listening"``. It may take the place of `host`.
             path: A Unix socket to create, in place of `port` and `host`.
             backlog: How many connections may wait to be accepted.
+            signal: A `~phasetrio.node.AbortSignal` that closes the server.
         """
         if callable(port) and callback is None:
             port, callback = None, port
@@ -122,6 +158,7 @@ class Server(Endpoint):
         target, callback = parse_arguments(port, host, callback, path)
         if not isinstance(backlog, int):
             raise TypeError(f"the backlog must be an int, not {backlog!r}")
+        check_signal(signal)
         if self._running:
             raise RuntimeError("this server is already listening. Call close() first")
         self._dispatcher = Dispatcher(self, "server", self._on_cancel)
@@ -131,6 +168,9 @@ class Server(Endpoint):
             resource.cancel()
             return self
         self._update_hold()
+        self._dispatcher.on_abort(signal, lambda _: self._on_cancel())
+        if not self._running:
+            return self
         if callback is not None:
             self.once("listening", callback)
 
@@ -174,6 +214,23 @@ class Server(Endpoint):
         self._close_when_drained()
         return self
 
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def on(self, name: Literal["connection"], listener: OnSocket) -> Self: ...
+        @overload
+        def on(self, name: Literal["listening", "close"], listener: Bare) -> Self: ...
+        @overload
+        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
+        @overload
+        def on(self, name: Literal["client_error"], listener: OnClientError) -> Self: ...
+        @overload
+        def on(self, name: Literal["drop"], listener: OnDrop) -> Self: ...
+        @overload
+        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
+
+        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+
     def _update_hold(self) -> None:
         if self._running:
             self._dispatcher.hold_scope(True)
@@ -190,15 +247,18 @@ class Server(Endpoint):
             self._dispatcher.resource.tick(self._emit_listening)
 
     def _open_first(self, target: Target, candidates: list[Candidate], backlog: int) -> None:
+        failures = []
         for candidate in candidates:
             try:
                 self._open(candidate, backlog)
             except OSError as error:
                 self._close_descriptor()
-                if error.errno not in _UNUSABLE_ADDRESS or candidate is candidates[-1]:
-                    raise target.explain(error, "listen on") from None
+                failures.append((candidate, error))
+                if error.errno not in _UNUSABLE_ADDRESS:
+                    break
             else:
                 return
+        raise target.explain_all(failures, "listen on")
 
     def _open(self, candidate: Candidate, backlog: int) -> None:
         family, address = candidate
@@ -208,7 +268,7 @@ class Server(Endpoint):
         sock.bind(address)
         if family == socket.AF_UNIX and not address.startswith("\0"):
             self._socket_file = os.path.abspath(address)
-        sock.listen(max(0, min(backlog, 65535)))
+        sock.listen(max(0, min(backlog, _LARGEST_BACKLOG)))
         self._listener.set_reading(True)
         self._address = to_address(sock.getsockname())
 
@@ -229,21 +289,42 @@ class Server(Endpoint):
             self._dispatcher.emit("drop", to_address(peer))
             return
         sock.setblocking(False)
-        connection, duplex = self._dispatcher.resource.run(
-            lambda: accepted(sock, to_address(peer), allow_half_open=self._allow_half_open)
-        )
+        context, resource = self._ssl_context, self._dispatcher.resource
+        tls = None if context is None else TlsSession(context, server_side=True)
+        connection, duplex = resource.run(new_socket, sock, peer, tls)
         self._connections += 1
         duplex.on_destroy.append(self._forget_connection)
         duplex.on_client_error = lambda error: self._dispatcher.emit(
             "client_error", error, connection
         )
-        duplex.attach(DescriptorTransport(duplex.link.resource, sock))
-        if self._no_delay:
+        duplex.allow_half_open = self.allow_half_open
+        if self.no_delay:
             connection.set_no_delay()
-        if self._pause_on_connect:
+        if self.pause_on_connect:
             connection.pause()
         # In a context of its own, so that one connection's variables never reach the next.
-        self._dispatcher.resource.run(self._dispatcher.emit, "connection", connection)
+        announce = partial(resource.run, self._dispatcher.emit, "connection", connection)
+        transport = DescriptorTransport(duplex.link.resource, sock)
+        if tls is None:
+            duplex.attach(transport)
+            announce()
+        else:
+            on_secure = self._await_handshake(connection, duplex, announce)
+            duplex.attach(TlsTransport(transport, tls, on_secure))
+
+    def _await_handshake(self, connection: Socket, duplex: Duplex, announce: Bare) -> Bare:
+        seconds = self._handshake_timeout
+        late = TimeoutError(errno.ETIMEDOUT, f"no TLS handshake within {seconds:g} s")
+        timer = _core.set_timeout(duplex.link.fail, seconds, late).unref()
+        duplex.on_destroy.append(timer.cancel)
+        connection.unref()  # The program cannot reach it yet, so it must not delay an exit.
+
+        def on_secure() -> None:
+            timer.cancel()
+            connection.ref()
+            announce()
+
+        return on_secure
 
     def _accept_failed(self, error: OSError) -> None:
         if error.errno in _BROKEN_LISTENER:
@@ -260,10 +341,10 @@ class Server(Endpoint):
                 )
 
     def _close_descriptor(self) -> None:
-        if self._socket_file is not None:
-            with contextlib.suppress(OSError):  # Somebody else may have removed it.
-                os.unlink(self._socket_file)
         if self._listener is not None:
+            if self._socket_file is not None and not self._listener.inherited:
+                with contextlib.suppress(OSError):  # Somebody else may have removed it.
+                    os.unlink(self._socket_file)
             self._listener.close()
         self._listener = self._address = self._socket_file = None
 
@@ -271,6 +352,7 @@ class Server(Endpoint):
         self._running = False
         _core.clear_timeout(self._errand)
         self._close_descriptor()
+        self._dispatcher.forget_signal()
         self._dispatcher.resource.cancel()
 
     def _on_cancel(self) -> None:
@@ -290,11 +372,13 @@ class Server(Endpoint):
 
 
 def create_server(
-    on_connection: Callable[[Socket], object] | None = None,
+    on_connection: OnSocket | None = None,
     *,
     allow_half_open: bool = False,
     pause_on_connect: bool = False,
     no_delay: bool = False,
+    ssl_context: ssl.SSLContext | None = None,
+    handshake_timeout: _core.Delay = 120,
 ) -> Server:
     """Make a `Server`, which has the same arguments. Then call `~Server.listen`."""
     return Server(
@@ -302,4 +386,6 @@ def create_server(
         allow_half_open=allow_half_open,
         pause_on_connect=pause_on_connect,
         no_delay=no_delay,
+        ssl_context=ssl_context,
+        handshake_timeout=handshake_timeout,
     )

@@ -6,39 +6,61 @@ import codecs
 import contextlib
 import socket
 import struct
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
 
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core, events
-from .._streams import Callback, Chunks, Data, DescriptorTransport, Duplex, Endpoint, Pipe, to_bytes
-from ._addresses import DEFAULT_HOST, Address, PathLike, Target, parse_arguments, to_address
-from ._connector import Connector
+from .._streams import (
+    Callback,
+    Chunks,
+    Data,
+    DescriptorTransport,
+    Duplex,
+    Endpoint,
+    Pipe,
+    TlsSession,
+    TlsTransport,
+    check_callback,
+    check_encoding,
+    to_bytes,
+)
+from ..events._signals import Signal, check_signal
+from ._addresses import (
+    DEFAULT_HOST,
+    Address,
+    PathLike,
+    Target,
+    local_address,
+    parse_arguments,
+    to_address,
+)
+from ._connector import Connector, client_session
 
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Hashable
+    import ssl
+    from collections.abc import AsyncIterator, Callable, Hashable
+    from enum import Enum
+
+    from .._streams._listener_types import Bare, EmitterEvent, OnError
+
+    OnSocket = Callable[["Socket"], object]
+    BareEvent = Literal[
+        "connect", "ready", "secure_connect", "drain", "end", "finish", "timeout", "pause", "resume"
+    ]
 
 Destination = TypeVar("Destination", bound=events.EventEmitter)
 
 
-def _check_callback(callback: object) -> None:
-    if isinstance(callback, str):
-        raise TypeError(
-            f"expected a function, but got {callback!r}. "
-            f"Give an encoding by name, as in write(data, encoding={callback!r})"
-        )
-    _core.check_callable(callback)
-
-
 class Socket(Endpoint):
-    """A TCP or Unix connection. Get one from `connect`, or from a server's ``"connection"``.
+    """A connection. Get one from `connect`, `from_stream`, or a server's ``"connection"``.
 
     It belongs to the scope that it was made in, or to its server's. Its listeners run in
     that scope, which destroys it on ending.
 
-    Events: ``"connect"``, ``"ready"``, ``"data"`` (chunk), ``"drain"``, ``"end"``,
-    ``"finish"``, ``"timeout"``, ``"error"`` (error), ``"close"`` (had_error), ``"pause"``,
-    ``"resume"``, ``"pipe"`` (source) and ``"unpipe"`` (source).
+    Events: ``"connect"``, ``"ready"``, ``"secure_connect"``, ``"data"`` (chunk), ``"drain"``,
+    ``"end"``, ``"finish"``, ``"timeout"``, ``"error"`` (error), ``"close"`` (had_error),
+    ``"pause"``, ``"resume"``, ``"pipe"`` (source) and ``"unpipe"`` (source).
 
     Args:
         allow_half_open: Stay writable after the peer's FIN, rather than call `end`.
@@ -56,6 +78,7 @@ class Socket(Endpoint):
         """Start a life in the current scope. A socket that connects again has several."""
         self._duplex = Duplex(self, self.end, allow_half_open=allow_half_open)
         self._sock: socket.socket | None = None
+        self._tls: TlsSession | None = None
         self._local: Address | None = None
         self._remote: Address | None = None
         if self._duplex.link.resource.stopped:
@@ -71,8 +94,17 @@ class Socket(Endpoint):
 
     @property
     def allow_half_open(self) -> bool:
-        """Whether the socket stays writable after the peer's FIN."""
+        """Whether the socket stays writable after the peer's FIN. It may be set."""
         return self._duplex.allow_half_open
+
+    @allow_half_open.setter
+    def allow_half_open(self, allow: bool) -> None:
+        self._duplex.allow_half_open = allow
+
+    @property
+    def ssl_object(self) -> ssl.SSLObject | None:
+        """For the peer's certificate, the cipher and ALPN. None without TLS."""
+        return None if self._tls is None else self._tls.ssl_object
 
     @property
     def connecting(self) -> bool:
@@ -198,9 +230,11 @@ class Socket(Endpoint):
     @enable_ki_protection
     def reset_and_destroy(self) -> Self:
         """Like `destroy`, but a TCP peer gets a reset rather than FIN."""
+        self._duplex.link.resource.check_thread()
         if self._sock is not None and not self.destroyed:
             self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        return self.destroy()
+        self._duplex.destroy(reset=True)
+        return self
 
     @enable_ki_protection
     def connect(
@@ -210,9 +244,14 @@ class Socket(Endpoint):
         callback: Callback | None = None,
         *,
         path: PathLike | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+        server_hostname: str | None = None,
+        signal: Signal | None = None,
     ) -> Self:
         """Connect, as `phasetrio.net.connect` does. After ``"close"``, this connects afresh."""
         target, callback = parse_arguments(port, host, callback, path)
+        tls = client_session(ssl_context, server_hostname, target)
+        check_signal(signal)
         link = self._duplex.link
         link.resource.check_thread()
         if link.closed:
@@ -221,17 +260,18 @@ class Socket(Endpoint):
             raise RuntimeError("this socket is closing. Connect it again after its 'close' event")
         elif link.connecting or link.transport is not None:
             raise RuntimeError(f"{self!r} is in use. For another connection, make another socket")
-        self._target = target
+        self._target, self._tls = target, tls
+        self._duplex.link.dispatcher.on_abort(signal, self._duplex.destroy)
         if not self.destroyed:
             if callback is not None:
-                self.once("connect", callback)
+                self.once("connect" if tls is None else "secure_connect", callback)
             Connector(self._duplex, target, self._on_connected).start()
         return self
 
     @enable_ki_protection
     def set_encoding(self, encoding: str = "utf-8", errors: str = "replace") -> Self:
         """Emit text, not bytes. A character that is split between chunks arrives whole."""
-        b"-".decode(encoding, "ignore")  # Refuses codecs, such as hex, that give no text.
+        check_encoding(encoding)
         codecs.lookup_error(errors)
         self._duplex.readable.set_decoder(codecs.getincrementaldecoder(encoding)(errors))
         return self
@@ -291,7 +331,7 @@ class Socket(Endpoint):
         if type(data) is not bytes:
             data = to_bytes(data, encoding)
         if callback is not None:
-            _check_callback(callback)
+            check_callback(callback)
         return self._duplex.writable.write(data, callback)
 
     @enable_ki_protection
@@ -319,7 +359,7 @@ class Socket(Endpoint):
         if callable(data):
             data, callback = None, data
         if callback is not None:
-            _check_callback(callback)
+            check_callback(callback)
         self._duplex.link.resource.check_thread()
         if data is not None:
             self.write(data, encoding=encoding)
@@ -354,11 +394,32 @@ class Socket(Endpoint):
         self._duplex.link.set_idle_timeout(seconds)
         return self
 
-    def on(self, name: Hashable, listener: Callback) -> Self:
-        return super().on(name, listener)._flow_for(name)
+    if TYPE_CHECKING:
 
-    def prepend_listener(self, name: Hashable, listener: Callback) -> Self:
-        return super().prepend_listener(name, listener)._flow_for(name)
+        @overload  # type: ignore[override, no-overload-impl]
+        def on(self, name: Literal["data"], listener: Callable[[bytes], object]) -> Self: ...
+        @overload
+        def on(self, name: Literal["data"], listener: Callable[[str], object]) -> Self: ...
+        @overload
+        def on(self, name: BareEvent, listener: Bare) -> Self: ...
+        @overload
+        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
+        @overload
+        def on(self, name: Literal["close"], listener: Callable[[bool], object]) -> Self: ...
+        @overload
+        def on(self, name: Literal["pipe", "unpipe"], listener: OnSocket) -> Self: ...
+        @overload
+        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
+
+        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+
+    else:
+
+        def on(self, name, listener):
+            return super().on(name, listener)._flow_for(name)
+
+        def prepend_listener(self, name, listener):
+            return super().prepend_listener(name, listener)._flow_for(name)
 
     def _flow_for(self, name: Hashable) -> Self:
         return self.resume() if name == "data" and self._duplex.readable.flowing is None else self
@@ -385,57 +446,31 @@ class Socket(Endpoint):
             old.decoder.reset()
             self._duplex.readable.set_decoder(old.decoder)
 
-    def _use(self, sock: socket.socket, peer: Address) -> Duplex:
-        self._sock, self._local, self._remote = sock, to_address(sock.getsockname()), peer
+    def _use(self, sock: socket.socket, peer: Any) -> None:
+        self._sock, self._local, self._remote = sock, local_address(sock), to_address(peer)
         self._apply_options()
-        return self._duplex
 
-    def _on_connected(
-        self, sock: socket.socket, transport: DescriptorTransport, peer: Address
-    ) -> None:
-        duplex = self._use(sock, peer)
-        duplex.attach(transport)
+    def _on_connected(self, sock: socket.socket, transport: DescriptorTransport, peer: Any) -> None:
+        self._use(sock, peer)
+        duplex, emit = self._duplex, self._duplex.link.dispatcher.emit
+        if self._tls is None:
+            duplex.attach(transport)
+        else:
+            duplex.attach(TlsTransport(transport, self._tls, lambda: emit("secure_connect")))
         has_backlog = duplex.link.writing
-        duplex.link.dispatcher.emit("connect")
+        emit("connect")
         if has_backlog:
             duplex.writable.flush()
         if not self.destroyed:
-            duplex.link.dispatcher.emit("ready")
+            emit("ready")
 
 
-def accepted(sock: socket.socket, peer: Address, *, allow_half_open: bool) -> tuple[Socket, Duplex]:
-    """A socket for a server, and its inside, which still needs a transport."""
-    connection = Socket(allow_half_open=allow_half_open)
-    return connection, connection._use(sock, peer)
-
-
-@enable_ki_protection
-def connect(
-    port: int | None = None,
-    host: str | Callback = DEFAULT_HOST,
-    callback: Callback | None = None,
-    *,
-    path: PathLike | None = None,
-    allow_half_open: bool = False,
-    no_delay: bool = False,
-    timeout: _core.Delay = 0,
-) -> Socket:
-    """Begin to connect, and return the `Socket`, which can be written to at once.
-
-    Args:
-        port: The TCP port.
-        host: An IP address, or a name whose addresses are tried in turn.
-        callback: Listens once for ``"connect"``. It may take the place of `host`.
-        path: A Unix socket to connect to, in place of `port` and `host`.
-        allow_half_open: Stay writable after the peer's FIN.
-        no_delay: See `Socket.set_no_delay`.
-        timeout: See `Socket.set_timeout`.
-    """
-    parse_arguments(port, host, callback, path)  # Before there is a socket to clean up.
-    client = Socket(allow_half_open=allow_half_open).set_timeout(timeout)
-    if no_delay:
-        client.set_no_delay()
-    return client.connect(port, host, callback, path=path)
-
-
-create_connection = connect
+def new_socket(
+    sock: Any = None, peer: Any = None, tls: TlsSession | None = None
+) -> tuple[Socket, Duplex]:
+    """A socket and its inside, for the package to give a transport. `sock` has its options."""
+    made = Socket()
+    made._tls = tls
+    if sock is not None:
+        made._use(sock, peer)
+    return made, made._duplex

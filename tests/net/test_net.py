@@ -7,18 +7,10 @@ import socket as stdlib
 import pytest
 import trio
 import trio.testing
-from node_peer.rigs import connected_pair, listening, read_all, until
+from node_peer.rigs import connected_pair, has_ipv6, listening, read_all, until
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
-
-
-def has_ipv6():
-    try:
-        stdlib.create_server(("::1", 0), family=stdlib.AF_INET6).close()
-    except OSError:
-        return False
-    return True
 
 
 def record_phases(emitter, *names):
@@ -98,22 +90,6 @@ async def test_a_unix_server_removes_its_own_file_only(tmp_path, monkeypatch):
             await events.once(net.create_server().listen(path="s"), "listening")
         assert await read_all(net.connect(path=b"s").set_no_delay()) == b"hi"
     assert not list(tmp_path.iterdir())
-
-
-@pytest.fixture
-def names(monkeypatch):
-    """A resolver that knows only what the test tells it."""
-    table, real = {}, stdlib.getaddrinfo
-
-    def getaddrinfo(host, port, **options):
-        if options["flags"] & stdlib.AI_NUMERICHOST:
-            return real(host, port, **options)
-        if host not in table:
-            raise stdlib.gaierror(stdlib.EAI_NONAME, "Name not known")
-        return [(stdlib.AF_INET, 0, 0, "", address) for address in table[host]]
-
-    monkeypatch.setattr(stdlib, "getaddrinfo", getaddrinfo)
-    return table
 
 
 async def test_each_address_of_a_name_is_tried(names):

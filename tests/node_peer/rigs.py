@@ -1,6 +1,11 @@
-"""What the tests of `net` share."""
+"""What the tests of sockets and children share."""
 
+import functools
 import os
+import socket
+import ssl
+
+import trustme
 
 from phasetrio import events, net, timers
 
@@ -34,3 +39,59 @@ async def until(condition):
 
 def open_descriptors():
     return len(os.listdir("/dev/fd"))
+
+
+@functools.cache
+def authority():
+    return trustme.CA()
+
+
+@functools.cache
+def certificate():
+    return authority().issue_cert("127.0.0.1", "localhost", "service.test")
+
+
+def server_context():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    certificate().configure_cert(context)
+    return context
+
+
+def client_context():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority().configure_trust(context)
+    return context
+
+
+async def tls_pair(client_side=None, **options):
+    """``(client, accepted)``, after the handshake."""
+    server = await listening(**{"ssl_context": server_context(), **options})
+    client = net.connect(server.address()[1], ssl_context=client_side or client_context())
+    (accepted,) = await events.once(server, "connection")
+    server.close()
+    return client, accepted
+
+
+def record(emitter, *names):
+    """A list that gets the name of each event that comes."""
+    heard = []
+    for name in names:
+        emitter.on(name, lambda *_, name=name: heard.append(name))
+    return heard
+
+
+def has_children():
+    """Whether this process has any, zombies included."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
