@@ -1,0 +1,283 @@
+"""`ChildProcess`.
+
+One task starts the process, waits for it and, however that wait ends, reaps it. It posts
+what happens to poll. A cancelled scope runs no more posts, so whatever is then still
+untold, the task tells in the close phase.
+"""
+
+from __future__ import annotations
+
+import subprocess
+from signal import SIGTERM, Signals, valid_signals
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .. import _core
+from .._streams import DescriptorTransport, Dispatcher, Duplex, Endpoint, PipeEnd
+from ..events._signals import Signal, check_signal
+from ..net._socket import Socket, new_socket
+from ._launch import STREAMS, Stdio, command_line, popen_options
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from enum import Enum
+
+    from .._streams import Callback
+    from .._streams._listener_types import Bare, EmitterEvent, OnError
+    from ..net._addresses import PathLike
+
+    OnExit = Callable[[int | None, int | None], object]
+
+
+def _named(signum: int) -> int:
+    """With its name, if it has one: real-time signals have none."""
+    return Signals(signum) if signum in list(Signals) else signum
+
+
+class ChildProcess(Endpoint):
+    """A running program. Get one from `spawn`.
+
+    Events: ``"spawn"``, ``"error"`` (error), ``"exit"`` (code, signum), and last, once its
+    pipes have closed, ``"close"`` (code, signum). One of the two arguments is None.
+
+    Attributes:
+        args: The program and its arguments.
+        stdin: A `~phasetrio.net.Socket` to write to, or None if it is not a pipe.
+        stdout: One to read from, or None.
+        stderr: The same.
+    """
+
+    if TYPE_CHECKING:
+        # As in typeshed: the default makes them pipes, so users need not rule out None.
+        stdin: Socket | Any
+        stdout: Socket | Any
+        stderr: Socket | Any
+
+    def __init__(
+        self, args: list[str], options: dict[str, Any], kill_after: float, signal: Signal | None
+    ) -> None:
+        super().__init__()
+        self.args = args
+        self._kill_after = kill_after
+        self._process: trio.Process | None = None
+        self._early_signals: list[int] = []
+        self._status: tuple[int | None, int | None] = None, None
+        self._stopping = trio.CancelScope()
+        self._announced = trio.Event()  # "spawn" has been emitted.
+        self._ended = self._closed = False  # "exit" has been, or never will be; "close" has.
+        self._dispatcher = Dispatcher(self, "process", lambda: self._task.cancel())
+        self._resource = self._dispatcher.resource
+        self._pipes: dict[str, Duplex] = {}
+        self.stdin, self.stdout, self.stderr = (
+            self._make_pipe(name) if options[name] == subprocess.PIPE else None for name in STREAMS
+        )
+        self._task = self._resource.start_task(self._run, options)
+        self._update_hold()
+        self._dispatcher.on_abort(signal, self._abort)
+        if self._resource.stopped:
+            self._resource.cancel()
+
+    def __repr__(self) -> str:
+        return f"<ChildProcess {self.args[0]}{'' if self.pid is None else f', pid {self.pid}'}>"
+
+    @property
+    def pid(self) -> int | None:
+        """The process ID. None until it has started: wait for ``"spawn"``."""
+        return None if self._process is None else self._process.pid
+
+    @property
+    def exit_code(self) -> int | None:
+        """The code that it exited with. None while it runs, or if a signal ended it."""
+        return self._status[0]
+
+    @property
+    def signal_code(self) -> int | None:
+        """The signal that ended it, if one did."""
+        return self._status[1]
+
+    @enable_ki_protection
+    def kill(self, signum: int | str = SIGTERM) -> bool:
+        """Send a signal, by number or name, now or once it has started. False if it has ended."""
+        number = Signals.__members__.get(signum) if isinstance(signum, str) else signum
+        if number is None or (number != 0 and number not in valid_signals()):
+            raise ValueError(f"{signum!r} is not a signal")
+        self._resource.check_thread()
+        if self._ended or (self._process is not None and self._process.returncode is not None):
+            return False
+        if self._process is None:
+            self._early_signals.append(number)
+        else:
+            self._process.send_signal(number)
+        return True
+
+    @enable_ki_protection
+    def stop(self) -> Self:
+        """Send ``SIGTERM``, and ``SIGKILL`` if it is still running after ``kill_after``."""
+        self._resource.check_thread()
+        self._stopping.cancel()
+        return self
+
+    if TYPE_CHECKING:
+
+        @overload  # type: ignore[override, no-overload-impl]
+        def on(self, name: Literal["exit", "close"], listener: OnExit) -> Self: ...
+        @overload
+        def on(self, name: Literal["spawn"], listener: Bare) -> Self: ...
+        @overload
+        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
+        @overload
+        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
+
+        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+
+    def _update_hold(self) -> None:
+        self._dispatcher.hold_scope(not self._ended)
+        for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
+            (pipe.ref if self.has_ref() else pipe.unref)()
+
+    def _make_pipe(self, name: str) -> Socket:
+        pipe, duplex = new_socket()
+        duplex.restrict(reads=name != "stdin", writes=name == "stdin")
+        duplex.begin_connecting()
+        duplex.after_close = self._close_if_done
+        self._pipes[name] = duplex
+        return pipe
+
+    def _abort(self, error: BaseException) -> None:
+        if not self._ended:
+            self._stopping.cancel()
+            self._resource.tick(self._dispatcher.emit, "error", error)
+
+    async def _run(self, options: dict[str, Any]) -> None:
+        try:
+            try:
+                process = self._process = await trio.lowlevel.open_process(self.args, **options)
+            except Exception as error:
+                self._resource.post(self._on_failure, error.with_traceback(None))
+            else:
+                await self._supervise(process)
+                # Its pipes are polled from "spawn" on, and so its output comes before "exit".
+                await self._announced.wait()
+                self._resource.post(self._on_exit)
+            await trio.sleep_forever()  # Until "close", in case a post is cancelled.
+        finally:
+            for name in STREAMS:
+                if (stream := getattr(self._process, name, None)) is not None:
+                    stream.close()
+            if not self._closed:
+                self._resource.on_close(self._on_cancelled)
+
+    async def _supervise(self, process: trio.Process) -> None:
+        try:
+            self._resource.post(self._on_spawn)
+            for signum in self._early_signals:
+                process.send_signal(signum)
+            with self._stopping:
+                await process.wait()
+        finally:
+            with trio.CancelScope(shield=True):
+                process.terminate()  # Which does nothing to one that has exited.
+                with trio.move_on_after(self._kill_after):
+                    await process.wait()
+                process.kill()
+                await process.wait()
+
+    @enable_ki_protection
+    def _on_spawn(self) -> None:
+        for name, duplex in self._pipes.items():
+            stream = getattr(self._process, name)
+            if not duplex.link.destroyed:
+                try:
+                    duplex.attach(DescriptorTransport(duplex.link.resource, PipeEnd(stream)))
+                except OSError as error:  # Out of descriptors.
+                    duplex.link.fail(error)
+            stream.close()
+        self._announced.set()
+        self._dispatcher.emit("spawn")
+
+    @enable_ki_protection
+    def _on_failure(self, error: Exception) -> None:
+        code = getattr(error, "errno", None)
+        self._status = code and -code, None
+        for duplex in self._pipes.values():
+            duplex.readable.on_eof(None)
+        self._end("error", error)
+
+    @enable_ki_protection
+    def _on_exit(self) -> None:
+        self._read_status()
+        self._end("exit", *self._status)
+
+    @enable_ki_protection
+    def _on_cancelled(self) -> None:
+        if not self._ended and self._process is not None:
+            self._read_status()
+            self._ended = True
+            if self._announced.is_set():
+                self._dispatcher.emit("exit", *self._status)
+        self._ended = True
+        self._close_if_done()
+
+    def _read_status(self) -> None:
+        assert self._process is not None
+        code = self._process.returncode
+        assert code is not None
+        self._status = (code, None) if code >= 0 else (None, _named(-code))
+
+    def _end(self, event: str, *args: object) -> None:
+        self._ended = True
+        if (stdin := self._pipes.get("stdin")) is not None:
+            stdin.destroy()
+        self._dispatcher.emit(event, *args)
+        for duplex in self._pipes.values():
+            self._resource.tick(duplex.readable.run_to_end)
+        self._dispatcher.hold_scope(False)  # Its pipes do that now, if they are being read.
+        if self._pipes:  # Even if they have closed, so that the phase is not left to a race.
+            self._resource.on_close(self._close_if_done)
+        else:
+            self._close_if_done()
+
+    @enable_ki_protection
+    def _close_if_done(self) -> None:
+        pipes_closed = all(duplex.link.closed for duplex in self._pipes.values())
+        if self._ended and pipes_closed and not self._closed:
+            self._closed = True
+            self._dispatcher.emit_close(*self._status)
+            self._resource.cancel()
+
+
+@enable_ki_protection
+def spawn(
+    command: PathLike,
+    args: Sequence[PathLike] = (),
+    *,
+    cwd: PathLike | None = None,
+    env: Mapping[str, str] | None = None,
+    stdio: Stdio = "pipe",
+    kill_after: _core.Delay = 5,
+    signal: Signal | None = None,
+) -> ChildProcess:
+    """Begin to run a program. ``"spawn"`` or ``"error"`` follows.
+
+    It belongs to the current scope, which does not exit until the process has been reaped.
+
+    Args:
+        command: The program: a path, or a name to find in ``PATH``.
+        args: Its arguments, which no shell sees.
+        cwd: Its working directory.
+        env: Its whole environment, in place of ours.
+        stdio: ``"pipe"``, ``"ignore"`` or ``"inherit"``. Or a list of three, for stdin,
+            stdout and stderr, which may also hold open files and descriptors.
+        kill_after: When the scope ends, or on `~ChildProcess.stop`, it gets ``SIGTERM``,
+            and this many seconds later ``SIGKILL``.
+        signal: A `~phasetrio.node.AbortSignal` that stops it, with an ``"error"``.
+    """
+    check_signal(signal)
+    seconds = _core.to_seconds(kill_after)
+    if seconds < 0:
+        raise ValueError(f"kill_after must be 0 or more, not {kill_after!r}")
+    return ChildProcess(
+        command_line(command, args), popen_options(cwd, env, stdio), seconds, signal
+    )
