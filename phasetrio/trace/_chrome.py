@@ -1,4 +1,8 @@
-"""The trace in Chrome's trace-event format: a process per loop, and a thread per phase."""
+"""The trace in Chrome's trace-event format.
+
+Version 1 has a process for each loop, and in it a thread for each phase. Version 2 is for a
+trace with steps, and adds process 0, which has a thread for each task.
+"""
 
 from __future__ import annotations
 
@@ -6,27 +10,34 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from .._core import Phase
-from ._events import Event, dropped_notice
+from ._events import Event, dropped_notice, summarize
+from ._recording import NOTABLE_PAUSE
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-FORMAT_VERSION = 1
+    from ._snapshot import Snapshot
+    from ._tickets import Ticket
 
 _TRACKS = {phase: number for number, phase in enumerate(Phase, 1)}
+_TASKS = 0
+# Perfetto takes equal thread ids for one thread, whatever their processes.
+_FIRST_TASK_TRACK = 100
 
 
-def render_chrome(events: list[Event], limit: int) -> str:
-    dropped = events[0].index if events else 0
-    entries = [entry for loop in sorted({each.loop for each in events}) for entry in _tracks(loop)]
+def render_chrome(snapshot: Snapshot) -> str:
+    tickets, dropped = snapshot.tickets, snapshot.dropped
+    entries = list(_tracks(tickets))
     if dropped:
-        notice = dropped_notice(dropped, limit)
-        entries.append({"ph": "i", "s": "g", "name": notice, **_at(events[0], events[0].start)})
-    for event in events:
-        entries.append(_slice(event))
+        first, notice = tickets[0].event, dropped_notice(dropped, snapshot.limit)
+        entries.append({"ph": "i", "s": "g", "name": notice, **_at(first, first.start)})
+    for ticket in tickets:
+        event = ticket.event
+        entries.append(_slice(ticket))
         if event.cause is not None and event.cause.index >= dropped and not event.cleared:
-            entries += _arrow(event.cause, event)
-    about = {"format": "phasetrio-trace", "version": FORMAT_VERSION, "dropped": dropped}
+            entries += _arrow(event.cause, ticket)
+    version = 2 if snapshot.has_steps else 1
+    about = {"format": "phasetrio-trace", "version": version, "dropped": dropped}
     document = {"traceEvents": entries, "displayTimeUnit": "ms", "otherData": about}
     return json.dumps(document, separators=(",", ":"))
 
@@ -36,36 +47,57 @@ def _microseconds(seconds: float) -> float:
 
 
 def _at(event: Event, seconds: float) -> dict[str, Any]:
-    return {"ts": _microseconds(seconds), "pid": event.loop, "tid": _TRACKS[event.phase]}
+    process, track = event.loop, _TRACKS[event.phase]
+    if event.kind == "step":
+        process, track = _TASKS, _FIRST_TASK_TRACK + (event.task or 0)
+    return {"ts": _microseconds(seconds), "pid": process, "tid": track}
 
 
-def _tracks(loop: int) -> Iterator[dict[str, Any]]:
-    def metadata(name: str, track: int, /, **args: object) -> dict[str, Any]:
-        return {"ph": "M", "name": name, "ts": 0, "pid": loop, "tid": track, "args": args}
+def _tracks(tickets: list[Ticket]) -> Iterator[dict[str, Any]]:
+    phases = {track: phase.value for phase, track in _TRACKS.items()}
+    for loop in sorted({ticket.loop for ticket in tickets} - {0}):
+        yield from _process(loop, f"phasetrio loop {loop}", phases)
+    steps = (ticket.event for ticket in tickets if ticket.kind == "step")
+    if tasks := {_at(step, 0)["tid"]: step.name for step in steps}:
+        yield from _process(_TASKS, "trio tasks", tasks)
 
-    yield metadata("process_name", _TRACKS[Phase.MAIN], name=f"phasetrio loop {loop}")
-    for phase, track in _TRACKS.items():
-        yield metadata("thread_name", track, name=phase.value)
+
+def _process(process: int, name: str, tracks: dict[int, str]) -> Iterator[dict[str, Any]]:
+    def metadata(what: str, track: int, /, **args: object) -> dict[str, Any]:
+        return {"ph": "M", "name": what, "ts": 0, "pid": process, "tid": track, "args": args}
+
+    yield metadata("process_name", min(tracks), name=name)
+    for track, track_name in tracks.items():
+        yield metadata("thread_name", track, name=track_name)
         yield metadata("thread_sort_index", track, sort_index=track)
 
 
-def _slice(event: Event) -> dict[str, Any]:
+def _slice(ticket: Ticket) -> dict[str, Any]:
+    event = ticket.event
     args: dict[str, object] = {"index": event.index, "iteration": event.iteration}
-    if event.origin is not None:
+    if event.origin is not None and event.kind != "step":
         args["scheduled_at"] = str(event.origin)
+    if event.waits_at is not None:
+        args["waits_at"] = str(event.waits_at)
     if event.cause is not None:
         args["cause"] = event.cause.index
     if event.late is not None:
         args["late_ms"] = round(event.late * 1000, 6)
+    if event.gc_time >= NOTABLE_PAUSE:
+        args["gc_ms"] = round(event.gc_time * 1000, 6)
+    if ticket.heard:
+        args["heard"] = ticket.heard
+    if ticket.faults:
+        args["error"] = "; ".join(f"{what} {summarize(error)}" for what, error in ticket.faults)
     entry = {"name": event.name, "cat": event.kind, **_at(event, event.start), "args": args}
     if event.cleared:
         return entry | {"ph": "i", "s": "t", "name": f"cleared {event.name}"}
     return entry | {"ph": "X", "dur": _microseconds(event.duration)}
 
 
-def _arrow(cause: Event, event: Event) -> list[dict[str, Any]]:
+def _arrow(cause: Event, ticket: Ticket) -> list[dict[str, Any]]:
     """Each end has to lie inside a slice. A repeat was queued long after its cause ended."""
-    queued = event._ticket.issued
+    event, queued = ticket.event, ticket.issued
     if not cause.start <= queued < cause.start + cause.duration:
         queued = cause.start + cause.duration / 2
     flow = {"name": "scheduled", "cat": "cause", "id": event.index}

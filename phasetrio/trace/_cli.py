@@ -1,80 +1,102 @@
-"""``python -m phasetrio trace``: runs a script as ``python`` would, and records it."""
+"""``python -m phasetrio trace``: records a script, and delivers the trace."""
 
 from __future__ import annotations
 
 import argparse
-import builtins
 import os
+import signal
 import sys
-import threading
 from contextlib import suppress
-from importlib.machinery import SourceFileLoader
+from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import TracebackType
 from typing import TYPE_CHECKING
 
-from ._trace import DEFAULT_LIMIT, Trace, record_everywhere
+from ._program import end_with, find_module, find_script, run_to_end, without_our_frames
+from ._trace import DEFAULT_LIMIT, Trace, record_everywhere, stop
 
 if TYPE_CHECKING:
-    from types import TracebackType
+    from collections.abc import Callable
+    from types import FrameType
     from typing import TextIO
 
 _OUTPUT_FLAGS = ("--html", "--chrome")
 
 
+class Terminated(BaseException):
+    """Stands for SIGTERM in the trace. It is never raised."""
+
+
 def main(argv: list[str]) -> None:
     parser, options = _parse(argv)
     # Absolute, since the script may change directory.
-    script = Path(os.path.abspath(options.script))
     html, chrome = (path and path.absolute() for path in (options.html, options.chrome))
     try:
         trace = Trace(options.limit)
-        source = script.read_bytes()
-        _check_outputs(script, [path for path in (html, chrome) if path])
+        program = (find_module if options.module else find_script)(options.script, options.args)
+        _check_outputs(program.path, [path for path in (html, chrome) if path])
     except OSError as error:
         parser.error(f"cannot open {error.filename}: {error.strerror}")
-    except ValueError as error:
+    except (ValueError, ImportError) as error:
         parser.error(str(error))
 
-    stdout, stderr, process = sys.stdout, sys.stderr, os.getpid()
-    sys.argv = [options.script, *options.args]
-    ending: BaseException | None = None
-    with record_everywhere(trace):
-        try:
-            _run_as_main(script, source)
-        except BaseException as error:
-            ending = error
-        if not isinstance(ending, KeyboardInterrupt):
-            try:
-                _wait_for_threads()
-            except KeyboardInterrupt as interrupt:
-                ending = interrupt
-    # A child that the script forked also ends up here.
-    delivered = os.getpid() != process or _deliver(trace, script, html, chrome, stdout, stderr)
+    title = options.script if options.module else program.path.name
+    deliver = partial(_deliver, trace, title, html, chrome, sys.stdout, sys.stderr)
+    process = os.getpid()
+
+    def finish(ending: BaseException | None) -> bool:
+        stop(trace, ending)
+        # A child that the script forked also ends up here.
+        return os.getpid() != process or deliver()
+
+    handler = partial(_terminate, finish)
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, handler)
+    record_everywhere(trace, tasks=not options.no_tasks)
+    ending = run_to_end(program)
+    delivered = finish(ending)
+    if signal.getsignal(signal.SIGTERM) is handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if not delivered and (ending is None or (isinstance(ending, SystemExit) and not ending.code)):
         sys.exit(1)
     if ending is not None:
-        # The interpreter knows best how each exception ends a process.
-        _hide_our_frames_from_excepthook()
-        raise ending
+        end_with(ending)
+
+
+def _terminate(
+    finish: Callable[[BaseException], object], signum: int, frame: FrameType | None
+) -> None:
+    """Write the trace, and then die as the script would have: at once, with no clean-up."""
+    signal.signal(signum, signal.SIG_IGN)
+    try:
+        entry = None
+        while frame is not None:
+            entry = TracebackType(entry, frame, frame.f_lasti, frame.f_lineno)
+            frame = frame.f_back
+        finish(Terminated("SIGTERM").with_traceback(without_our_frames(entry)))
+    finally:
+        signal.signal(signum, signal.SIG_DFL)
+        signal.raise_signal(signum)
 
 
 def _parse(argv: list[str]) -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     top = argparse.ArgumentParser(prog="python -m phasetrio")
     parser = top.add_subparsers(dest="command", required=True).add_parser(
         "trace",
-        help="run a script, and show what its loops did",
-        usage="python -m phasetrio trace [--limit N] SCRIPT [--html FILE] [--chrome FILE] "
-        "[--] [ARG ...]",
-        description="Run SCRIPT, and show what its loops did: as a table on standard output, "
-        "unless a file is asked for. The exit status is the script's.",
+        help="run a script, and show what its loops and tasks did",
+        usage="python -m phasetrio trace [--limit N] [--no-tasks] (SCRIPT | -m MODULE) "
+        "[--html FILE] [--chrome FILE] [--] [ARG ...]",
+        description="Run SCRIPT, and show what its loops and trio tasks did: as a table on "
+        "standard output, unless a file is asked for. The exit status is the script's.",
         epilog="--html and --chrome may come before or after SCRIPT. Every other argument after "
-        "SCRIPT is the script's own, as is everything after '--'.",
+        "SCRIPT is the script's own, as is everything after the first '--'.",
         allow_abbrev=False,
     )
     parser.add_argument("script", metavar="SCRIPT", help="the Python file to run")
-    parser.add_argument("--html", metavar="FILE", type=Path, help="write a page that replays it")
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module instead")
+    parser.add_argument("--html", metavar="FILE", type=Path, help="write a page that shows it")
     parser.add_argument("--chrome", metavar="FILE", type=Path, help="write JSON for Perfetto")
+    parser.add_argument("--no-tasks", action="store_true", help="leave out the steps of tasks")
     parser.add_argument(
         "--limit",
         metavar="N",
@@ -122,35 +144,9 @@ def _check_outputs(script: Path, paths: list[Path]) -> None:
             path.resolve().unlink()
 
 
-def _run_as_main(script: Path, source: bytes) -> None:
-    # Not runpy, which takes __main__ away again before threads and atexit are done with it.
-    module = ModuleType("__main__")
-    module.__file__ = str(script)
-    module.__loader__ = SourceFileLoader("__main__", str(script))
-    vars(module).update(__builtins__=builtins, __cached__=None)
-    sys.modules["__main__"] = module
-    if not sys.flags.safe_path:
-        sys.path[0] = str(script.resolve().parent)
-    exec(compile(source, script, "exec", dont_inherit=True), vars(module))
-
-
-def _wait_for_threads() -> None:
-    """Wait, as the interpreter would, for the script's threads, which may yet run loops."""
-    while threads := [thread for thread in threading.enumerate() if _is_scripts(thread)]:
-        threads[0].join()
-
-
-def _is_scripts(thread: threading.Thread) -> bool:
-    if thread.daemon or thread is threading.current_thread() or not thread.is_alive():
-        return False
-    # An executor's idle workers leave only when the interpreter tells them to.
-    worker = getattr(thread, "_target", thread)
-    return not str(getattr(worker, "__module__", "")).startswith("concurrent.futures")
-
-
 def _deliver(
     trace: Trace,
-    script: Path,
+    title: str,
     html: Path | None,
     chrome: Path | None,
     stdout: TextIO,
@@ -168,7 +164,7 @@ def _deliver(
     for path in filter(None, (html, chrome)):
         try:
             if path is html:
-                trace.write_html(path, title=script.name)
+                trace.write_html(path, title=title)
             else:
                 trace.write_chrome(path)
         except OSError as error:
@@ -186,7 +182,7 @@ def _say(text: str, stream: TextIO | None) -> bool:
     try:
         encoding = stream.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
-    except ValueError:  # Closed or detached.
+    except (ValueError, RuntimeError):  # Closed or detached; or a signal came in mid-write.
         return False
     except OSError as error:
         # Spare the interpreter's last flush the same error.
@@ -194,19 +190,3 @@ def _say(text: str, stream: TextIO | None) -> bool:
             os.dup2(nowhere.fileno(), stream.fileno())
         return isinstance(error, BrokenPipeError)
     return True
-
-
-def _hide_our_frames_from_excepthook() -> None:
-    hook = sys.excepthook
-
-    def trimmed(
-        kind: type[BaseException], error: BaseException, entry: TracebackType | None
-    ) -> None:
-        kept = entry
-        while entry is not None:
-            if entry.tb_frame.f_code is _run_as_main.__code__:
-                kept = entry.tb_next
-            entry = entry.tb_next
-        hook(kind, error.with_traceback(kept), kept)
-
-    sys.excepthook = trimmed

@@ -1,4 +1,4 @@
-"""What a recording is made of."""
+"""`Event`, and how its parts are put into words."""
 
 from __future__ import annotations
 
@@ -7,77 +7,44 @@ from typing import TYPE_CHECKING, final
 
 import attrs
 
-from .._core import Origin, Phase
-
 if TYPE_CHECKING:
-    import weakref
-    from types import FunctionType
+    from .._core import Origin, Phase
 
-# Where each kind of work waits: in a queue of the drain, or for a phase.
-TICKS, MICROTASKS = "ticks", "microtasks"
-QUEUES: dict[str, str | Phase] = {
-    "main": Phase.MAIN,
-    "tick": TICKS,
-    **dict.fromkeys(["microtask", "then", "promise", "await", "task"], MICROTASKS),
-    **dict.fromkeys(["timeout", "interval"], Phase.TIMERS),
-    "pending": Phase.PENDING,
-    "idle": Phase.IDLE,
-    "prepare": Phase.PREPARE,
-    **dict.fromkeys(["watcher", "io", "thread", "threadsafe"], Phase.POLL),
-    "immediate": Phase.CHECK,
-    "close": Phase.CLOSE,
-}
-JOBS = frozenset(kind for kind, queue in QUEUES.items() if queue in (TICKS, MICROTASKS))
-
-
-@attrs.define(eq=False)
-class Ticket:
-    """One stay in a queue. A handle that repeats gets a new ticket after each run."""
-
-    kind: str
-    name: str
-    origin: Origin | None
-    function: weakref.ref[FunctionType] | None
-    delay: float | None
-    loop: int
-    serial: int  # Tickets are numbered as they are issued.
-    issued: float
-    phase: Phase
-    iteration: int
-    cause: Event | None
-    issuer: int | None  # The event that was running: for a repeat, the last run.
-    task: int | None  # If no event was running, the trio task that was, by number.
-    since: int  # The first event after which this is in its queue.
-    deadline: float | None = None
-    awaited_at_startup: bool = False
-    witnessed: bool = True  # False if the recording never saw it being queued.
+_LONGEST_MESSAGE = 200
 
 
 @final
 @attrs.define(eq=False, repr=False)
 class Event:
-    """One run of a callback, a tick, a microtask or a task's turn; or the clearing of one.
+    """One run of a callback, a tick or a microtask, the clearing of one, or a step of a task.
 
     Attributes:
         index: Its number in the recording, from 0. Dropping older events does not change it.
         kind: ``"main"``, ``"tick"``, ``"microtask"``, ``"then"``, ``"promise"``, ``"await"``,
             ``"task"``, ``"timeout"``, ``"interval"``, ``"pending"``, ``"idle"``,
             ``"prepare"``, ``"watcher"``, ``"io"``, ``"thread"``, ``"threadsafe"``,
-            ``"immediate"`` or ``"close"``.
-        name: The callback's name.
-        phase: The `~phasetrio.Phase`. A drain counts as the phase that it follows.
+            ``"immediate"``, ``"close"`` or ``"step"``.
+        name: The name of the callback, of a socket's listener, or of a step's task.
+        phase: The `~phasetrio.Phase`. A drain counts as the phase that it follows. A step is in
+            no phase, and has the `loop`, `iteration` and `phase` of its run's oldest open loop.
         iteration: The loop's iteration, or 0 in the main script.
-        loop: Which of the recorded loops it was in, from 1.
+        loop: Which of the recorded loops it was in, from 1; or 0 for a step with no loop open.
         start: Real seconds since the recording began.
         duration: Real seconds that it ran for.
         time: When it started, by `trio.current_time`.
-        origin: The `~phasetrio.Origin` that scheduled it, if the program's own code did.
+        origin: The `~phasetrio.Origin` that scheduled it, if the program's own code did. For a
+            step, the same as `waits_at`.
         cause: The event that scheduled it; for a promise's handler, the one that put it in
-            the queue. None if a plain trio task did, or that was before the recording.
+            the queue; for a step, the one that woke or started its task. None if no event did.
         delay: A timer's delay in seconds, otherwise None.
-        late: Seconds on trio's clock between a timer's deadline and its start, otherwise None.
+        late: Seconds on trio's clock between its deadline and its start, for a timer or for a
+            step that a deadline woke. Otherwise None.
         cleared: True if this is no run, but the moment at which the callback was cancelled.
         cleared_by: The event that cleared it, if one did.
+        error: What it raised, whether or not that was then handled. Cancellation is no error.
+        task: For a step, or a task's turn in a loop, a number that is the task's alone.
+        waits_at: With ``tasks=True``, the `~phasetrio.Origin` at which that task next waits.
+        gc_time: The seconds of `duration` that went to Python's garbage collector.
     """
 
     index: int
@@ -92,10 +59,13 @@ class Event:
     origin: Origin | None
     cause: Event | None
     delay: float | None
-    late: float | None
-    cleared: bool
-    cleared_by: Event | None
-    _ticket: Ticket
+    late: float | None = None
+    cleared: bool = False
+    cleared_by: Event | None = None
+    error: BaseException | None = None
+    task: int | None = None
+    waits_at: Origin | None = None
+    gc_time: float = 0.0
 
     @property
     def filename(self) -> str | None:
@@ -108,6 +78,8 @@ class Event:
         return self.origin and self.origin.lineno
 
     def __repr__(self) -> str:
+        if self.kind == "step":
+            return f"<Event {label(self)}>"
         when = "cleared in" if self.cleared else "in"
         return f"<Event {label(self)} {when} {self.phase.value}, iteration {self.iteration}>"
 
@@ -129,6 +101,28 @@ def place(origin: Origin | None) -> str:
 
 def milliseconds(seconds: float) -> str:
     return f"{round(seconds * 1000, 2):.10g} ms"
+
+
+def members(error: BaseException) -> list[BaseException]:
+    """The errors in a group, however deep, or the one error that is no group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [member for each in error.exceptions for member in members(each)]
+    return [error]
+
+
+def summarize(error: BaseException) -> str:
+    """One line. A group's own message says nothing, so its first member speaks for it."""
+    first, *others = members(error)
+    try:
+        message = str(first)
+    except Exception:
+        message = "(its str() failed)"
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[:_LONGEST_MESSAGE]}..."
+    text = printable(f"{type(first).__name__}: {message}".removesuffix(": "))
+    if others:
+        return f"{text}, and {len(others)} more in a group"
+    return text if first is error else f"{text}, in a group"
 
 
 def dropped_notice(dropped: int, limit: int) -> str:

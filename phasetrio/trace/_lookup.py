@@ -3,59 +3,63 @@
 from __future__ import annotations
 
 import difflib
-from functools import partial
+from typing import TYPE_CHECKING
 
 from .._core import name_of
+from ._code import function_behind
 from ._events import Event
 
+if TYPE_CHECKING:
+    from ._tickets import Ticket
 
-def find_event(events: list[Event], key: object) -> Event:
+
+def find_ticket(tickets: list[Ticket], key: object) -> Ticket:
     if isinstance(key, Event):
-        if key not in events:
+        position = key.index - tickets[0].event.index if tickets else -1
+        if not (0 <= position < len(tickets) and tickets[position].event is key):
             raise LookupError(f"{key!r} is not in this trace: it was dropped, or is another's")
-        return key
+        return tickets[position]
     if isinstance(key, int):
-        return _by_index(events, key)
+        return _by_index(tickets, key)
     if isinstance(key, str):
-        found = [event for event in events if event.name == key]
-        found = found or [event for event in events if event.name.endswith(f".{key}")]
+        found = [each for each in tickets if each.event.name == key]
+        found = found or [each for each in tickets if each.event.name.endswith(f".{key}")]
     elif callable(key):
-        found = _by_function(events, key)
+        found = _by_function(tickets, key)
     else:
         raise TypeError(f"expected an event, its index, a callback or its name, not {key!r}")
     if not found:
-        raise LookupError(_not_found(events, name_of(key)))
-    return min(found, key=lambda event: event.cleared)
+        raise LookupError(_not_found(tickets, name_of(key)))
+    return min(found, key=lambda ticket: ticket.event.cleared)
 
 
-def _by_index(events: list[Event], index: int) -> Event:
-    if not events:
+def _by_index(tickets: list[Ticket], index: int) -> Ticket:
+    if not tickets:
         raise LookupError(f"there is no event #{index}: the trace is empty")
-    first, last = events[0].index, events[-1].index
+    first, last = tickets[0].event.index, tickets[-1].event.index
     if first <= index <= last:
-        return events[index - first]
-    if -len(events) <= index < 0:
-        return events[index]
+        return tickets[index - first]
+    if -len(tickets) <= index < 0:
+        return tickets[index]
     raise LookupError(f"there is no event #{index}: the trace has #{first} to #{last}")
 
 
-def _by_function(events: list[Event], fn: object) -> list[Event]:
-    while isinstance(fn, partial):
-        fn = fn.func
-    name, function = name_of(fn), getattr(fn, "__func__", fn)
-    # A task's turn, or a callable that is no Python function, is known by its name alone.
+def _by_function(tickets: list[Ticket], fn: object) -> list[Ticket]:
+    name, function = name_of(fn), function_behind(fn)
+    task_name = function and f"{function.__module__}.{function.__qualname__}"  # As trio makes it.
+    # A task, or a callable that is no Python function, is known by its name alone.
     return [
-        event
-        for event in events
-        if event.name == name
-        and (not event._ticket.function or event._ticket.function() is function)
+        each
+        for each in tickets
+        if each.event.name in (name, task_name)
+        and (not each.function or each.function() is function)
     ]
 
 
-def _not_found(events: list[Event], name: str) -> str:
+def _not_found(tickets: list[Ticket], name: str) -> str:
     message = f"no event in this trace is a run of {name!r}"
-    if close := difflib.get_close_matches(name, {event.name for event in events} - {name}, n=1):
+    if close := difflib.get_close_matches(name, {each.event.name for each in tickets} - {name}, 1):
         message += f". Did you mean {close[0]!r}?"
-    if events and events[0].index:
-        message += f" (The oldest {events[0].index:,} were dropped.)"
+    if tickets and (dropped := tickets[0].event.index):
+        message += f" (The oldest {dropped:,} were dropped.)"
     return message

@@ -15,7 +15,8 @@ _BASE, _PER_EVENT, _PER_WRITE = 100_000, 100, 20
 
 
 class Write(NamedTuple):
-    position: int
+    position: int  # The event that wrote it, or else the next one.
+    by_event: bool
     is_error: bool
     text: str
 
@@ -43,7 +44,9 @@ class Output:
         kept = text[_PER_WRITE - self._allowance :]
         with self._recording.lock:
             self.truncated |= len(kept) < len(text)
-            self.writes.append(Write(self._recording.position(), is_error, kept))
+            running = self._recording.current()
+            position = running.event.index if running else self._recording.count
+            self.writes.append(Write(position, running is not None, is_error, kept))
             self._left -= len(kept) + _PER_WRITE
             while self._left < 0:
                 self._left += len(self.writes.popleft().text) + _PER_WRITE

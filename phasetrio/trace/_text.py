@@ -4,61 +4,79 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._events import JOBS, Event, dropped_notice, milliseconds, place, printable
+from ._events import Event, dropped_notice, milliseconds, place, printable, summarize
+from ._recording import NOTABLE_PAUSE
+from ._tickets import JOBS
 
 if TYPE_CHECKING:
-    from .._core import Phase
+    from ._snapshot import Snapshot
+    from ._tickets import Ticket
 
-_HEADINGS = ("iter", "phase", "#", "at ms", "took ms", "callback", "cause", "scheduled at", "")
-_RIGHT_ALIGNED = {"loop", "iter", "#", "at ms", "took ms"}
+_RIGHT_ALIGNED = {"loop", "iter", "task", "#", "at ms", "took ms"}
 
 # A longer cell overflows in its own row, and leaves the others alone.
 _WIDEST_COLUMN = 50
 
 
-def render_text(events: list[Event], limit: int) -> str:
-    if not events:
+def render_text(snapshot: Snapshot) -> str:
+    tickets = snapshot.tickets
+    if not tickets:
         return "No events were recorded."
-    several_loops = any(event.loop != events[0].loop for event in events)
-    rows = [["loop", *_HEADINGS]]
-    rows += map(_row, events, [None, *events])
-    if not several_loops:
-        rows = [row[1:] for row in rows]
+    loops = {ticket.loop for ticket in tickets} - {0}
+    headings = [
+        *(["loop"] if len(loops) > 1 else []),
+        *(["iter", "phase"] if loops else []),
+        *(["task"] if snapshot.has_steps else []),
+        *("#", "at ms", "took ms", "callback", "cause", "scheduled at", ""),
+    ]
+    cells = map(_cells, tickets, [None, *(ticket.event for ticket in tickets)])
+    rows = [[each[heading] for heading in headings] for each in cells]
+    renamed = {"callback": "event", "scheduled at": "line"} if snapshot.has_steps else {}
+    rows.insert(0, [renamed.get(heading, heading) for heading in headings])
     widths = [min(_WIDEST_COLUMN, max(map(len, column))) for column in zip(*rows, strict=True)]
     template = "  ".join(
         f"{{:{'>' if heading in _RIGHT_ALIGNED else '<'}{width or ''}}}"
-        for heading, width in zip(rows[0], widths, strict=True)
+        for heading, width in zip(headings, widths, strict=True)
     )
     lines = [template.format(*row).rstrip() for row in rows]
-    if events[0].index:
-        lines.insert(0, dropped_notice(events[0].index, limit))
+    if snapshot.dropped:
+        lines.insert(0, dropped_notice(snapshot.dropped, snapshot.limit))
     return "\n".join(lines)
 
 
-def _row(event: Event, previous: Event | None) -> list[str]:
+def _cells(ticket: Ticket, previous: Event | None) -> dict[str, str]:
+    event = ticket.event
+    is_step = event.kind == "step"
     # A drain is indented under what it follows, and so does not repeat its phase.
     in_drain = event.kind in JOBS or event.cleared
-    follows_on = previous is not None and _slot(previous) == _slot(event) and in_drain
-    loop, iteration, phase = _slot(event)
-    return [
-        str(loop),
-        "" if follows_on else str(iteration),
-        "" if follows_on else phase.value,
-        str(event.index),
-        f"{event.start * 1000:.2f}",
-        "-" if event.cleared else f"{event.duration * 1000:.2f}",
-        f"{'  ' if in_drain else ''}{event.kind} {printable(event.name)}",
-        f"#{event.cause.index}" if event.cause else "",
-        place(event.origin),
-        _remark(event),
-    ]
+    no_phase = is_step or (in_drain and previous is not None and _slot(previous) == _slot(event))
+    return {
+        "loop": "" if is_step else str(event.loop),
+        "iter": "" if no_phase else str(event.iteration),
+        "phase": "" if no_phase else event.phase.value,
+        "task": str(event.task or ""),
+        "#": str(event.index),
+        "at ms": f"{event.start * 1000:.2f}",
+        "took ms": "-" if event.cleared else f"{event.duration * 1000:.2f}",
+        "callback": f"{'  ' if in_drain else ''}{event.kind} {printable(event.name)}",
+        "cause": f"#{event.cause.index}" if event.cause else "",
+        "scheduled at": f"{'waits at ' if is_step and event.origin else ''}{place(event.origin)}",
+        "": "; ".join(filter(None, _remarks(ticket))),
+    }
 
 
-def _slot(event: Event) -> tuple[int, int, Phase]:
+def _slot(event: Event) -> object:
     return event.loop, event.iteration, event.phase
 
 
-def _remark(event: Event) -> str:
+def _remarks(ticket: Ticket) -> list[str]:
+    event = ticket.event
     if event.cleared:
-        return f"cleared by #{event.cleared_by.index}" if event.cleared_by else "cleared"
-    return "" if event.late is None else f"{milliseconds(event.late)} late"
+        return [f"cleared by #{event.cleared_by.index}" if event.cleared_by else "cleared"]
+    collected = event.gc_time >= NOTABLE_PAUSE
+    return [
+        printable(ticket.heard),
+        "" if event.late is None else f"{milliseconds(event.late)} late",
+        f"{milliseconds(event.gc_time)} of garbage collection" if collected else "",
+        *(f"{what} {summarize(error)}" for what, error in ticket.faults),
+    ]

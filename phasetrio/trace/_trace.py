@@ -6,12 +6,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, final
 
-from .._core import OBSERVERS, Observer, live_engine
+import trio
+
+from .._core import OBSERVERS, Observer
 from ._chrome import render_chrome
-from ._html import render_html
-from ._lookup import find_event
+from ._html import render_page
+from ._lookup import find_ticket
 from ._output import Output
+from ._recorder import Recorder
 from ._recording import Recording
+from ._snapshot import Snapshot
 from ._text import render_text
 from ._why import explain
 
@@ -38,17 +42,20 @@ class Trace:
             raise ValueError(f"limit must be at least 1, not {limit!r}")
         self._recording = Recording(limit)
         self._output = Output(self._recording)
-        self._snapshot: tuple[int, list[Event]] = 0, []
+        self._recorder: Recorder | None = None
+        self._events: tuple[int, list[Event]] = 0, []
 
     def __repr__(self) -> str:
-        return f"<Trace of {len(self._recording.events)} events, {self.dropped} dropped>"
+        return f"<Trace of {len(self._recording.tickets)} events, {self.dropped} dropped>"
 
     @property
     def events(self) -> list[Event]:
         """The events so far, oldest first."""
-        if self._snapshot[0] != self._recording.count:
-            self._snapshot = self._recording.count, self._copy_events()
-        return self._snapshot[1]
+        recording = self._recording
+        with recording.lock:
+            if self._events[0] != recording.count:
+                self._events = recording.count, [each.event for each in list(recording.tickets)]
+            return self._events[1]
 
     @property
     def limit(self) -> int:
@@ -62,10 +69,10 @@ class Trace:
 
     def format(self) -> str:
         """A table of the events, by iteration and phase, in plain text."""
-        return render_text(self._copy_events(), self.limit)
+        return render_text(snapshot(self))
 
     def why(self, a: EventKey, b: EventKey) -> str:
-        """Say which rule put one event before the other, or that it was a race.
+        """Say which rule put one event before the other, that it was a race, or that it can't tell.
 
         Each may be an `Event`, its `~Event.index`, a callback or a callback's name, and they
         may come in either order. A callback that ran more than once means its first run.
@@ -74,42 +81,46 @@ class Trace:
             LookupError: if the trace has no such event.
             ValueError: if both mean the same event.
         """
-        events = self._copy_events()
-        first, second = find_event(events, a), find_event(events, b)
+        with self._recording.lock:
+            tickets, withdrawn = list(self._recording.tickets), list(self._recording.withdrawn)
+        first, second = find_ticket(tickets, a), find_ticket(tickets, b)
         if first is second:
             raise ValueError(
-                f"both arguments mean {first!r}. To compare two runs of one callback, "
+                f"both arguments mean {first.event!r}. To compare two runs of one callback, "
                 "or two callbacks of one name, pass the events or their indexes"
             )
-        return explain(events, first, second)
+        return explain(tickets, withdrawn, first, second)
 
     def write_chrome(self, path: str | os.PathLike[str]) -> None:
-        """Write trace-event JSON for Perfetto: a track per phase, and arrows from causes."""
-        Path(path).write_text(render_chrome(self._copy_events(), self.limit), encoding="utf-8")
+        """Write trace-event JSON for Perfetto: a track for each phase and task, and arrows."""
+        Path(path).write_text(render_chrome(snapshot(self)), encoding="utf-8")
 
     def write_html(self, path: str | os.PathLike[str], *, title: str = "phasetrio trace") -> None:
-        """Write a page that replays the trace. It is one file, and needs no network.
+        """Write a page for searching and replaying the trace: one file, which needs no network.
 
-        It holds the program's output, and the source around each line that scheduled something.
+        It holds the program's output, its errors, and the source around each line that it names.
         """
-        with self._recording.lock:
-            events, writes = self._copy_events(), list(self._output.writes)
-        page = render_html(
-            events,
-            self._recording.waiting(),
-            writes,
-            title=title,
-            limit=self.limit,
-            truncated=self._output.truncated,
+        Path(path).write_text(render_page(title, [snapshot(self)]), encoding="utf-8")
+
+
+def snapshot(trace: Trace) -> Snapshot:
+    recording = trace._recording
+    with recording.lock:
+        return Snapshot(
+            tickets=list(recording.tickets),
+            withdrawn=list(recording.withdrawn),
+            waiting=trace._recorder.waiting() if trace._recorder else [],
+            writes=list(trace._output.writes),
+            output_truncated=trace._output.truncated,
+            pauses=list(recording.pauses.copy()),
+            crash=recording.crash,
+            limit=recording.limit,
         )
-        Path(path).write_text(page, encoding="utf-8")
-
-    def _copy_events(self) -> list[Event]:
-        with self._recording.lock:
-            return list(self._recording.events)
 
 
-def record(limit: int = DEFAULT_LIMIT, *, output: bool = True) -> AbstractContextManager[Trace]:
+def record(
+    limit: int = DEFAULT_LIMIT, *, output: bool = True, tasks: bool = False
+) -> AbstractContextManager[Trace]:
     """Record the current loop, if there is one, and every loop that opens inside the block.
 
     Recording never changes the order that the rules give. It does take time, so a
@@ -119,33 +130,48 @@ def record(limit: int = DEFAULT_LIMIT, *, output: bool = True) -> AbstractContex
         limit: The most events to keep. Past it, the oldest are dropped.
         output: Keep a copy of what is written to `sys.stdout` and `sys.stderr`, for
             `Trace.write_html`.
+        tasks: Also record each step of every trio task: in the current run, and in any that
+            ``trio.run`` starts inside the block. That needs no loop.
     """
-    return _record_here(Trace(limit), output)
+    return _record_here(Trace(limit), output, tasks)
 
 
 @contextmanager
-def _record_here(trace: Trace, output: bool) -> Iterator[Trace]:
-    token = OBSERVERS.set((*OBSERVERS.get(), trace._recording))
+def _record_here(trace: Trace, output: bool, tasks: bool) -> Iterator[Trace]:
+    recorder = _start(trace, output, tasks)
+    token = OBSERVERS.set((*OBSERVERS.get(), recorder))
+    ending = None
     try:
-        if (engine := live_engine()) is not None:
-            engine.observe(trace._recording)
-        if output:
-            trace._output.start()
         yield trace
+    except BaseException as error:
+        ending = error
+        raise
     finally:
-        trace._output.stop()
-        trace._recording.stop()
+        stop(trace, ending)
         OBSERVERS.reset(token)
 
 
-@contextmanager
-def record_everywhere(trace: Trace) -> Iterator[None]:
-    """Record the loops of every thread."""
-    Observer.everywhere.append(trace._recording)
-    try:
+def record_everywhere(trace: Trace, *, tasks: bool) -> None:
+    """Record every thread, until `stop`."""
+    Observer.everywhere.append(_start(trace, True, tasks))
+
+
+def _start(trace: Trace, output: bool, tasks: bool) -> Recorder:
+    recorder = trace._recorder = Recorder(trace._recording, tasks=tasks)
+    recorder.start()
+    if output:
         trace._output.start()
-        yield
-    finally:
-        trace._output.stop()
-        trace._recording.stop()
-        Observer.everywhere.remove(trace._recording)
+    return recorder
+
+
+def stop(trace: Trace, ending: BaseException | None) -> None:
+    """End the recording, if it has not ended. `ending` is what the recorded code raised."""
+    recorder, recording = trace._recorder, trace._recording
+    if recorder is None or recording.stopped:
+        return
+    if ending is not None and not isinstance(ending, SystemExit | GeneratorExit | trio.Cancelled):
+        recording.crash = ending
+    trace._output.stop()
+    recorder.stop()
+    if recorder in Observer.everywhere:
+        Observer.everywhere.remove(recorder)

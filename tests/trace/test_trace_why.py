@@ -129,11 +129,11 @@ async def test_plain_tasks_race_with_each_other_but_not_with_themselves(clock):
     assert "different trio tasks" in trace.why(a, str)
 
 
-def test_different_loops_keep_no_order():
+def test_loops_that_one_thread_ran_in_turn_are_no_race():
     with record() as trace:
         pt.run(SOON, a)
         pt.run(SOON, b)
-    assert "different loops" in trace.why(a, b)
+    assert "because their thread finished one trio run before" in trace.why(a, b)
 
 
 def test_causes_the_main_script_and_cleared_events():

@@ -32,7 +32,7 @@ def slices(path="t.json"):
 
 
 def test_the_table_follows_the_scripts_output():
-    result = run(str(Path(__file__).parents[1] / "examples" / "traced.py"))
+    result = run(str(Path(__file__).parents[2] / "examples" / "traced.py"))
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("the main script is done\n")
     assert result.stdout.endswith("cleared by #10\n")

@@ -28,7 +28,7 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens a trace, and fails the test if the page has an error or asks for anything."""
-    page = browser.new_page(viewport={"width": 1280, "height": 840}, offline=True)
+    page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
     errors, requests = [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
@@ -42,7 +42,7 @@ def show(browser, tmp_path):
 
     yield show
     page.close()
-    assert (errors, requests) == ([], [path.as_uri()])
+    assert (errors, set(requests)) == ([], {path.as_uri()})
 
 
 def traced(main, **options):
@@ -131,7 +131,7 @@ def test_clicks_jump_to_events(show):
     page.click("[data-queue=timers] .chip")
     assert page.text_content("#current") == "#2 timeout timer"
     width = page.locator("#timeline").bounding_box()["width"]
-    page.click("#timeline", position={"x": width - 5, "y": 84})
+    page.click("#timeline", position={"x": width - 5, "y": 32})
     assert page.text_content("#current") == "#4 immediate immediate"
 
 
@@ -143,8 +143,9 @@ def test_names_output_and_source_stay_text(show):
         pt.spawn(task, name=MARKUP)  # </script><b>bold</b>
 
     page = show(traced(main), title=MARKUP)
-    assert queues(page) == {"microtasks": [MARKUP]}
-    assert press(page, "ArrowRight") == f"#1 task {MARKUP}"
+    name = MARKUP.replace("\u2028", r"\u2028")  # As in the table.
+    assert queues(page) == {"microtasks": [name]}
+    assert press(page, "ArrowRight") == f"#1 task {name}"
     assert page.text_content("#output") == f"{MARKUP}\n"
     assert page.text_content("h1") == MARKUP
     assert page.text_content("#source .marked").endswith("# </script><b>bold</b>")

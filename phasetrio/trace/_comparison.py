@@ -1,0 +1,63 @@
+"""A page that shows a failing run beside a passing one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ._html import render_page
+from ._trace import Trace, snapshot
+
+if TYPE_CHECKING:
+    import os
+
+    from ._snapshot import Snapshot
+    from ._tickets import Ticket
+
+
+def write_comparison(
+    path: str | os.PathLike[str],
+    *,
+    failing: Trace,
+    passing: Trace | None,
+    explanation: str,
+    schedule: str,
+    title: str | None = None,
+) -> None:
+    """Write a page that opens where the runs part or, if they never do, at the error."""
+    runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
+    parting = _parting(*runs) if passing is not None else None
+    comparison = {"explanation": explanation, "schedule": schedule, "parting": parting}
+    comparison["overtaken"] = None if parting is None else _overtaken(runs[0], runs[1], parting)
+    page = render_page(title or Path(path).stem, runs, comparison)
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def _parting(failing: Snapshot, passing: Snapshot) -> int | None:
+    """The index of the first event that differs, of those that both have kept."""
+    first = max(failing.dropped, passing.dropped)
+    ours, theirs = (run.tickets[first - run.dropped :] for run in (failing, passing))
+    for one, other in zip(ours, theirs, strict=False):
+        if _identity(one) != _identity(other):
+            return one.event.index
+    return None if len(ours) == len(theirs) else first + min(len(ours), len(theirs))
+
+
+def _overtaken(failing: Snapshot, passing: Snapshot, parting: int) -> int | None:
+    """Where the failing run got round to what the passing one did at their parting."""
+    expected = [_work(each) for each in passing.tickets[parting - passing.dropped :][:1]]
+    later = failing.tickets[parting - failing.dropped :]
+    index = next((each.event.index for each in later if _work(each) in expected), None)
+    return None if index == parting else index
+
+
+def _work(ticket: Ticket) -> object:
+    """What was to run. Sockets and tasks may be named after a port, which differs each time."""
+    name = None if ticket.kind == "io" or ticket.event.task is not None else ticket.name
+    return ticket.kind, name, ticket.event.task, ticket.origin
+
+
+def _identity(ticket: Ticket) -> object:
+    """What is alike in two runs that go alike."""
+    raised = [type(fault.error) for fault in ticket.faults]
+    return _work(ticket), ticket.issuer, ticket.event.cleared, ticket.event.waits_at, raised

@@ -1,0 +1,186 @@
+"""One recording, as the page reads it in `page/run.js`.
+
+Tickets are stored in columns, which parse much faster than an object for each. Ticket n is event
+n's, and the rest never became events. A cell holds its difference from the last that is not null.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import traceback
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from .._core import Origin, Phase
+from ._events import dropped_notice, members, printable, summarize
+from ._recording import NOTABLE_PAUSE
+from ._tickets import Ticket, Wake, due_at, microseconds
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable, Iterable, Iterator
+
+    from ._output import Write
+    from ._snapshot import Snapshot
+
+H = TypeVar("H", bound="Hashable")
+
+_CONTEXT_LINES = 14
+_LONGEST_LINE = 300
+_PHASES = {phase: number for number, phase in enumerate(Phase)}
+_WAKES = {None: None} | {wake: number for number, wake in enumerate(Wake)}
+# A terminal's colours and cursor movements, and its titles and links.
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
+
+
+class _Table(Generic[H]):
+    """Stores each distinct value once."""
+
+    def __init__(self) -> None:
+        self.values: dict[H, int] = {}
+
+    def number(self, value: H) -> int:
+        return self.values.setdefault(value, len(self.values))
+
+
+def describe_run(snapshot: Snapshot) -> dict[str, Any]:
+    ran, dropped = snapshot.tickets, snapshot.dropped
+    tickets = ran + snapshot.withdrawn + snapshot.waiting
+    texts, lines = _Table[str](), _Table[Origin]()
+
+    def line(origin: Origin | None) -> int | None:
+        return origin and lines.number(origin)
+
+    queued: dict[str, Callable[[Ticket], int | None]] = {
+        "kind": lambda each: texts.number(each.kind),
+        "queuedName": lambda each: texts.number(printable(each.name)),
+        "queuedLine": lambda each: line(each.origin),
+        "delay": lambda each: due_at(each.delay),
+        "serial": lambda each: each.serial,
+        "setAt": lambda each: each.set_at,
+        "due": lambda each: each.due,
+        "run": lambda each: each.run,
+        "loop": lambda each: each.loop,
+        "issuer": lambda each: each.issuer,
+        "since": lambda each: each.since,
+        "until": lambda each: each.until,
+    }
+    happened: dict[str, Callable[[Ticket], int | None]] = {
+        "name": lambda each: texts.number(printable(each.event.name)),
+        "heard": lambda each: texts.number(printable(each.heard)),
+        "line": lambda each: line(each.event.origin),
+        "waitsAt": lambda each: line(each.event.waits_at),
+        "thread": lambda each: each.thread,
+        "queuedPhase": lambda each: _PHASES[each.phase],
+        "queuedIteration": lambda each: each.iteration,
+        "witnessed": lambda each: each.witnessed,
+        "awaitedAtStartup": lambda each: each.awaited_at_startup,
+        "wake": lambda each: _WAKES[each.wake],
+        "scheduler": lambda each: each.scheduler,
+        "series": lambda each: each.series,
+        "previous": lambda each: each.previous,
+        "rival": lambda each: each.rival,
+        "join": lambda each: each.join.index if each.join else None,
+        "waitingBy": lambda each: each.waiting_by,
+        "phase": lambda each: _PHASES[each.event.phase],
+        "iteration": lambda each: each.event.iteration,
+        "task": lambda each: each.event.task,
+        "ranAt": lambda each: microseconds(each.event.time),
+        "start": lambda each: microseconds(each.event.start),
+        "duration": lambda each: microseconds(each.event.duration),
+        "late": lambda each: due_at(each.event.late),
+        "gc": lambda each: _notable(each.event.gc_time),
+        "cause": lambda each: each.event.cause and each.event.cause.index,
+        "cleared": lambda each: each.event.cleared,
+        "clearedBy": lambda each: each.event.cleared_by and each.event.cleared_by.index,
+    }
+    columns = {name: _differences(map(cell, tickets)) for name, cell in queued.items()}
+    columns |= {name: _differences(map(cell, ran)) for name, cell in happened.items()}
+    began = ran[0].event.start if ran else 0
+    return {
+        "count": len(ran),
+        "tickets": len(tickets),
+        "dropped": dropped,
+        "notice": dropped_notice(dropped, snapshot.limit) if dropped else "",
+        "columns": columns,
+        **_errors(snapshot, texts),
+        "texts": list(texts.values),
+        **_sources(list(lines.values)),
+        "pauses": [list(map(microseconds, each)) for each in snapshot.pauses if sum(each) > began],
+        "output": list(_merge(snapshot.writes)),
+        "outputTruncated": snapshot.output_truncated,
+    }
+
+
+def _notable(pause: float) -> int | None:
+    return microseconds(pause) if pause >= NOTABLE_PAUSE else None
+
+
+def _differences(cells: Iterable[int | None]) -> list[int | None]:
+    """Nulls at the end are left out."""
+    column: list[int | None] = []
+    last = 0
+    for cell in cells:
+        if cell is None:
+            column.append(None)
+        else:
+            column.append(cell - last)
+            last = cell
+    while column and column[-1] is None:
+        column.pop()
+    return column
+
+
+def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
+    """A traceback is stored by its frames, which most errors share with others."""
+    known: dict[int, dict[str, object]] = {}
+
+    def describe(error: BaseException) -> dict[str, object]:
+        if id(error) not in known:
+            pieces = traceback.format_exception(error)
+            known[id(error)] = {
+                "summary": summarize(error),
+                "traceback": [texts.number(_ESCAPES.sub("", piece)) for piece in pieces],
+            }
+        return known[id(error)]
+
+    faults = [
+        {"index": ticket.event.index, "what": what, **describe(error)}
+        for ticket in snapshot.tickets
+        for what, error in ticket.faults
+    ]
+    if snapshot.crash is None:
+        return {"faults": faults, "crash": None}
+    return {"faults": faults, "crash": {"index": _culprit(snapshot), **describe(snapshot.crash)}}
+
+
+def _culprit(snapshot: Snapshot) -> int | None:
+    """The first event that raised any part of what ended the program."""
+    fatal = {id(member) for member in members(snapshot.crash)} if snapshot.crash else set()
+    for ticket in snapshot.tickets:
+        if any(id(member) in fatal for _, error in ticket.faults for member in members(error)):
+            return ticket.event.index
+    return None
+
+
+def _sources(origins: list[Origin]) -> dict[str, object]:
+    files: dict[str, dict[str, Any]] = {}
+    for filename, lineno in dict.fromkeys((each.filename, each.lineno) for each in origins):
+        if filename not in files:
+            linecache.checkcache(filename)
+            files[filename] = {"name": printable(os.path.basename(filename)), "lines": {}}
+        for near in range(lineno - _CONTEXT_LINES, lineno + _CONTEXT_LINES + 1):
+            if text := linecache.getline(filename, near):
+                files[filename]["lines"][near] = text.rstrip()[:_LONGEST_LINE]
+    numbers = {filename: number for number, filename in enumerate(files)}
+    lines = [[numbers[each.filename], each.lineno, each.function] for each in origins]
+    return {"files": list(files.values()), "lines": lines}
+
+
+def _merge(writes: list[Write]) -> Iterator[tuple[int, int, int, str]]:
+    latest = 0  # Threads' writes interleave, and the page searches by position.
+    for (position, by_event, is_error), run in groupby(writes, key=lambda write: write[:3]):
+        text = _ESCAPES.sub("", "".join(write.text for write in run))
+        yield max(latest, position), int(by_event and position >= latest), int(is_error), text
+        latest = max(latest, position)

@@ -1,0 +1,157 @@
+"""Attaches a recording to the loops and the trio runs that it should cover."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import itertools
+import threading
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import trio
+from trio.lowlevel import TrioToken, current_trio_token
+
+from .._calling import WITNESSES
+from .._core import OBSERVERS, Engine, Observer, live_engine, running_engines
+from ._loops import LoopRecorder, name_after
+from ._runs import RunLog
+from ._steps import StepRecorder
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable
+
+    from ._recording import Recording
+    from ._tickets import Ticket
+
+
+class Recorder(Observer):
+    """Gives each loop that opens a `LoopRecorder` and, for `tasks`, each run a `StepRecorder`."""
+
+    def __init__(self, recording: Recording, *, tasks: bool) -> None:
+        self.tasks = tasks
+        self._recording = recording
+        self._runs: WeakKeyDictionary[TrioToken, RunLog] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[TrioToken, StepRecorder] = WeakKeyDictionary()
+        self._loops: WeakSet[LoopRecorder] = WeakSet()  # Each is held by its loop.
+        self._run_numbers, self._loop_numbers = itertools.count(1), itertools.count(1)
+        self._left_waiting: list[Ticket] = []
+
+    def start(self) -> None:
+        gc.callbacks.append(self._recording.note_collection)
+        WITNESSES.append(self._witness)
+        if self.tasks:
+            _RUN_WRAPPER.acquire()
+        if self.tasks and trio.lowlevel.in_trio_run():
+            self.follow_tasks()
+            for engine in running_engines():
+                engine.observe(self)
+        elif (current := live_engine()) is not None:
+            current.observe(self)
+
+    def stop(self) -> None:
+        recording = self._recording
+        if trio.lowlevel.in_trio_run() and (steps := self._steps.get(current_trio_token())):
+            steps.detach()
+        with recording.lock:
+            self._left_waiting = self.waiting()
+            recording.stopped = True
+            loops, self._loops = list(self._loops), WeakSet()
+        for loop in loops:
+            loop.detach()
+        self._runs.clear()
+        self._steps.clear()
+        gc.callbacks.remove(recording.note_collection)
+        WITNESSES.remove(self._witness)
+        if self.tasks:
+            _RUN_WRAPPER.release()
+
+    def opened(self, engine: Engine) -> None:
+        engine.stop_observing(self)
+        with self._recording.lock:
+            # A context that was copied during the recording may open a loop long after it.
+            if not self._recording.stopped:
+                if self.tasks:
+                    self.follow_tasks()
+                loop = LoopRecorder(self._this_run(), engine, next(self._loop_numbers))
+                self._loops.add(loop)
+                engine.observe(loop)
+
+    def follow_tasks(self) -> StepRecorder:
+        with self._recording.lock:
+            steps = self._steps.get(current_trio_token())
+            if steps is None:
+                steps = self._steps[current_trio_token()] = StepRecorder(self._this_run())
+                steps.attach()
+            return steps
+
+    def waiting(self) -> list[Ticket]:
+        """What has been queued, and has neither run nor been cleared."""
+        with self._recording.lock:
+            tickets = [ticket for loop in self._loops for ticket in loop.waiting()]
+            return (self._left_waiting + tickets)[: self._recording.limit]
+
+    def _this_run(self) -> RunLog:
+        token = current_trio_token()
+        if token not in self._runs:
+            self._runs[token] = RunLog(self._recording, next(self._run_numbers))
+        return self._runs[token]
+
+    def _witness(self, fn: object, emitted: Hashable) -> None:
+        here = self._recording.here
+        if len(here.running) > here.suspended:
+            name_after(here.running[-1], fn, emitted)
+
+
+class _Starter(trio.abc.Instrument):
+    """Has the recorders of the caller's context follow a run from its first step."""
+
+    def __init__(self) -> None:
+        self.followers: list[StepRecorder] = []
+
+    def before_run(self) -> None:
+        recorders = [each for each in OBSERVERS.get() if isinstance(each, Recorder)]
+        self.followers = [each.follow_tasks() for each in recorders if each.tasks]
+
+
+class _RunWrapper:
+    """Stands in for `trio.run` while tasks are recorded. Nothing else reaches a future run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._original = trio.run
+        self._wrapper: object = None
+
+    def acquire(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._original = trio.run
+                trio.run = self._wrapper = _instrumented(trio.run)
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and trio.run is self._wrapper:
+                trio.run = self._original
+
+
+def _instrumented(run: Callable[..., Any]) -> Any:
+    @functools.wraps(run)
+    def wrapper(*args: Any, **options: Any) -> Any:
+        starter = _Starter()
+        options["instruments"] = [*options.get("instruments", ()), starter]
+        try:
+            return run(*args, **options)
+        except BaseException as error:
+            for follower in starter.followers:
+                follower.run_raised(error)
+            # Leave the traceback as it would be without this frame.
+            error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+            raise
+
+    return wrapper
+
+
+_RUN_WRAPPER = _RunWrapper()

@@ -1,0 +1,257 @@
+"""Turns the steps of trio's tasks into events."""
+
+from __future__ import annotations
+
+import enum
+import math
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import attrs
+import trio
+
+from .._core import Origin, Phase
+from ._code import Wait, package_of, where_it_waits
+from ._events import Event
+from ._recording import Step, blame
+from ._tickets import Ticket, Wake, due_at, microseconds
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+    from trio.lowlevel import Task
+
+    from ._runs import RunLog, TaskLog
+
+
+class _Role(enum.Enum):
+    USER = enum.auto()
+    WRAPPER = enum.auto()  # The library's function around one of the user's, as in `run`.
+    SYSTEM = enum.auto()
+    OWN = enum.auto()
+
+
+@attrs.define(eq=False)
+class _Progress:
+    """Where a task stands between two steps."""
+
+    role: _Role
+    log: TaskLog
+    ticket: Ticket | None = None  # Of its next step, once it is runnable.
+    wake: Wake | None = None  # What that will say, if it is known beforehand.
+    waits_at: Origin | None = None
+    wait: Wait | None = None
+    deadline: float = math.inf
+    parked_at: float = 0.0
+    asked_for_lock: int | None = None
+
+
+class StepRecorder(trio.abc.Instrument):
+    def __init__(self, run: RunLog) -> None:
+        self._run = run
+        self._recording = run.recording
+        self._seconds = trio.lowlevel.current_clock().current_time
+        self._tasks: WeakKeyDictionary[Task, _Progress] = WeakKeyDictionary()
+        self._stepping: Task | None = None
+        self._frame: FrameType | None = None
+        self._waker = Wake.UNSEEN  # What is at work, when no event is.
+        self._last_to_exit: Ticket | None = None
+
+    def attach(self) -> None:
+        trio.lowlevel.add_instrument(self)
+        with suppress(RuntimeError):  # No task is stepping.
+            if not self._recording.here.running:
+                self.before_task_step(trio.lowlevel.current_task())
+
+    def detach(self) -> None:
+        """End the step in progress. A run on another thread detaches us at its next step."""
+        if self._stepping is not None:
+            self._end_step(self._stepping, parked=False)
+        with suppress(KeyError):
+            trio.lowlevel.remove_instrument(self)
+
+    def run_raised(self, error: BaseException) -> None:
+        """The main task has no nursery that would hold its error."""
+        if self._last_to_exit is not None:
+            blame(self._last_to_exit, error)
+
+    def before_io_wait(self, timeout: float) -> None:
+        self._waker = Wake.OUTSIDE
+
+    def after_io_wait(self, timeout: float) -> None:
+        self._waker = Wake.DEADLINE
+
+    def task_spawned(self, task: Task) -> None:
+        progress = self._progress(task)
+        progress.wake = Wake.START
+        if progress.role is _Role.USER:
+            self._run.number_of(task)  # In the order of their birth, which varies least.
+
+    def task_scheduled(self, task: Task) -> None:
+        progress = self._progress(task)
+        if task is self._stepping:
+            progress.wake = Wake.CHECKPOINT  # Its ticket is issued when the step has ended.
+        elif self._may_show(progress):
+            progress.ticket = self._issue(task, progress, self._recording.current())
+
+    def before_task_step(self, task: Task) -> None:
+        if self._recording.stopped:
+            self.detach()
+            return
+        here, progress = self._recording.here, self._progress(task)
+        self._waker = Wake.OUTSIDE if progress.role is _Role.SYSTEM else Wake.UNSEEN
+        # A turn lasts for several steps if its task enters a scope.
+        in_turn = progress.log.last in here.running
+        here.suspended = 0 if in_turn else len(here.running)
+        if not self._may_show(progress):
+            return
+        ticket = progress.ticket or self._issue(task, progress, None)
+        progress.ticket = progress.wake = None
+        self._give_event(ticket, progress)
+        self._stepping, self._frame = task, task.coro.cr_frame
+        is_users = progress.role is _Role.USER or progress.waits_at is not None
+        commit = partial(self._commit, ticket, task)
+        here.step = Step(task.coro, ticket.event, commit, is_users, in_turn)
+        ticket.event.start = self._recording.now()
+
+    def task_exited(self, task: Task) -> None:
+        step = self._recording.here.step
+        if task is not self._stepping or step is None or step.is_turn:
+            return
+        if (error := _error_of(task, self._frame)) is not None:
+            blame(step.commit(), error)
+        elif step.is_users and _is_main(task):
+            self._last_to_exit = step.commit()
+
+    def after_task_step(self, task: Task) -> None:
+        if task is self._stepping:
+            self._end_step(task, parked=True)
+        self._recording.here.suspended = 0
+
+    def _end_step(self, task: Task, *, parked: bool) -> None:
+        here, progress = self._recording.here, self._progress(task)
+        step, here.step, self._stepping, self._frame = here.step, None, None, None
+        assert step is not None
+        event = step.event
+        event.duration = event.duration or self._recording.now() - event.start
+        alive = parked and step.coroutine.cr_frame is not None
+        progress.waits_at, progress.wait = where_it_waits(task) if alive else (None, None)
+        if not step.is_turn and (step.is_users or progress.waits_at is not None):
+            step.commit()
+            event.origin = progress.waits_at
+        last = progress.log.last
+        if last is not None and (step.is_turn or last.event is event):
+            last.event.waits_at = progress.waits_at
+            self._run.note_joins(task)
+            if progress.wait is Wait.LOCK:
+                progress.asked_for_lock = last.event.index
+        if alive and progress.wake is Wake.CHECKPOINT:
+            progress.ticket = self._issue(task, progress, last)
+        elif alive:
+            progress.deadline = trio.current_effective_deadline()
+            progress.parked_at = self._seconds()
+
+    def _commit(self, ticket: Ticket, task: Task) -> Ticket:
+        if ticket.event.index < 0:
+            ticket.name = ticket.event.name = task.name
+            self._recording.add(ticket)
+            self._run.add_to_task(ticket, task)
+        return ticket
+
+    def _progress(self, task: Task) -> _Progress:
+        progress = self._tasks.get(task)
+        if progress is None:
+            log = self._run.log_of(task)
+            progress = self._tasks[task] = _Progress(_Role.OWN if log.is_own else _role(task), log)
+        return progress
+
+    def _may_show(self, progress: _Progress) -> bool:
+        if progress.role is _Role.WRAPPER and progress.log.home is not None:
+            progress.role = _Role.USER  # It was spawned.
+        return progress.role in (_Role.USER, _Role.WRAPPER)
+
+    def _issue(self, task: Task, progress: _Progress, waker: Ticket | None) -> Ticket:
+        recording, now = self._recording, self._seconds()
+        last = progress.log.last_index
+        ticket = Ticket(
+            kind="step",
+            name=task.name,
+            origin=progress.waits_at,
+            serial=next(recording.serials),
+            issued=recording.now(),
+            set_at=microseconds(now),
+            run=self._run.number,
+            thread=recording.here.thread,
+            wake=self._classify(progress, waker, now),
+            cause=waker.event if waker else None,
+            issuer=waker.event.index if waker else last,
+            waiting_by=recording.count,
+            since=recording.count,
+        )
+        if last is not None or ticket.issuer is not None:
+            ticket.since = min(each for each in (last, ticket.issuer) if each is not None)
+        if ticket.wake in (Wake.DEADLINE, Wake.OUTSIDE):
+            # Like a timer or a watcher, it has been waiting since it was set.
+            ticket.waiting_by = 0 if last is None else last + 1
+        if ticket.wake is Wake.DEADLINE:
+            ticket.set_at, ticket.due = microseconds(progress.parked_at), due_at(progress.deadline)
+        elif ticket.wake is Wake.LOCK and self._stepping is not None:
+            ticket.rival = self._progress(self._stepping).asked_for_lock
+        return ticket
+
+    def _classify(self, progress: _Progress, waker: Ticket | None, now: float) -> Wake:
+        if progress.wake is Wake.CHECKPOINT and progress.wait is Wait.SIGNAL:
+            return Wake.PASSED
+        if progress.wake is not None:
+            return progress.wake
+        if waker is not None:
+            releaser = self._stepping and waker.event.task and self._progress(self._stepping)
+            held = releaser and releaser.asked_for_lock is not None
+            return Wake.LOCK if progress.wait is Wait.LOCK and held else Wake.EVENT
+        if self._waker is Wake.DEADLINE and not -math.inf < progress.deadline <= now:
+            return Wake.UNSEEN
+        return self._waker
+
+    def _give_event(self, ticket: Ticket, progress: _Progress) -> None:
+        number, state = next(iter(self._run.loops.items()), (0, None))
+        now = self._seconds()
+        ticket.event = Event(
+            index=-1,
+            kind="step",
+            name=ticket.name,
+            phase=state.phase if state else Phase.MAIN,
+            iteration=state.iteration if state else 0,
+            loop=number,
+            start=0.0,
+            duration=0.0,
+            time=now,
+            origin=None,
+            cause=ticket.cause,
+            delay=None,
+            late=round(now - progress.deadline, 9) if ticket.wake is Wake.DEADLINE else None,
+        )
+
+
+def _role(task: Task) -> _Role:
+    frame = task.coro.cr_frame
+    package = frame and package_of(frame)
+    if package == "phasetrio":
+        return _Role.WRAPPER
+    root, nursery = trio.lowlevel.current_root_task(), task.parent_nursery
+    under_root = nursery is None or nursery.parent_task is root
+    return _Role.SYSTEM if package == "trio" and under_root and not _is_main(task) else _Role.USER
+
+
+def _is_main(task: Task) -> bool:
+    """The root task has a nursery for its helper, one for system tasks, and one for main."""
+    root = trio.lowlevel.current_root_task()
+    return root is not None and task.parent_nursery in root.child_nurseries[2:]
+
+
+def _error_of(task: Task, frame: FrameType | None) -> BaseException | None:
+    """What a task has just died of. Trio tells this to its nursery, and not to instruments."""
+    errors: list[BaseException] = getattr(task.parent_nursery, "_pending_excs", [])
+    entry = errors[-1].__traceback__ if errors else None
+    return errors[-1] if entry is not None and entry.tb_frame is frame else None

@@ -1,0 +1,123 @@
+"""What a recording knows beyond its events: how each came to be queued, and what led to it."""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+
+from .._core import Origin, Phase
+
+if TYPE_CHECKING:
+    import weakref
+    from types import FunctionType
+
+    from ._events import Event
+
+# Where each kind of work waits: in a queue of the drain, for a phase, or for trio.
+TICKS, MICROTASKS, TASKS = "ticks", "microtasks", "tasks"
+QUEUES: dict[str, str] = {
+    "main": "main",
+    "tick": TICKS,
+    **dict.fromkeys(["microtask", "then", "promise", "await", "task"], MICROTASKS),
+    **dict.fromkeys(["timeout", "interval"], "timers"),
+    "pending": "pending",
+    "idle": "idle",
+    "prepare": "prepare",
+    **dict.fromkeys(["watcher", "io", "thread", "threadsafe"], "poll"),
+    "immediate": "check",
+    "close": "close",
+    "step": TASKS,
+}
+JOBS = frozenset(kind for kind, queue in QUEUES.items() if queue in (TICKS, MICROTASKS))
+# These are steps of a trio task, for which the loop waits.
+TURNS = frozenset(["main", "task", "await"])
+
+
+class Wake(enum.StrEnum):
+    """What let a task take a step."""
+
+    START = enum.auto()
+    EVENT = enum.auto()
+    CHECKPOINT = enum.auto()
+    PASSED = enum.auto()  # A checkpoint in a wait for something that was already there.
+    LOCK = enum.auto()
+    DEADLINE = enum.auto()
+    OUTSIDE = enum.auto()  # I/O, a thread or a signal.
+    UNSEEN = enum.auto()  # Code that is not recorded, such as the library's.
+
+
+@attrs.define(eq=False)
+class Join:
+    """The end of a nursery's block, which comes after all the work in it."""
+
+    index: int | None = None  # The first event of the block's task that is known to follow it.
+
+
+class Fault(NamedTuple):
+    what: str
+    error: BaseException
+
+
+RAISED = "raised"
+REJECTED = "rejected, unhandled, with"
+REJECTION_FOLLOWED = "followed by an unhandled rejection:"
+
+
+def microseconds(seconds: float) -> int:
+    return round(seconds * 1e6)
+
+
+def due_at(deadline: float | None) -> int | None:
+    return None if deadline is None or math.isinf(deadline) else microseconds(deadline)
+
+
+@attrs.define(eq=False, kw_only=True)
+class Ticket:
+    """One stay in a queue. A handle gets a new ticket after each run, and at each refresh.
+
+    Other events are known by index, so that they can be dropped. Times on trio's clock are
+    whole microseconds, so that the page can reckon with exactly the same numbers.
+    """
+
+    kind: str
+    name: str
+    origin: Origin | None = None
+    function: weakref.ref[FunctionType] | None = None
+    delay: float | None = None
+    is_wrapper: bool = False  # The callback is the library's, and may call one of the user's.
+    heard: str = ""  # What such a callback emitted.
+
+    # How it was queued.
+    serial: int
+    issued: float  # In real seconds.
+    set_at: int
+    due: int | None = None
+    run: int
+    thread: int
+    loop: int = 0
+    phase: Phase = Phase.MAIN
+    iteration: int = 0
+    witnessed: bool = True  # False if the recording never saw it being queued.
+    awaited_at_startup: bool = False
+    wake: Wake | None = None
+
+    # What led to it.
+    cause: Event | None = None
+    issuer: int | None = None  # What was running; failing that, the last run or the last step.
+    scheduler: int | None = None  # The task that was running, if no event was.
+    series: int | None = None  # Shared by the runs of one handle.
+    previous: int | None = None  # The last event of the same task.
+    rival: int | None = None  # Where the task that handed over a lock had asked for it.
+    join: Join | None = None
+
+    # When it was in its queue.
+    waiting_by: int  # Every event from this one on began with it there.
+    since: int  # The page shows it there once this event has run,
+    until: int | None = None  # and, if it left without an event, no longer once this one has.
+
+    # What became of it.
+    event: Event = attrs.field(init=False)
+    faults: tuple[Fault, ...] = ()
