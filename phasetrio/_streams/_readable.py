@@ -10,7 +10,7 @@ import codecs
 import errno
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any, Self
 
 from trio.lowlevel import enable_ki_protection
@@ -120,13 +120,13 @@ class ReadableHalf:
         return chunk
 
     def add_iterator(self) -> None:
-        self.iterators += 1
-        if self.flowing and not self._emitter.listener_count("data"):
+        if self.flowing and not (self.iterators or self._emitter.listener_count("data")):
             self.flowing = None
+        self.iterators += 1
 
     def remove_iterator(self) -> None:
         self.iterators -= 1
-        if self.inbox:
+        if self.inbox and not self.iterators:
             self.link.resource.tick(self._flow)
 
     def _may_end(self) -> bool:
@@ -193,22 +193,31 @@ class Chunks:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
-        source, link = self._source, self._source.link
+    def __anext__(self) -> Coroutine[Any, Any, Any]:
+        # No frame refers to `self`, or the traceback of a cancelled wait would keep it alive.
+        return _next_chunk(self._source, self._leave)
+
+    async def aclose(self) -> None:
+        """Leave the rest to listeners, as dropping the iterator would."""
+        self._leave()
+
+
+async def _next_chunk(source: ReadableHalf, leave: Callable[[], object]) -> bytes | str:
+    link = source.link
+    source.add_iterator()  # The caller may have dropped it, as in `anext(aiter(socket))`.
+    try:
         await _core.Promise.resolve()  # A checkpoint that an async function may use too.
         # Once destroyed, this waits for "close", so as to be there for an "error" before it.
         while not (source.inbox or source.ended or link.closed):
             await source.changes.wait()
         if source.inbox:
             return source.take_chunk()
-        self._leave()
-        if link.error is None and not source.ended:
-            # Or half a message would look like a whole one.
-            raise ConnectionAbortedError(
-                errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
-            )
-        raise link.error or StopAsyncIteration
-
-    async def aclose(self) -> None:
-        """Leave the rest to listeners, as dropping the iterator would."""
-        self._leave()
+    finally:
+        source.remove_iterator()
+    leave()
+    if link.error is None and not source.ended:
+        # Or half a message would look like a whole one.
+        raise ConnectionAbortedError(
+            errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
+        )
+    raise link.error or StopAsyncIteration

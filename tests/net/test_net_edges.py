@@ -155,6 +155,17 @@ async def test_those_who_wait_from_outside_hear_that_the_sockets_scope_was_cance
         assert (await writer, await reader) == (False, ConnectionAbortedError)
 
 
+async def test_a_listener_takes_over_from_a_cancelled_async_for():
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        with trio.move_on_after(0.001):
+            await read_all(accepted)
+        client.write("heard")
+        assert await events.once(accepted, "data") == [b"heard"]
+        client.end("taken")
+        assert await anext(aiter(accepted)) == b"taken"
+
+
 async def test_closing_a_kept_iterator_lets_listeners_take_over():
     async with pt.open_loop():
         client, accepted = await connected_pair()

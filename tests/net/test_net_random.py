@@ -1,16 +1,30 @@
 """Random calls from inside random listeners: whatever happens, sockets end properly."""
 
+import os
 import random
 from collections import Counter
 
 import pytest
-from node_peer.rigs import open_descriptors
+import trio.testing
+from node_peer.rigs import client_context, open_descriptors, server_context
 
 import phasetrio as pt
 from phasetrio import net
 
-EVENTS = ["connect", "ready", "data", "drain", "end", "finish", "resume", "error", "close"]
-AT_MOST_ONCE = ["connect", "ready", "end", "finish", "error", "close"]
+EVENTS = [
+    "connect",
+    "ready",
+    "secure_connect",
+    "data",
+    "drain",
+    "end",
+    "finish",
+    "resume",
+    "error",
+    "close",
+]
+AT_MOST_ONCE = ["connect", "ready", "secure_connect", "end", "finish", "error", "close"]
+SEEDS = int(os.environ.get("PHASETRIO_SOCKET_SEEDS", "300"))
 BIG = bytes(6 << 20)
 
 
@@ -19,7 +33,8 @@ class Planted(Exception):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, kind):
+        self.kind = kind
         self.random = random.Random(seed)
         self.budget = 25
         self.heard = {}
@@ -71,18 +86,29 @@ class Program:
 
     def main(self):
         half_open = self.random.random() < 0.5
-        server = net.create_server(self.watch, allow_half_open=half_open)
-        for _ in range(2):
-            server.on("listening", lambda: self.watch(net.connect(server.address()[1])))
-        server.listen(0)
+        if self.kind == "streams":
+            for stream in trio.testing.lockstep_stream_pair():
+                self.watch(net.from_stream(stream, half_open))
+                pt.set_immediate(self.act)
+        else:
+            ours, theirs = (
+                (client_context(), server_context()) if self.kind == "tls" else (None,) * 2
+            )
+            server = net.create_server(self.watch, allow_half_open=half_open, ssl_context=theirs)
+            for _ in range(2):
+                server.on(
+                    "listening",
+                    lambda: self.watch(net.connect(server.address()[1], ssl_context=ours)),
+                )
+            server.listen(0)
         self.wind_down(30)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 300, 50))
-def test_sockets_end_properly(first_seed):
+@pytest.mark.parametrize(("kind", "share"), [("tcp", 1), ("tls", 0.3), ("streams", 0.5)])
+def test_sockets_end_properly(kind, share):
     before = open_descriptors()
-    for seed in range(first_seed, first_seed + 50):
-        program, errors = Program(seed), []
+    for seed in range(int(SEEDS * share)):
+        program, errors = Program(seed, kind), []
         pt.run(program.main, on_error=errors.append)
         assert [error for error in errors if not isinstance(error, Planted)] == [], seed
         assert program.owed == 0, seed
