@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from enum import Enum
 
-    from ._streams._listener_types import Bare, EmitterEvent, OnError
+    from ._streams._listener_types import Bare, EmitterEvent, OnError, like
 
     OnMessage = Callable[[bytes, tuple[str, int]], object]
 
@@ -223,8 +223,14 @@ class Socket(Endpoint):
         def on(self, name: Literal["error"], listener: OnError) -> Self: ...
         @overload
         def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-
-        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+        @like(on)
+        def once(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def add_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
 
     def _is_usable(self) -> bool:
         """Closing by the scope is no mistake of the caller's, so that raises nothing."""

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from enum import Enum
 
     from .._streams import Callback
-    from .._streams._listener_types import Bare, EmitterEvent, OnError
+    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
     from ..net._addresses import PathLike
 
     OnExit = Callable[[int | None, int | None], object]
@@ -129,8 +129,14 @@ class ChildProcess(Endpoint):
         def on(self, name: Literal["error"], listener: OnError) -> Self: ...
         @overload
         def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-
-        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+        @like(on)
+        def once(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def add_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
 
     def _update_hold(self) -> None:
         self._dispatcher.hold_scope(not self._ended)

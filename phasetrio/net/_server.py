@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from enum import Enum
 
     from .._streams import Callback
-    from .._streams._listener_types import Bare, EmitterEvent, OnError
+    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
     from ._addresses import Address, Candidate, PathLike
     from ._socket import OnSocket
 
@@ -228,8 +228,14 @@ class Server(Endpoint):
         def on(self, name: Literal["drop"], listener: OnDrop) -> Self: ...
         @overload
         def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-
-        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+        @like(on)
+        def once(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def add_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
 
     def _update_hold(self) -> None:
         if self._running:

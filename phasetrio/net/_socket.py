@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable, Hashable
     from enum import Enum
 
-    from .._streams._listener_types import Bare, EmitterEvent, OnError
+    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
 
     OnSocket = Callable[["Socket"], object]
     BareEvent = Literal[
@@ -380,7 +380,7 @@ class Socket(Endpoint):
 
     @enable_ki_protection
     def set_timeout(self, delay: _core.Delay, callback: Callback | None = None) -> Self:
-        """Emit ``"timeout"`` whenever nothing has been read or written for `delay` seconds.
+        """Emit ``"timeout"`` whenever no byte has come or gone for `delay` seconds.
 
         That does not close the socket. 0 turns it off. `callback` listens once.
         """
@@ -410,8 +410,14 @@ class Socket(Endpoint):
         def on(self, name: Literal["pipe", "unpipe"], listener: OnSocket) -> Self: ...
         @overload
         def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-
-        once = add_listener = prepend_listener = prepend_once_listener = on  # type: ignore[assignment]
+        @like(on)
+        def once(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def add_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_listener(self) -> None: ...  # type: ignore[override]
+        @like(on)
+        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
 
     else:
 
