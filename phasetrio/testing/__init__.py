@@ -1,24 +1,19 @@
-"""Tools for testing callback order: a recorder, virtual time, and a race explorer."""
+"""Test tools for trio and phasetrio programs: a race explorer, virtual time, and a recorder."""
 
-from .._exports import publish as _publish
-from ._explore import Exploration, Failure, UncontrolledWarning, explore, replay
-from ._recorder import Entry, Recorder
-from ._runaway import StuckError
-from ._schedule import ScheduleError
-from ._virtual_time import advance, run_until_idle
+import importlib as _importlib
+import typing as _typing
 
-__all__ = [
-    "Entry",
-    "Exploration",
-    "Failure",
-    "Recorder",
-    "ScheduleError",
-    "StuckError",
-    "UncontrolledWarning",
-    "advance",
-    "explore",
-    "replay",
-    "run_until_idle",
-]
+if _typing.TYPE_CHECKING:
+    from ._public import *  # noqa: F403
+else:
+    # pytest imports this package at every start, for the plugin. So the tools load at first use.
 
-_publish(globals())
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            public = _importlib.import_module("._public", __name__)
+            if name == "__all__" or name in public.__all__:
+                return getattr(public, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return [*globals(), "__all__", *__getattr__("__all__")]

@@ -2,59 +2,164 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from typing import TYPE_CHECKING
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
-from ._schedule import Choice, Kind, Place, Plan
+from .._core import MILLISECOND, Delay, to_duration, to_seconds
+from ._outside import PATIENCE
+from ._schedule import Departure, Kind, Place, Plan
 from ._symbolic import Bound, Shift
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from ._sampling import Sampler
 
-@attrs.frozen
+Words: TypeAlias = "Callable[[int], str]"
+
+# A run with more choices than this is never searched to the end, and need not list the rest.
+_MOST_FORKS = 20_000
+
+
+def check_count(name: str, count: object, least: int) -> None:
+    if not isinstance(count, int) or isinstance(count, bool) or count < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
+
+
+def finite_seconds(name: str, delay: Delay) -> float:
+    seconds = to_seconds(delay)
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, not {delay!r}")
+    return seconds
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """How far a run may depart from the default, and when it is given up."""
+
+    max_stall: float = attrs.field(default=0, converter=to_seconds)
+    max_lag: int = 0
+    patience: float = attrs.field(default=PATIENCE, converter=to_seconds)
+    max_iterations: float | None = None
+
+    def __attrs_post_init__(self) -> None:
+        finite_seconds("max_stall", self.max_stall)
+        check_count("max_lag", self.max_lag, 0)
+
+
+@attrs.define
 class Pick:
+    """A choice among options. The others are tried only if it turns out that it `matters`."""
+
     place: Place
     value: int
+    options: range
+    matters: bool = True
+
+    @property
+    def taken(self) -> tuple[Place, range, int]:
+        return self.place, self.options, self.value
 
 
 @attrs.frozen
-class Fork:
-    taken: Bound | Pick
-    others: tuple[Bound | Pick, ...]
+class Comparison:
+    """The loop compared two times, and stalls might have given the other answer."""
+
+    taken: Bound
+    reversible: bool
     shifts: int  # How many there were by then.
 
 
-class Director:
-    def __init__(self, plan: Plan, max_stall: int) -> None:
-        self.max_stall = max_stall
-        self.shifts = [Shift(0, None, None, 0, 0, 0)]
-        self.forks: list[Fork] = []
-        self.departures: list[Choice] = []
-        self.uncontrolled = False  # A plain trio step did something, at a time of trio's choosing.
+Fork: TypeAlias = Pick | Comparison
 
-        # The forks from here on only decide which timers share a phase, when nothing could
+
+class Director:
+    """Makes each choice as `plan` says, or at random if it has a sampler.
+
+    A `stored` plan is followed even where it goes beyond `limits`.
+    """
+
+    def __init__(
+        self, limits: Limits, plan: Plan, sampler: Sampler | None = None, *, stored: bool = False
+    ) -> None:
+        self.stored = stored
+        self.limits = limits
+        self.plan = plan
+        self.sampler = sampler
+        self.forks: list[Fork] = []
+        self.departures: dict[Place, Departure] = {}
+        self.beyond_control: str | None = None  # The first such thing that took part.
+        self.uncontrolled = False
+        self._counts: Counter[Kind] = Counter()
+
+        # The loop's stalls, in whole milliseconds.
+        stall = limits.max_stall
+        self.max_stall = int(to_duration(stall)) // MILLISECOND if stall else 0
+        self.shifts = [Shift(0, None, None, 0, 0, 0)]
+        self.stalled = 0
+        self._tightest: dict[tuple[int, int], int] = {}
+
+        # The comparisons from here on only decide which timers share a phase, when nothing could
         # come between them. There are exponentially many, and all give the same order.
         self.calm_from = 0
         self._disturbed = False
         self._rested = False
 
-        self.plan = plan
-        self._counts: Counter[Kind] = Counter()
-        self._tightest: dict[tuple[int, int], int] = {}
-
     def next_place(self, kind: Kind) -> Place:
         self._counts[kind] += 1
-        return kind, self._counts[kind]
+        return kind, 0, self._counts[kind]
 
-    def stall(
-        self, place: Place, after: Shift, most: int, stake: str, words: Callable[[int], str]
-    ) -> Shift:
-        value = self.plan.get(place, 0)
+    def demanded(self, place: Place) -> int:
+        return self.plan.get(place, 0) if self.stored else 0
+
+    def following(self, plan: Plan) -> Director:
+        """A director for another run."""
+        return Director(self.limits, plan, stored=self.stored)
+
+    def lose_control(self, to: str) -> None:
+        self.beyond_control = self.beyond_control or to
+
+    def choose(
+        self, place: Place, count: int, words: Words, *, wish: int | None = None, stake: str = ""
+    ) -> Pick:
+        """Take one of `count` options. `wish` is the sampler's, if it has been asked already."""
+        if self.sampler is None:
+            wish = self.plan.get(place, 0)
+        elif len(self.forks) >= _MOST_FORKS or count == 1:
+            wish = 0
+        elif wish is None:
+            wish = self.sampler.value(place[0], count)
+        pick = Pick(place, wish if wish < count else 0, range(count))
+        self.note(pick)
+        if pick.value:
+            self.depart(place, pick.value, count - 1, stake or f"{place[0]}{count}", words)
+        return pick
+
+    def note(self, pick: Pick) -> None:
+        if len(self.forks) < _MOST_FORKS:
+            self.forks.append(pick)
+        else:
+            self.lose_control(f"more than {_MOST_FORKS:,} choices in one run")
+            self.sampler = None
+
+    def depart(self, place: Place, value: int, most: int, stake: str, words: Words) -> None:
+        # Words take time, and a sampled run is run again from its plan before it is shown.
+        said = words(value) if self.sampler is None else ""
+        self.departures[place] = Departure(place, value, most, stake, said)
+
+    # The loop's choices
+
+    def stall(self, place: Place, after: Shift, most: int, stake: str, words: Words) -> Shift:
+        value = self.demanded(place) or min(most, self.plan.get(place, 0))
+        if self.sampler is not None and most:
+            value = self.sampler.value(place[0], most + 1)
         if value:
-            self.departures.append(Choice(place, value, most, stake, words(value)))
+            self.stalled += value
+            self.depart(place, value, most, stake, words)
         most = max(most, value)
         if not most:
             return after
@@ -62,29 +167,23 @@ class Director:
         self.shifts.append(shift)
         return shift
 
-    def pick(self, kinds: Sequence[str], words: Callable[[int], str]) -> int:
+    def pick(self, kinds: Sequence[str], words: Words) -> int:
         """Choose among things that poll could do next."""
         if len(kinds) == 1:
             return 0
-        place = self.next_place(Kind.PICK)
-        value = self.plan.get(place, 0)
-        if value >= len(kinds):
-            value = 0
-        if value:
-            stake = ",".join(kinds)
-            self.departures.append(Choice(place, value, len(kinds) - 1, stake, words(value)))
-        others = tuple(Pick(place, other) for other in range(len(kinds)) if other != value)
-        self._fork(Pick(place, value), others, calm=False)
-        return value
+        pick = self.choose(self.next_place(Kind.PICK), len(kinds), words, stake=",".join(kinds))
+        self._disturbed = self._rested = False
+        self.calm_from = len(self.forks)
+        return pick.value
 
     def compared(self, bound: Bound, *, calm: bool) -> None:
         pair = bound.left, bound.right
         if pair not in self._tightest or bound.most < self._tightest[pair]:
             self._tightest[pair] = bound.most
-            self._fork(bound, (bound.negated(),), calm=calm)
+            self._fork(Comparison(bound, True, len(self.shifts)), calm=calm)
 
     def require(self, bound: Bound) -> None:
-        self._fork(bound, (), calm=False)
+        self._fork(Comparison(bound, False, len(self.shifts)), calm=False)
 
     def disturb(self) -> None:
         """Something has happened that a timer could come before or after."""
@@ -96,10 +195,13 @@ class Director:
         """The loop has slept, as it would have whatever the stalls."""
         self._rested = True
 
-    def _fork(self, taken: Bound | Pick, others: tuple[Bound | Pick, ...], *, calm: bool) -> None:
+    def _fork(self, comparison: Comparison, *, calm: bool) -> None:
         if self._disturbed:
             self.calm_from = len(self.forks)
         self._disturbed = self._rested = False
-        self.forks.append(Fork(taken, others, len(self.shifts)))
+        self.forks.append(comparison)
         if not calm:
             self.calm_from = len(self.forks)
+
+
+DIRECTOR: ContextVar[Director | None] = ContextVar("phasetrio director", default=None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+import inspect
+import time
 import warnings
 from functools import partial
 from types import CoroutineType
@@ -12,34 +13,30 @@ import attrs
 import trio
 from trio.testing import MockClock
 
-from .._core import (
-    MILLISECOND,
-    Delay,
-    LoopBlock,
-    LoopOptions,
-    check_callable,
-    to_duration,
-    to_seconds,
-)
+from .._core import Delay, LoopBlock, LoopOptions, check_callable
 from ._directed_loop import DirectedEngine
-from ._director import Director
-from ._guard import Guard
+from ._director import Director, Limits, check_count
+from ._outside import PATIENCE
 from ._recorder import Recorder
+from ._run import NO_HOOK, Execute, Run, run_trio
 from ._runaway import bullets
-from ._schedule import Plan, ScheduleError, check_fit, decode, encode, explain
-from ._search import Execute, Run, Search, is_reproducible, shrink
+from ._schedule import ScheduleError, check_fit, decode, encode, explain
+from ._search import Search
+from ._shrinking import is_slowly_stuck, repeats, shrink
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable
+    from collections.abc import Callable, Hashable, Sequence
 
-Program: TypeAlias = "Callable[[Recorder], object]"
+    from ._scheduler import Scheduler
+
+Program: TypeAlias = "Callable[[Recorder], object] | Callable[[], object]"
 
 # With startup, the loop would wait out the very race that we are looking for.
 LOOP_DEFAULTS: dict[str, Any] = {"startup": 0, "debug": True}
 
 UNCONTROLLED = (
-    "the same schedule gave different results. Plain trio tasks, which trio runs in a random "
-    "order, are outside the explorer's control, as are other threads and state kept between runs"
+    "the same schedule gave different results. Threads, other processes, random numbers, real "
+    "time and state kept between runs are outside the explorer's control"
 )
 
 
@@ -79,7 +76,7 @@ class Exploration:
     Attributes:
         orders: For each order of labels in a run that passed, a schedule that gives it.
         failures: One `Failure` for each type of error and line that raised it.
-        exhaustive: Whether every order was tried.
+        exhaustive: Whether every order was tried, and nothing beyond control took part.
         reproducible: False if a replay differed; see `UncontrolledWarning`.
         runs: How many runs the search took, without those for shrinking and checking.
     """
@@ -90,9 +87,12 @@ class Exploration:
     reproducible: bool
     runs: int
     _explanations: dict[tuple[Hashable, ...], str] = attrs.field(repr=False)
+    _shortfall: str | None = attrs.field(default=None, repr=False, kw_only=True)
 
     def __str__(self) -> str:
-        extent = "every order was tried" if self.exhaustive else "not every order was tried"
+        extent = "every order was tried"
+        if not self.exhaustive:
+            extent = f"not {extent}, since {self._shortfall}"
         text = f"{len(self.orders)} order(s) and {len(self.failures)} failure(s)"
         text += f" in {self.runs} run(s); {extent}."
         text += bullets(self.failures) + bullets(
@@ -114,81 +114,101 @@ def explore(
     max_runs: int = 1000,
     max_stall: Delay = 0.002,
     seed: int = 0,
+    *,
+    max_lag: int = 0,
+    patience: Delay = PATIENCE,
+    max_iterations: int | None = None,
     **loop_options: Any,
 ) -> Exploration:
-    """Run ``main(recorder)`` under every order that real timing could give it.
+    """Run `main` under every order of tasks and callbacks that real timing could give it.
 
-    `main`, sync or async, is the main script of a fresh loop on virtual time, with
-    ``startup=0`` and ``debug=True`` unless `loop_options` say otherwise.
+    `main`, sync or async, is given a `Recorder` if it accepts one argument. It is the main
+    script of a fresh loop on virtual time, with ``startup=0`` and ``debug=True`` unless
+    `loop_options` say otherwise.
 
     Args:
         max_runs: The search stops after this many. Shrinking a failure takes more.
-        max_stall: The longest stall before any one reading of the clock.
+        max_stall: The longest stall of the clock.
         seed: Decides which orders are sampled, if they do not all fit in `max_runs`.
+        max_lag: How many passes a runnable task may fall behind, as it would if its
+            checkpoint were real I/O.
+        patience: Real seconds to wait for a thread or a descriptor.
+        max_iterations: The limit for a runaway.
     """
-    check_runs(max_runs)
-    execute = _executor(main, to_stall(max_stall), loop_options)
-    search = Search(execute, max_runs, seed)
+    check_count("max_runs", max_runs, 1)
+    limits = Limits(
+        max_stall=max_stall, max_lag=max_lag, patience=patience, max_iterations=max_iterations
+    )
+    execute = _executor(main, loop_options)
+    search = Search(execute, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
     faults: dict[Hashable, Run] = {}
     first_seen: dict[Hashable, int] = {}
     for run in search:
-        first_seen.setdefault(run.fault, search.runs)
         if run.error is None:
             _keep_smallest(passes, tuple(run.recorder.labels), run)
-        else:
-            _keep_smallest(faults, run.fault, run)
+            continue
+        first_seen.setdefault(run.fault, search.runs)
+        _keep_smallest(faults, run.fault, run)
+        if is_slowly_stuck(run):
+            break
     shrunk = [shrink(run, execute) for run in faults.values()]
-    reproducible = _check_reproducible([*shrunk, *passes.values()], execute)
+    suspects = [run for run in shrunk if not is_slowly_stuck(run)]
+    if search.shortfall is None or search.strayed or search.beyond_control:
+        suspects += [run for order, run in passes.items() if order or search.beyond_control][:2]
+    reproducible = _check_reproducible(suspects, execute, doubtful=search.strayed)
     return Exploration(
         orders={order: run.schedule for order, run in passes.items()},
         failures=[_failure(run, first_seen[run.fault]) for run in shrunk],
-        exhaustive=search.exhaustive and reproducible,
+        exhaustive=search.shortfall is None and reproducible,
         reproducible=reproducible,
         runs=search.runs,
-        explanations={order: explain(run.director.departures) for order, run in passes.items()},
+        explanations={order: run.explanation for order, run in passes.items()},
+        shortfall=search.shortfall or "a replay differed",
     )
 
 
-def replay(main: Program, schedule: str, **loop_options: Any) -> Recorder:
-    """Run ``main(recorder)`` under a schedule from `explore`, and raise what it raises.
+def replay(
+    main: Program,
+    schedule: str,
+    *,
+    patience: Delay = PATIENCE,
+    max_iterations: int | None = None,
+    **loop_options: Any,
+) -> Recorder:
+    """Run `main` under a schedule from `explore`, and raise what it raises.
 
     Raises:
         ScheduleError: if the schedule is malformed, or no longer fits the program.
     """
     __tracebackhide__ = True
     plan = decode(schedule)
-    execute = _executor(main, 0, loop_options)
-    run = execute(plan)
+    execute = _executor(main, loop_options)
+    run = execute(
+        Director(Limits(patience=patience, max_iterations=max_iterations), plan, stored=True)
+    )
     try:
-        check_fit(schedule, run.director.departures)
+        check_fit(schedule, run.director.departures.values())
     except ScheduleError as misfit:
         raise misfit from run.error
-    _check_reproducible([run], execute)
+    if run.director.beyond_control and run.recorder.entries and not is_slowly_stuck(run):
+        _check_reproducible([run], execute)
     if run.error is not None:
         note_schedule(run.error, run.director)
         raise run.error
     return run.recorder
 
 
-def check_runs(runs: object) -> None:
-    if not isinstance(runs, int) or isinstance(runs, bool) or runs < 1:
-        raise ValueError(f"the number of runs must be a whole number from 1 up, not {runs!r}")
+def note_schedule(error: BaseException, director: Director, ways: Sequence[str] = ()) -> None:
+    """Say how the error came about, and give `ways` to replay it."""
+    departures = director.departures.values()
+    first, *others = ways or [f"schedule={encode(departures)!r}"]
+    notes = [f"This came after {explain(departures)}.", f"To reproduce it: {first}"]
+    # Not `add_note`, which a frozen dataclass refuses.
+    vars(error).setdefault("__notes__", []).extend(notes + [f"Or: {way}" for way in others])
 
 
-def to_stall(max_stall: Delay) -> int:
-    seconds = to_seconds(max_stall)
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"max_stall must be finite and not negative, not {max_stall!r}")
-    return int(to_duration(seconds)) // MILLISECOND if seconds else 0
-
-
-def note_schedule(error: BaseException, director: Director) -> None:
-    error.add_note(f"This came after {explain(director.departures)}.")
-    error.add_note(f"To reproduce it: schedule={encode(director.departures)!r}")
-
-
-def _executor(main: Program, max_stall: int, loop_options: dict[str, Any]) -> Execute:
+def _executor(main: Program, loop_options: dict[str, Any]) -> Execute:
     check_callable(main)
     options = LoopOptions(**LOOP_DEFAULTS | loop_options)
     if trio.lowlevel.in_trio_run():
@@ -196,27 +216,41 @@ def _executor(main: Program, max_stall: int, loop_options: dict[str, Any]) -> Ex
             "explore and replay start trio runs of their own, so call them from a plain 'def' "
             "test with no phasetrio mark or fixture, or use @pytest.mark.phasetrio(explore=N)"
         )
+    return partial(_execute, main, _accepts_one_argument(main), options)
 
-    def execute(plan: Plan) -> Run:
-        director, recorder, guard = Director(plan, max_stall), Recorder(), Guard()
-        engine = partial(DirectedEngine, director=director, recorder=recorder)
 
-        async def script() -> None:
-            with guard.body():
-                async with LoopBlock(options, make_engine=engine):
-                    result = main(recorder)
-                    if isinstance(result, CoroutineType):
-                        await result
+def _accepts_one_argument(main: Program) -> bool:
+    try:
+        inspect.signature(main).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # A builtin that does not say.
+        return True
+    return True
 
-        try:
-            guard.run(script, MockClock(autojump_threshold=0))
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            return Run(director, recorder, error, guard.loops)
-        return Run(director, recorder, None, guard.loops)
 
-    return execute
+def _execute(
+    main: Callable[..., object], records: bool, options: LoopOptions, director: Director
+) -> Run:
+    recorder = Recorder()
+    engine = partial(DirectedEngine, director=director, recorder=recorder)
+
+    async def script(scheduler: Scheduler) -> None:
+        with scheduler.guard.body():
+            async with LoopBlock(options, make_engine=engine):
+                scheduler.script_begins()
+                result = main(recorder) if records else main()
+                if isinstance(result, CoroutineType):
+                    await result
+
+    start = time.perf_counter()
+    try:
+        run_trio(script, director, MockClock(autojump_threshold=0))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return Run(director, recorder, error, time.perf_counter() - start)
+    return Run(director, recorder, None, time.perf_counter() - start)
 
 
 def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
@@ -227,12 +261,14 @@ def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
 def _failure(run: Run, found_in_run: int) -> Failure:
     assert run.error is not None
     note_schedule(run.error, run.director)
-    explanation = explain(run.director.departures)
-    return Failure(run.schedule, run.error, explanation, tuple(run.recorder.labels), found_in_run)
+    labels = tuple(run.recorder.labels)
+    return Failure(run.schedule, run.error, run.explanation, labels, found_in_run)
 
 
-def _check_reproducible(runs: list[Run], execute: Execute) -> bool:
-    reproducible = is_reproducible(runs, execute)
-    if not reproducible:
+def _check_reproducible(runs: list[Run], execute: Execute, *, doubtful: bool = False) -> bool:
+    reproducible = all(repeats(run, execute, doubtful=doubtful) for run in runs)
+    if any(run.director.beyond_control == NO_HOOK for run in runs):
+        warnings.warn(f"the explorer cannot control {NO_HOOK}", UncontrolledWarning, stacklevel=3)
+    elif not reproducible:
         warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=3)
     return reproducible

@@ -1,108 +1,89 @@
-"""Stands over one trio run: holds virtual time for thread jobs, and lets nothing hang."""
+"""Stands over one trio run: holds virtual time for threads and sockets, and lets nothing hang."""
 
 from __future__ import annotations
 
 import math
 import threading
+import time
 from collections import Counter
 from contextlib import contextmanager, suppress
-from itertools import pairwise
-from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import outcome
 import trio
-from trio.lowlevel import wait_task_rescheduled
-from trio.testing import MockClock
+from trio.testing import MockClock, active_thread_count
 
-from .._core import OBSERVERS, Engine, flat_group, is_our_frame
+from .._core import Engine, running_engines
+from ._arrivals import GRACE
+from ._outside import Outside, has_descriptors, has_signal_receiver, other_threads
 from ._runaway import RunawayDetector, StuckError, bullets
-from ._virtual_time import ALL_LOOPS
+from ._trio_internals import interrupt
+from ._virtual_time import seconds_to_next_deadline
+from ._waits import all_tasks, users_frame
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Iterator, Sequence
-    from types import FrameType
+    from collections.abc import Iterator
 
-T = TypeVar("T")
+    from trio.lowlevel import RunStatistics, Task
 
-PATIENCE = 5.0
+    from ._director import Director
+
 MAX_ITERATIONS = 100_000
 
 _MAX_JOBS = 250_000
 _STEPS_PER_ITERATION = 2
+_FEW_ITERATIONS = 5000  # The limit once a run has failed, or has been busy for `_LONG`.
+_LONG = 4.0  # Seconds of CPU.
 _GLANCE = 0.05  # Real seconds between looks at a run that has gone quiet.
 _FOREVER = 24 * 60 * 60  # Trio's longest sleep.
 _HELD = 1e9  # An autojump threshold that is never met. Infinity would mean a manual clock.
 
 
-class Guard(RunawayDetector, trio.abc.Instrument):
-    def __init__(self, patience: float = PATIENCE, max_iterations: int = MAX_ITERATIONS) -> None:
-        super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._ran_away)
-        self._patience = patience
-        self._engines: list[Engine] = []
-        self._failure: StuckError | None = None
-        self._cancel_scopes: list[trio.CancelScope] = []
-        self._body: trio.lowlevel.Task | None = None
-        self._threshold: float | None = None
-        self._steps: Counter[trio.lowlevel.Task] = Counter()
-        self._stepped = True
-        self._quiet_since: float | None = None
+class Guard(RunawayDetector):
+    """Made in the run's main task. The scheduler tells it what trio does."""
 
-    @property
-    def loops(self) -> int:
-        return len(self._engines)
-
-    def run(
-        self,
-        main: Callable[[], Awaitable[object]],
-        clock: trio.abc.Clock | None,
-        instruments: Sequence[trio.abc.Instrument] = (),
-    ) -> None:
-        """Like `trio.run`, but a lone error comes out bare."""
-        __tracebackhide__ = True
-        errors: list[BaseException] = []
-        try:
-            trio.run(self._watch, main, clock=clock, instruments=[*instruments, self])
-        except BaseExceptionGroup as group:
-            errors.append(group)
-        except trio.TrioInternalError:
-            if self._failure is None:  # Otherwise, a thread that we abandoned came back.
-                raise
-        if self._failure is not None:
-            errors = [self._failure, *(e for e in errors if not _is_echo_of_cancel(e))]
-        if errors:
-            flat = flat_group(errors)
-            for error in flat.exceptions:
-                if len(flat.exceptions) == 1 or isinstance(error, KeyboardInterrupt):
-                    raise error
-            raise flat
-
-    async def _watch(self, main: Callable[[], Awaitable[object]]) -> None:
-        __tracebackhide__ = True
-        OBSERVERS.set((*OBSERVERS.get(), self))
-        ALL_LOOPS.set(self._engines)
+    def __init__(self, director: Director, *, exploring: bool) -> None:
+        limits = director.limits
+        iterations = limits.max_iterations or MAX_ITERATIONS
+        jobs = max(_MAX_JOBS, iterations)
+        super().__init__(iterations, jobs, self._ran_away)
+        self.outside = Outside(limits.patience)
+        self.failure: StuckError | None = None
+        self._director = director
+        self._exploring = exploring
         self._clock = trio.lowlevel.current_clock()
-        self._root = trio.lowlevel.current_task()
-        done = threading.Event()
-        token = trio.lowlevel.current_trio_token()
-        self._watchdog = threading.Thread(target=self._keep_watch, args=(token, done), daemon=True)
-        self._watchdog.start()
-        try:
-            with self._cancellable():
-                await main()
-        finally:
-            done.set()
+        self._token = trio.lowlevel.current_trio_token()
+        self._loops = 0
+
+        self._runnable: set[Task] = set()
+        self._body: Task | None = None
+        self._steps: Counter[Task] = Counter()
+        self._all_steps = 0
+        self._started = time.thread_time()
+
+        self._cancel_scopes: list[trio.CancelScope] = []
+        self._interrupted = self._abandoned = False
+        self._threshold: float | None = None
+        self._quiet_since: float | None = None
+        self._blocked = self._poked = False
+        self._done = threading.Event()
+        self._watchdog: threading.Thread | None = None
+
+    def close(self) -> None:
+        self._release_clock()
+        self._done.set()
+        if self._watchdog is not None:
             self._watchdog.join()
 
     @contextmanager
     def body(self) -> Iterator[None]:
         """Mark the program proper, which is cancelled first so that fixtures can tear down."""
         self._body = trio.lowlevel.current_task()
-        with self._cancellable():
+        with self.cancellable():
             yield
 
     @contextmanager
-    def _cancellable(self) -> Iterator[None]:
+    def cancellable(self) -> Iterator[None]:
         with trio.CancelScope() as cancel_scope:
             self._cancel_scopes.append(cancel_scope)
             try:
@@ -111,146 +92,192 @@ class Guard(RunawayDetector, trio.abc.Instrument):
                 self._cancel_scopes.remove(cancel_scope)
 
     def _fail(self, complaint: str) -> None:
+        """End the run, less gently at each call."""
+        self.failure = self.failure or StuckError(complaint)
         self._quiet_since = None
-        for cancel_scope in reversed(self._cancel_scopes):
-            if not cancel_scope.cancel_called:
-                cancel_scope.cancel()
-                break
-        self._failure = self._failure or StuckError(complaint)
+        self.max_iterations = min(self.max_iterations, _FEW_ITERATIONS)
+        self._steps.clear()
+        if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:
+            scopes[-1].cancel()
+        elif not self._interrupted:
+            self._interrupted = True
+            for task in list(all_tasks()):
+                if users_frame(task) is not None:
+                    interrupt(task, self.failure)
+        else:
+            self._abandoned = True
 
-    def _abandon_threads(self, failure: StuckError) -> None:
-        """The last resort, once cancelling has not helped: it cannot reach a stuck thread."""
-        for task in list(_descendants(self._root)):
-            codes = [frame.f_code for frame, _ in task.iter_await_frames()]
-            if (trio.to_thread.run_sync.__code__, wait_task_rescheduled.__code__) in pairwise(
-                codes
-            ):
-                trio.lowlevel.reschedule(task, outcome.Error(failure))
+    def check(self) -> None:
+        """The last resort is to crash trio's scheduler."""
+        if self._abandoned:
+            assert self.failure is not None
+            raise self.failure
 
-    # Virtual time
+    # What the scheduler tells
+
+    def scheduled(self, task: Task) -> None:
+        self._runnable.add(task)
+
+    def is_any_runnable(self) -> bool:
+        return bool(self._runnable)
+
+    def step_begins(self, task: Task, *, is_trios: bool) -> None:
+        self._runnable.discard(task)
+        self._blocked = False
+        if is_trios:
+            self._look_for_calls()
+            return
+        if self._quiet_since is not None:
+            self._quiet_since = None
+            self._director.lose_control("something outside the run")
+        if self._threshold is not None:
+            self._release_clock()
+        if task is self._body:
+            self.forgive_iterations()
+        self._steps[task] = steps = self._steps[task] + 1
+        self._all_steps += 1
+        if not self._all_steps % 1024:
+            self._lose_patience()
+        if steps > self.max_iterations * _STEPS_PER_ITERATION:
+            del self._steps[task]
+            if (place := _place_of(task)) is not None:
+                self._ran_away(f"Runaway: a task made {steps - 1:,} steps:{bullets([place])}")
+
+    def task_exited(self, task: Task) -> None:
+        self._steps.pop(task, None)
 
     def opened(self, engine: Engine) -> None:
-        self._engines.append(engine)
+        self._loops += 1
+        if self._loops > 1:
+            self._director.lose_control("a second loop")
 
-    def thread_jobs_changed(self, engine: Engine) -> None:
-        clock = self._clock
-        if not isinstance(clock, MockClock):
-            return
-        working = any(each.state.thread_jobs for each in self._engines)
-        if working and clock.autojump_threshold < _HELD:
-            self._threshold, clock.autojump_threshold = clock.autojump_threshold, _HELD
-        elif not working and self._threshold is not None:
-            clock.autojump_threshold, self._threshold = self._threshold, None
+    def _look_for_calls(self) -> None:
+        calls = trio.lowlevel.current_statistics().run_sync_soon_queue_size - self._poked
+        if calls > 0 and self._cancel_scopes and not active_thread_count():  # Trio ends with one.
+            self._director.lose_control("a call from a thread, a signal or a finalizer")
 
     # Runaways
 
+    def _lose_patience(self) -> None:
+        if (
+            self._director.limits.max_iterations is None
+            and time.thread_time() - self._started > _LONG
+        ):
+            self.max_iterations = _FEW_ITERATIONS
+
     def _ran_away(self, complaint: str) -> None:
         # On the real clock a busy loop may just be passing the time until a deadline.
-        if isinstance(self._clock, MockClock) or _next_deadline() == math.inf:
+        if isinstance(self._clock, MockClock) or seconds_to_next_deadline() == math.inf:
             # Not now: a callback is about to start, and must not be cancelled under it.
             advice = "If that is meant, raise max_iterations in the mark."
-            trio.lowlevel.current_trio_token().run_sync_soon(self._fail, f"{complaint}\n{advice}")
+            self._token.run_sync_soon(self._fail, f"{complaint}\n{advice}")
 
-    def before_task_step(self, task: trio.lowlevel.Task) -> None:
-        if task.name.startswith("<TrioToken"):  # Our own glances come this way.
-            return
-        self._stepped = True
-        self._quiet_since = None
-        if task is self._body:
-            self.forgive_iterations()
-        self._steps[task] += 1
-        limit = self._max_iterations * _STEPS_PER_ITERATION
-        if self._steps[task] > limit:
-            del self._steps[task]
-            if (place := _place_of(task)) is not None:
-                self._ran_away(f"Runaway: a task made {limit:,} steps:{bullets([place])}")
+    # While no task can run
 
-    def task_exited(self, task: trio.lowlevel.Task) -> None:
-        self._steps.pop(task, None)
-
-    # Deadlocks
-
-    def before_io_wait(self, timeout: float) -> None:
-        # A clock that jumps by itself spins, with no steps, when there is nowhere to jump to.
-        if self._quiet_since is None and (timeout >= _FOREVER or not self._stepped):
-            self._quiet_since = perf_counter()
-        self._stepped = False
-
-    def _keep_watch(self, token: trio.lowlevel.TrioToken, done: threading.Event) -> None:
-        while not done.wait(_GLANCE):
-            since = self._quiet_since
-            if since is not None and perf_counter() - since > _GLANCE:
-                with suppress(trio.RunFinishedError):
-                    token.run_sync_soon(self._glance, idempotent=True)
-
-    def _glance(self) -> None:
+    def idle(self, timeout: float) -> None:
+        """Trio is about to wait for `timeout`, and then perhaps to let the clock jump."""
         statistics = trio.lowlevel.current_statistics()
-        if self._quiet_since is None or statistics.tasks_runnable:
+        if statistics.seconds_to_next_deadline <= 0 or statistics.run_sync_soon_queue_size:
             return
-        moving = not isinstance(self._clock, MockClock) or self._clock.rate > 0
-        if moving and statistics.seconds_to_next_deadline < _FOREVER:
-            return
-        if self._failure is not None:
-            self._abandon_threads(self._failure)
-        if not self._may_hear_from_outside(statistics.io_statistics):
-            self._fail(self._describe_deadlock("every task is waiting, and nothing can wake one"))
-        elif perf_counter() - self._quiet_since > self._patience:
-            self._fail(
-                self._describe_deadlock(f"nothing has happened for {self._patience:g} real seconds")
-                + "\nIf it waits for something slow outside the loop, raise patience in the mark."
-            )
+        if isinstance(self._clock, MockClock):
+            self.outside.deliver_bytes()  # Trio will see them, and then does not jump.
+            working = self.outside.is_working()
+            if working and (
+                self.outside.settling or (self._exploring and self.outside.is_working(GRACE))
+            ):
+                time.sleep(0.0001)
+                self._poke()  # Or those in `wait_all_tasks_blocked` would race with the thread.
+                return
+            nowhere_to_jump = statistics.seconds_to_next_deadline == math.inf
+            if working or nowhere_to_jump:
+                if self._hold_clock() and not nowhere_to_jump:
+                    self._poke()  # Trio has already made up its mind to jump.
+            elif self._release_clock():
+                self._poke()
+                return
+        if timeout >= _FOREVER:
+            self._wait_for_outside(statistics)
 
-    def _may_hear_from_outside(self, io: Any) -> bool:
-        # The task that we run in has left its own wait, so any other is a user's.
-        if io.backend != "epoll" or io.tasks_waiting_read or io.tasks_waiting_write:
-            return True
-        ours = (self._watchdog, threading.current_thread(), threading.main_thread())
-        return bool(trio.to_thread.current_default_thread_limiter().borrowed_tokens) or any(
-            thread not in ours and not thread.name.startswith("Trio thread")
-            for thread in threading.enumerate()
+    def _hold_clock(self) -> bool:
+        clock = self._clock
+        if not isinstance(clock, MockClock) or clock.autojump_threshold >= _HELD:
+            return False
+        self._threshold, clock.autojump_threshold = clock.autojump_threshold, _HELD
+        return True
+
+    def _release_clock(self) -> bool:
+        if self._threshold is None or not isinstance(self._clock, MockClock):
+            return False
+        self._clock.autojump_threshold, self._threshold = self._threshold, None
+        return True
+
+    def _wait_for_outside(self, statistics: RunStatistics) -> None:
+        jobs, patience = self.outside.jobs(), self.outside.patience
+        if self.outside.is_working():
+            self._glance_soon()
+        elif jobs and self.failure is not None:
+            for task in list(jobs):  # Cancelling cannot reach a stuck thread.
+                trio.lowlevel.reschedule(task, outcome.Error(self.failure))
+            self._poke()
+        elif not self._may_hear_from_outside(statistics):
+            self._deadlock("every task is waiting, and nothing can wake one")
+        else:
+            now = time.perf_counter()
+            self._quiet_since = self._quiet_since or min(now, self.outside.awaited_since())
+            if now - self._quiet_since <= patience:
+                self._glance_soon()
+            else:
+                self._deadlock(
+                    f"nothing has happened for {patience:g} real seconds",
+                    "\nIf it waits for something slow outside, raise patience in the mark.",
+                )
+
+    def _may_hear_from_outside(self, statistics: RunStatistics) -> bool:
+        return (
+            bool(active_thread_count())
+            or has_descriptors(statistics)
+            or has_signal_receiver()
+            or any(thread is not self._watchdog for thread in other_threads())
+            # Last, since a thread may have made its call and ended just now.
+            or bool(trio.lowlevel.current_statistics().run_sync_soon_queue_size)
         )
 
-    def _describe_deadlock(self, why: str) -> str:
-        places = [place for task in _descendants(self._root) if (place := _place_of(task))]
-        handles = [handle for engine in self._engines for handle in engine.handles()]
+    def _deadlock(self, why: str, advice: str = "") -> None:
+        places = [place for task in all_tasks() if (place := _place_of(task))]
+        handles = [handle for engine in running_engines() for handle in engine.handles()]
         text = f"Deadlock: {why}."
         if places:
-            text += f"\nWaiting:{bullets(places)}"
+            text += f"\nWaiting:{bullets(sorted(places))}"
         if handles:
             text += f"\nActive handles:{bullets(handles)}"
         manual = getattr(self._clock, "autojump_threshold", None) == math.inf
-        if manual and _next_deadline() < math.inf:
+        if manual and seconds_to_next_deadline() < math.inf:
             text += "\nThe clock is manual: move it with 'await phasetrio.testing.advance(...)'."
-        return text
+        self._token.run_sync_soon(self._fail, text + advice)
+
+    def _poke(self) -> None:
+        """Cut trio's wait short, so that `idle` is called again."""
+        self._poked = True
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(self._on_poke, idempotent=True)
+
+    def _on_poke(self) -> None:
+        self._poked = False
+
+    def _glance_soon(self) -> None:
+        self._blocked = True
+        if self._watchdog is None and not self._done.is_set():
+            self._watchdog = threading.Thread(target=self._keep_watch, daemon=True)
+            self._watchdog.start()
+
+    def _keep_watch(self) -> None:
+        while not self._done.wait(_GLANCE):
+            if self._blocked:
+                self._poke()
 
 
-def _next_deadline() -> float:
-    return trio.lowlevel.current_statistics().seconds_to_next_deadline
-
-
-def _is_echo_of_cancel(error: BaseException) -> bool:
-    """pytest-trio complains when a fixture is cancelled, even if it was we who did it."""
-    leaves = flat_group([error]).exceptions
-    return all("cancelled the test but didn't raise" in str(leaf) for leaf in leaves)
-
-
-def _descendants(task: trio.lowlevel.Task) -> Iterator[trio.lowlevel.Task]:
-    tasks = [task]
-    while tasks:
-        yield (task := tasks.pop())
-        for nursery in task.child_nurseries:
-            tasks += sorted(nursery.child_tasks, key=lambda child: child.name)
-
-
-def _place_of(task: trio.lowlevel.Task) -> str | None:
+def _place_of(task: Task) -> str | None:
     """The innermost line of the user's at which a task waits."""
-    frames = [(frame, line) for frame, line in task.iter_await_frames() if _is_users(frame)]
-    if not frames:
+    if (frame := users_frame(task)) is None:
         return None
-    frame, line = frames[-1]
-    return f"{frame.f_code.co_name}, at {frame.f_code.co_filename}:{line}"
-
-
-def _is_users(frame: FrameType) -> bool:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return not is_our_frame(frame) and package not in ("trio", "pytest_trio", "contextlib")
+    return f"{frame.f_code.co_name}, at {frame.f_code.co_filename}:{frame.f_lineno}"

@@ -30,10 +30,10 @@ class RunawayDetector(Observer):
     """
 
     def __init__(
-        self, max_iterations: int, max_jobs: int, on_runaway: Callable[[str], object]
+        self, max_iterations: float, max_jobs: float, on_runaway: Callable[[str], object]
     ) -> None:
         self._max_jobs = max_jobs
-        self._max_iterations = max_iterations
+        self.max_iterations = max_iterations
         self._on_runaway = on_runaway
         self._baselines: dict[LoopState, int] = {}
         self._jobs = 0
@@ -51,13 +51,13 @@ class RunawayDetector(Observer):
         self._jobs = 0
         loop = loop_of(work)
         baseline = self._baselines.setdefault(loop, loop.iteration)
-        if loop.iteration - baseline >= self._max_iterations:
-            self._suspect(work, f"the loop ran {self._max_iterations:,} iterations without rest")
+        if (iterations := loop.iteration - baseline) >= self.max_iterations:
+            self._suspect(work, f"the loop ran {iterations:,} iterations without rest")
 
     def _suspect(self, work: Work, complaint: str) -> None:
         self._sample.append(str(describe(work)))
         # A small limit must be kept to closely, even at the price of a small sample.
-        if len(self._sample) > min(_SAMPLE, self._max_iterations // 100):
+        if len(self._sample) > min(_SAMPLE, self.max_iterations // 100):
             culprits = [name for name, _ in Counter(self._sample).most_common(5)]
             self._sample.clear()
             self._jobs = 0

@@ -1,158 +1,186 @@
-"""Finds the next plan worth running, and makes a failing plan as small as it can be."""
+"""Finds the next run worth making.
+
+The search is systematic, fewest departures first, for as long as the ways that it knows
+of could all still be tried. So a program that fits is always searched to the end. Once
+they cannot, most runs go to samplers.
+"""
 
 from __future__ import annotations
 
 import random
-import traceback
-from collections import deque
+import sys
+import time
+from collections import Counter, deque
+from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
-from .._core import leaves
-from ._director import Director, Pick
-from ._schedule import Kind, Plan, encode, plan_of
+from ._director import Comparison, Director, Limits, Pick
+from ._sampling import STRATEGIES
+from ._schedule import CANCEL_KINDS, LOOP_KINDS, Kind, Plan
 from ._symbolic import Bound, solve
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable, Iterator
+    from collections.abc import Hashable, Iterator
 
-    from ._recorder import Recorder
+    from ._run import Execute, Run
+    from ._schedule import Place
 
-# Trio's shuffle is a coin toss, so this many repeats miss it once in 4,000 times.
-_REPEATS = 12
+Step: TypeAlias = "Bound | tuple[Place, range, int]"
 
 # Every way taken or queued so far, each leading to the ways beyond it.
-Ways: TypeAlias = "dict[Bound | Pick, Ways]"
+Ways: TypeAlias = "dict[Step, Ways]"
+
+_SYSTEMATIC_SHARE = 4  # One run in this many, once sampling has begun.
+_PROGRESS_AFTER = 2.0
 
 
-@attrs.frozen(eq=False)
-class Run:
+@attrs.define
+class _Branch:
+    """A run's way as far as one fork, and another step from there."""
+
     director: Director
-    recorder: Recorder
-    error: BaseException | None
-    loops: int  # Only the program's own is directed.
+    index: int
+    step: Step
 
     @property
-    def plan(self) -> Plan:
-        return plan_of(self.director.departures)
+    def way(self) -> list[Step]:
+        return [*(fork.taken for fork in self.director.forks[: self.index]), self.step]
 
     @property
-    def schedule(self) -> str:
-        return encode(self.director.departures)
+    def is_offered(self) -> bool:
+        """Whether the program itself asked for this choice."""
+        return isinstance(self.step, tuple) and self.step[0][0] in (*CANCEL_KINDS, Kind.CHOOSE)
 
-    @property
-    def size(self) -> tuple[int, int]:
-        return len(self.plan), sum(self.plan.values())
-
-    @property
-    def fault(self) -> Hashable:
-        """What makes two failures the same one: the type of error, and where it was raised."""
-        if self.error is None:
-            return None
-        return frozenset(
-            (type(leaf), *((f.filename, f.lineno) for f in _last_frame(leaf)))
-            for leaf in leaves(self.error)
-        )
-
-
-def _last_frame(error: BaseException) -> list[traceback.FrameSummary]:
-    frames = traceback.walk_tb(error.__traceback__)
-    return traceback.StackSummary.extract(frames, lookup_lines=False)[-1:]
-
-
-Execute: TypeAlias = "Callable[[Plan], Run]"
+    def plan(self) -> Plan | None:
+        way, plan = self.way, {}
+        if bounds := [step for step in way if isinstance(step, Bound)]:
+            forks = self.director.forks[: self.index + 1]
+            count = max(fork.shifts for fork in forks if isinstance(fork, Comparison))
+            if (stalls := solve(self.director.shifts[:count], bounds)) is None:
+                return None
+            plan = stalls
+        return plan | {step[0]: step[2] for step in way if isinstance(step, tuple) and step[2]}
 
 
 class Search:
-    """Iterate for runs. Afterwards, `exhaustive` says whether every way was tried."""
+    """Iterate for runs. Afterwards, `shortfall` says why not every way was tried, or is None."""
 
-    def __init__(self, execute: Execute, max_runs: int, seed: int) -> None:
+    def __init__(self, execute: Execute, limits: Limits, max_runs: int, seed: int) -> None:
         self.runs = 0
-        self.exhaustive = False
+        self.shortfall: str | None = "the search was stopped"
+        self.beyond_control: str | None = None
+        self.strayed = False  # A run did not go the way that its plan should have led.
         self._execute = execute
+        self._limits = limits
         self._max_runs = max_runs
         self._random = random.Random(seed)
         self._ways: Ways = {}
-        self._untried: deque[tuple[Director, int, Bound | Pick]] = deque()
-        self._tried: set[frozenset[object]] = {frozenset()}
+        self._untried: deque[_Branch] = deque()
+        self._tried: set[Hashable] = {frozenset()}
+        self._survey: Counter[Kind] = Counter()
+        self._too_many = False
 
     def __iter__(self) -> Iterator[Run]:
-        plan: Plan | None = {}
-        one_loop = True
-        while plan is not None and self.runs < self._max_runs:
-            run = self._execute(plan)
-            self.runs += 1
-            one_loop &= run.loops <= 1
-            yield run
-            self._learn(run.director)
-            plan = self._next_plan()
-        self.exhaustive = plan is None and one_loop
+        next_run: tuple[Director, list[Step]] | None = Director(self._limits, {}), []
+        with _Progress(self._max_runs) as progress:
+            while next_run is not None and self.runs < self._max_runs:
+                director, way = next_run
+                sampled = director.sampler is not None
+                run = self._execute(director)
+                self.runs += 1
+                progress.show(self.runs)
+                self.beyond_control = self.beyond_control or director.beyond_control
+                self.strayed |= [fork.taken for fork in director.forks[: len(way)]] != way
+                yield run
+                self._take_stock(director)
+                if not sampled:
+                    self._learn(director)
+                next_run = self._next_run()
+        if self.beyond_control is not None:
+            self.shortfall = f"it could not control {self.beyond_control}"
+        elif next_run is not None or self._too_many:
+            self.shortfall = "there are more than it had runs for"
+        else:
+            self.shortfall = "a run did not follow its plan" if self.strayed else None
+
+    def _take_stock(self, director: Director) -> None:
+        seen = Counter(
+            fork.place[0] for fork in director.forks if isinstance(fork, Pick) and fork.matters
+        )
+        if any(isinstance(fork, Comparison) for fork in director.forks[: director.calm_from]):
+            seen.update(shift.place[0] for shift in director.shifts if shift.place)
+            del seen[Kind.WAIT]  # Only the solver knows how long poll may sleep.
+        self._survey |= seen
 
     def _learn(self, director: Director) -> None:
+        branches: list[_Branch] = []
         ways = self._ways
-        for index, fork in enumerate(director.forks[: director.calm_from]):
-            for other in fork.others:
-                if other not in ways:
+        room = 4 * self._max_runs - len(self._untried) if self._has_tasks() else sys.maxsize
+        if room <= 0:
+            self._too_many = True
+            return
+        for index, fork in enumerate(director.forks):
+            others: list[Step] = []
+            if isinstance(fork, Comparison):
+                if fork.reversible and index < director.calm_from:
+                    others = [fork.taken.negated()]
+            elif fork.matters:
+                # The first few are enough to show that there are too many.
+                most = self._max_runs + 2 if fork.place[0] in (*LOOP_KINDS, Kind.CHOOSE) else 64
+                self._too_many |= len(fork.options) > most
+                others = [(fork.place, fork.options, v) for v in islice(fork.options, most)]
+            taken = fork.taken
+            for other in others:
+                if other != taken and other not in ways:
                     ways[other] = {}
-                    self._untried.append((director, index, other))
-            ways = ways.setdefault(fork.taken, {})
+                    branches.append(_Branch(director, index, other))
+            ways = ways.setdefault(taken, {})
+        if self._has_tasks():
+            self._random.shuffle(branches)
+            branches.sort(key=lambda branch: not branch.is_offered)
+        self._untried += branches
 
-    def _next_plan(self) -> Plan | None:
+    def _has_tasks(self) -> bool:
+        """Whether there is anything to sample. The solver does better with the loop's choices."""
+        return not self._survey.keys() <= LOOP_KINDS
+
+    def _next_run(self) -> tuple[Director, list[Step]] | None:
+        hopeless = self._too_many or len(self._untried) > self._max_runs - self.runs
+        if hopeless and self._has_tasks() and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
+            sampler = self._random.choice(STRATEGIES)(self._random, self._survey)
+            return Director(self._limits, {}, sampler), []
         while self._untried:
             # Most races are a departure or two from the default, so the oldest go first.
             if self.runs > self._max_runs // 2:
                 self._untried.rotate(-self._random.randrange(len(self._untried)))
-            director, index, other = self._untried.popleft()
-            way = [*(fork.taken for fork in director.forks[:index]), other]
-            shifts = director.shifts[: director.forks[index].shifts]
-            plan = solve(shifts, (step for step in way if isinstance(step, Bound)))
-            if plan is None:
-                continue
-            plan |= {step.place: step.value for step in way if isinstance(step, Pick) if step.value}
-            if (key := frozenset(plan.items())) not in self._tried:
+            branch = self._untried.popleft()
+            plan = branch.plan()
+            if plan is not None and (key := frozenset(plan.items())) not in self._tried:
                 self._tried.add(key)
-                return plan
+                return Director(self._limits, plan), branch.way
         return None
 
 
-def is_reproducible(runs: list[Run], execute: Execute, repeats: int = _REPEATS) -> bool:
-    """Repeat those in which trio had a say, to see whether that makes a difference."""
-    suspects = [run for run in runs if run.director.uncontrolled]
-    for run in (suspects * _REPEATS)[: min(repeats, _REPEATS)]:
-        again = execute(run.plan)
-        if (again.recorder.labels, again.fault) != (run.recorder.labels, run.fault):
-            return False
-    return True
+class _Progress:
+    """A line on the terminal, if there is one, that counts the runs of a long search."""
 
+    def __init__(self, max_runs: int) -> None:
+        self._max_runs = max_runs
+        self._due = time.monotonic() + _PROGRESS_AFTER
+        self._shown = False
 
-def shrink(run: Run, execute: Execute, max_runs: int = 200) -> Run:
-    """The same failure, with as few and as small departures as can be found."""
-    tried = {frozenset(run.plan.items())}
-    plans = _smaller_plans(run)
-    while len(tried) <= max_runs and (plan := next(plans, None)) is not None:
-        if (key := frozenset(plan.items())) not in tried:
-            tried.add(key)
-            attempt = execute(plan)
-            if attempt.fault == run.fault and attempt.size < run.size:
-                run = attempt
-                plans = _smaller_plans(run)
-    return run
+    def __enter__(self) -> _Progress:
+        return self
 
+    def show(self, runs: int) -> None:
+        if time.monotonic() >= self._due and sys.stderr is not None and sys.stderr.isatty():
+            self._due, self._shown = time.monotonic() + 0.2, True
+            text = f" exploring: run {runs:,} of {self._max_runs:,}"
+            # The cursor goes back, since pytest may be halfway through a line.
+            print(f"\x1b[K{text}\x1b[{len(text)}D", end="", file=sys.stderr, flush=True)
 
-def _smaller_plans(run: Run) -> Iterator[Plan]:
-    plan = run.plan
-    stalls = [choice for choice in run.director.departures if choice.place[0] is not Kind.PICK]
-    # Longer stalls can stand in for the one that is taken out.
-    stretched = plan | {c.place: c.most for c in stalls if c.place[0] is not Kind.WAIT}
-    if plan:
-        yield {}
-    for base in (plan, stretched):
-        for place in base:
-            yield {place: base[place]}
-        for place in base:
-            yield {other: value for other, value in base.items() if other != place}
-    for choice in stalls:
-        for value in (choice.value // 2, choice.value - 1):
-            if value:
-                yield plan | {choice.place: value}
+    def __exit__(self, *_: object) -> None:
+        if self._shown:
+            print("\x1b[K", end="", file=sys.stderr, flush=True)

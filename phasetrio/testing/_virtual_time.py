@@ -3,49 +3,60 @@
 from __future__ import annotations
 
 import math
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import trio
-import trio.testing
+from trio.testing import MockClock, wait_all_tasks_blocked
 
-from .._core import SECOND, Delay, Engine, current_engine, to_seconds
+from .._core import SECOND, Delay, Engine, live_engine, running_engines, to_seconds
+from ._outside import OUTSIDE, PATIENCE, Outside
 from ._runaway import RunawayDetector, StuckError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 # How many tasks are waiting for each loop to come to rest.
 SETTLING: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
 
-# Every loop of a test's run, its fixtures' included.
-ALL_LOOPS = trio.lowlevel.RunVar[list[Engine]]("phasetrio loops")
+# While time is moved by hand: to where. The explorer's stalls go no further.
+ADVANCING = trio.lowlevel.RunVar[float]("phasetrio advancing", default=math.inf)
 
 _HAIR = 1e-6
-_AGES = 1e9
 _MAX_JOBS = 100_000
 
 
-class _Settler(RunawayDetector):
-    """Waits, without moving time, until no task can run and no thread job is out."""
+def seconds_to_next_deadline() -> float:
+    return trio.lowlevel.current_statistics().seconds_to_next_deadline
 
-    def __init__(self, engine: Engine, max_iterations: int) -> None:
+
+class _Settler(RunawayDetector):
+    """Waits, without moving time, until no task can run and no thread is at work."""
+
+    def __init__(self, max_iterations: int) -> None:
+        if max_iterations < 1:
+            raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}")
         super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._give_up)
-        self._engine = engine
-        self._engines = [each for each in ALL_LOOPS.get([engine]) if not each.state.ended]
+        self._engines = running_engines()
+        self._outside = OUTSIDE.get() or Outside(PATIENCE)
+        OUTSIDE.set(self._outside)
         self._wait = trio.CancelScope()
         self._complaint: str | None = None
 
     def __enter__(self) -> _Settler:
-        SETTLING[self._engine] = SETTLING.get(self._engine, 0) + 1
+        self._outside.settling += 1
         for engine in self._engines:
+            SETTLING[engine] = SETTLING.get(engine, 0) + 1
             engine.observe(self)
-        self._engine.state.wake()
+            engine.state.wake()
         return self
 
     def __exit__(self, *_: object) -> None:
-        SETTLING[self._engine] -= 1
+        self._outside.settling -= 1
         for engine in self._engines:
+            SETTLING[engine] -= 1
             engine.stop_observing(self)
-
-    def thread_jobs_changed(self, engine: Engine) -> None:
-        self._wait.cancel()
 
     def _give_up(self, complaint: str) -> None:
         self._complaint = complaint
@@ -54,15 +65,13 @@ class _Settler(RunawayDetector):
     async def settle(self) -> None:
         __tracebackhide__ = True
         self.forgive_iterations()
-        while True:
+        with trio.CancelScope() as self._wait:
             # A clock does not jump by itself while any task is in this wait.
-            working = any(engine.state.thread_jobs for engine in self._engines)
-            with trio.CancelScope() as self._wait:
-                await trio.testing.wait_all_tasks_blocked(_AGES if working else 0)
-            if self._complaint is not None:
-                raise StuckError(self._complaint)
-            if not self._wait.cancel_called:
-                return
+            await wait_all_tasks_blocked()
+            while self._outside.is_working() or self._outside.deliver_bytes():
+                await wait_all_tasks_blocked(0.001)
+        if self._complaint is not None:
+            raise StuckError(self._complaint)
 
 
 async def run_until_idle(max_iterations: int = 10_000) -> None:
@@ -75,11 +84,10 @@ async def run_until_idle(max_iterations: int = 10_000) -> None:
         StuckError: if the loop is still busy after `max_iterations`.
     """
     __tracebackhide__ = True
-    if max_iterations < 1:
-        raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}")
-    engine = current_engine()
-    engine.state.startup = 0
-    with _Settler(engine, max_iterations) as settler:
+    settler = _Settler(max_iterations)
+    if (engine := live_engine()) is not None:
+        engine.state.startup = 0
+    with settler, _going_no_further_than(trio.current_time()):
         await settler.settle()
 
 
@@ -95,26 +103,69 @@ async def advance(seconds: Delay, *, max_iterations: int = 10_000) -> None:
     seconds = to_seconds(seconds)
     if not 0 <= seconds < math.inf:
         raise ValueError(f"can advance only by a finite time that is not negative, not {seconds}")
-    engine = current_engine()
-    clock = trio.lowlevel.current_clock()
-    if not isinstance(clock, trio.testing.MockClock):
-        raise RuntimeError(
-            "advance needs virtual time, but this run is on the real clock. Use "
-            "@pytest.mark.phasetrio, or run under trio.testing.MockClock"
-        )
+    clock = _virtual_clock("advance")
     target = _on_grid(clock.current_time() + seconds)
-    with _Settler(engine, max_iterations) as settler:
+    with _Settler(max_iterations) as settler, _going_no_further_than(target):
         while True:
             await settler.settle()
             now = clock.current_time()
-            deadline = now + trio.lowlevel.current_statistics().seconds_to_next_deadline
             # Floating point can put a deadline a hair past the end that it was meant for.
-            if deadline < target + max(_HAIR, 4 * math.ulp(target)):
-                clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
+            if now + seconds_to_next_deadline() < target + max(_HAIR, 4 * math.ulp(target)):
+                _jump_to_next_deadline(clock)
             elif now < target:
                 clock.jump(target - now)
             else:
                 return
+
+
+async def advance_to_next(*, max_iterations: int = 10_000) -> float | None:
+    """Run until idle, move virtual time to the next deadline, and run until idle again.
+
+    The deadline may be a timer's or one of trio's. Returns the seconds moved, or None
+    if there is no deadline.
+
+    Raises:
+        StuckError: if the loop runs `max_iterations` at one instant.
+    """
+    __tracebackhide__ = True
+    clock = _virtual_clock("advance_to_next")
+    start = clock.current_time()
+    with _Settler(max_iterations) as settler:
+        with _going_no_further_than(start):
+            await settler.settle()
+        if seconds_to_next_deadline() == math.inf:
+            return None
+        _jump_to_next_deadline(clock)
+        with _going_no_further_than(clock.current_time()):
+            await settler.settle()
+    return _on_grid(clock.current_time() - start)
+
+
+def _virtual_clock(caller: str) -> MockClock:
+    clock = trio.lowlevel.current_clock()
+    if not isinstance(clock, MockClock):
+        raise RuntimeError(
+            f"{caller} needs virtual time, but this run is on the real clock. Use "
+            "@pytest.mark.phasetrio, or run under trio.testing.MockClock"
+        )
+    return clock
+
+
+@contextmanager
+def _going_no_further_than(time: float) -> Iterator[None]:
+    token = ADVANCING.set(time)
+    try:
+        yield
+    finally:
+        ADVANCING.reset(token)
+
+
+def _jump_to_next_deadline(clock: MockClock) -> None:
+    now = clock.current_time()
+    deadline = now + seconds_to_next_deadline()
+    clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
+    while (rest := seconds_to_next_deadline()) > 0:  # A jump may be rounded short.
+        clock.jump(rest)
 
 
 def _on_grid(time: float) -> float:

@@ -1,5 +1,6 @@
 """`explore` and `replay`, as their users see them."""
 
+import random
 import socket
 from itertools import permutations
 
@@ -210,30 +211,32 @@ def test_a_schedule_that_does_not_fit_is_an_error(other):
         ("", "not a schedule"),
         ("pt1:t1=1", "not a schedule"),
         ("pt1:z1=1:0000", "not a schedule"),
-        ("pt2:anything", "format version 2"),
+        ("pt2:anything", "not a schedule"),
+        ("pt2", "not a schedule"),
+        ("pt1:o2.1=1:0000", "not a schedule"),
+        ("pt2:o2.1=1,o2.1=2:0000", "not a schedule"),
+        ("pt1:t1=\N{ARABIC-INDIC DIGIT ONE}:0000", "not a schedule"),
+        ("pt3:anything", "format version 3"),
+        pytest.param(f"pt1:t1={'9' * 5000}:0000", "not a schedule", id="a long value"),
+        pytest.param(f"pt{'9' * 5000}", "not a schedule", id="a long version"),
+        pytest.param(f"pt1:{'t1=1,' * 10**6}t2=1:0000", "none is over", id="a long list"),
     ],
 )
 def test_a_malformed_schedule_is_an_error(schedule, message):
-    with pytest.raises(ScheduleError, match=message):
+    with pytest.raises(ScheduleError, match=message) as caught:
         replay(timer_and_immediate, schedule)
+    assert len(str(caught.value)) < 500
 
 
-def test_it_says_when_plain_trio_tasks_make_a_replay_differ():
-    async def main(rec):
-        async def note(label):
-            for _ in range(5):
-                await trio.lowlevel.checkpoint()
-                rec(label)
+def test_it_says_when_a_replay_differs():
+    def main(rec):
+        rec(random.random())
 
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(note, "a")
-            nursery.start_soon(note, "b")
-
-    with pytest.warns(UncontrolledWarning, match="Plain trio tasks") as caught:
+    with pytest.warns(UncontrolledWarning, match="random numbers") as caught:
         found = explore(main)
     assert caught[0].filename == __file__
     assert not found.exhaustive
-    with pytest.raises(AssertionError, match="Plain trio tasks"):
+    with pytest.raises(AssertionError, match="random numbers"):
         found.assert_deterministic()
     with pytest.warns(UncontrolledWarning):
         replay(main, "pt1")

@@ -14,6 +14,7 @@ from oracle.replay import Run as Interpreter
 from oracle.replay import now_ms, replay
 
 from phasetrio import testing
+from phasetrio.testing._director import Director, Limits
 from phasetrio.testing._explore import _executor
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
@@ -108,11 +109,11 @@ def test_real_node_gives_every_order_that_is_reported(seed, node_trace, record_p
 
 def orders_of_every_plan(program, max_stall):
     """Try each stall at each reading of the clock, with no solver and no pruning."""
-    execute = _executor(as_main(program), max_stall, {})
+    execute = _executor(as_main(program), {})
     orders, plans = set(), [({}, 1)]
     while plans:
         plan, first_free = plans.pop()
-        run = execute(plan)
+        run = execute(Director(Limits(max_stall=max_stall / 1000), plan))
         orders.add(tuple(run.recorder.labels))
         for shift in run.director.shifts[first_free:]:
             for stall in range(1, shift.longest_stall + 1):

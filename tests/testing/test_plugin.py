@@ -26,7 +26,9 @@ def run(pytester):
     def run(source, *args, subprocess=False):
         pytester.makepyfile(test_it=HEADER + textwrap.dedent(source))
         runner = pytester.runpytest_subprocess if subprocess else pytester.runpytest
-        return runner("--strict-markers", "-Werror", "-p", "no:hypothesispytest", *args)
+        return runner(
+            "--strict-markers", "-Werror", "-p", "no:hypothesispytest", "-p", "no:asyncio", *args
+        )
 
     return run
 
@@ -323,7 +325,7 @@ def test_a_failure_that_does_not_come_back_is_still_reported(run):
         """
     )
     result.assert_outcomes(passed=1, errors=1)
-    result.stdout.fnmatch_lines(["*Plain trio tasks*"])
+    result.stdout.fnmatch_lines(["*state kept between runs*"])
 
 
 def test_a_body_that_is_cut_short_does_not_pass(run):
@@ -368,20 +370,15 @@ def test_exploring_gives_a_fresh_self_and_goes_on_past_a_skip(run):
     result.stdout.fnmatch_lines(["FAILED *test_skips - KeyError*"])
 
 
-def test_exploring_says_when_plain_tasks_change_the_order(run):
+def test_exploring_says_when_a_replay_differs(run):
     result = run(
         """
+        import random
+
         @pytest.mark.filterwarnings("always")
         @pytest.mark.phasetrio(explore=20)
         async def test_it(order):
-            async def note(label):
-                for _ in range(5):
-                    await trio.lowlevel.checkpoint()
-                    order(label)
-
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(note, "a")
-                nursery.start_soon(note, "b")
+            order(random.random())
         """
     )
     result.assert_outcomes(passed=1, warnings=1)

@@ -1,0 +1,158 @@
+"""Choices that a program offers to the explorer: `choose` and `cancel_anywhere`."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Sequence
+from contextlib import contextmanager
+from pathlib import PurePath
+from typing import TYPE_CHECKING, TypeVar
+
+import attrs
+import trio
+
+from .._core import find_origin
+from ._director import DIRECTOR
+from ._schedule import Kind
+from ._waits import line_of, name_task, users_frame, would_hear_of_cancel
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from trio.lowlevel import Task
+
+    from ._director import Director, Pick
+    from ._schedule import Place
+
+T = TypeVar("T")
+
+
+def choose(options: Iterable[T]) -> T:
+    """One of `options`. The explorer tries each; anywhere else, this gives the first.
+
+    A set is taken in the order of its members' reprs, so that a schedule replays.
+
+    Raises:
+        ValueError: if there are none.
+    """
+    if isinstance(options, set | frozenset):
+        options = sorted(options, key=repr)
+    listed = options if isinstance(options, Sequence) else list(options)
+    if not listed:
+        raise ValueError("choose needs at least one option")
+    director = DIRECTOR.get()
+    if director is None or len(listed) == 1:
+        return listed[0]
+
+    def words(index: int) -> str:
+        origin = find_origin()
+        where = f" at {PurePath(origin.filename).name}:{origin.lineno}" if origin else ""
+        return f"`choose` gave {reprlib.repr(listed[index])}{where}"
+
+    return listed[director.choose(director.next_place(Kind.CHOOSE), len(listed), words).value]
+
+
+@contextmanager
+def cancel_anywhere() -> Iterator[trio.CancelScope]:
+    """A `trio.CancelScope` that the explorer cancels at any one checkpoint, or never.
+
+    The checkpoints of tasks started inside the block count too. In the default run, and
+    outside the explorer, it is never cancelled.
+    """
+    canceller = CANCELLER.get()
+    with trio.CancelScope() as cancel_scope:
+        if canceller is None:
+            yield cancel_scope
+        else:
+            with canceller.watching(cancel_scope):
+                yield cancel_scope
+
+
+@attrs.define(eq=False)
+class _Block:
+    cancel_scope: trio.CancelScope
+    host: Task
+    outer_nurseries: list[trio.Nursery]
+    entry: Pick
+    unheard: Place | None = None  # A cancellation whose checkpoint is still to come.
+
+
+class Canceller:
+    """Offers each place at which a `cancel_anywhere` block could be cancelled.
+
+    Many of trio's checkpoints look for cancellation first and yield afterwards, so the
+    places are the block's entry and the end of each step inside it. And since it matters
+    what others have done by then, so is each pass that the block spends waiting.
+    """
+
+    def __init__(self, director: Director) -> None:
+        self._director = director
+        self.blocks: dict[Task, list[_Block]] = {}
+
+    @contextmanager
+    def watching(self, cancel_scope: trio.CancelScope) -> Iterator[None]:
+        director, host = self._director, trio.lowlevel.current_task()
+        place = director.next_place(Kind.CANCEL_AT_ENTRY)
+        entry = director.choose(place, 2, lambda _: "cancelled at the start of the block")
+        entry.matters = False  # Until it has a checkpoint.
+        block = _Block(cancel_scope, host, host.child_nurseries, entry)
+        if entry.value:
+            block.unheard = place
+            cancel_scope.cancel()
+        self.blocks.setdefault(host, []).append(block)
+        try:
+            yield
+        finally:
+            self.blocks[host].remove(block)
+            if not self.blocks[host]:
+                del self.blocks[host]
+
+    def step_ended(self, task: Task, number: int, step: int) -> None:
+        blocks = list(self._around(task))
+        place = (Kind.CANCEL_AFTER, number, step)
+        if chosen := self._cancel_one(blocks, place, task, "cancelled after {}"):
+            chosen.unheard = place
+        for block in blocks:
+            block.entry.matters = True
+            if block.unheard is not None and would_hear_of_cancel(task):
+                self._director.departures[block.unheard].words = f"cancelled at {_where(task)}"
+                block.unheard = None
+
+    def pass_begins(self, tasks: list[Task], number: int, step: int) -> None:
+        """`number` and `step` are those of the first of `tasks`."""
+        stepping = {block for task in tasks for block in self._around(task)}
+        waiting = [b for blocks in self.blocks.values() for b in blocks if b not in stepping]
+        words = f"cancelled at {{}} just before {name_task(tasks[0])} ran" if waiting else ""
+        self._cancel_one(waiting, (Kind.CANCEL_BEFORE, number, step), None, words)
+
+    def _cancel_one(
+        self, blocks: list[_Block], place: Place, task: Task | None, words: str
+    ) -> _Block | None:
+        blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
+        if not blocks or place in self._director.departures:
+            return None
+        value = self._director.choose(
+            place,
+            len(blocks) + 1,
+            lambda value: words.replace("{}", _where(task or blocks[value - 1].host), 1),
+        ).value
+        if not value:
+            return None
+        blocks[value - 1].cancel_scope.cancel()
+        return blocks[value - 1]
+
+    def _around(self, task: Task) -> Iterator[_Block]:
+        yield from self.blocks.get(task, ())
+        while (nursery := task.parent_nursery) is not None:
+            task = nursery.parent_task
+            yield from (b for b in self.blocks.get(task, ()) if nursery not in b.outer_nurseries)
+
+
+def _where(task: Task) -> str:
+    frame = users_frame(task)
+    if frame is None:
+        return name_task(task)
+    return f"{line_of(frame)} in `{frame.f_code.co_name}`"
+
+
+CANCELLER = trio.lowlevel.RunVar[Canceller | None]("phasetrio canceller", default=None)

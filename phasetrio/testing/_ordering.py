@@ -1,0 +1,164 @@
+"""The choices within one pass of trio's scheduler: who is held back, and who goes first."""
+
+from __future__ import annotations
+
+from bisect import bisect
+from typing import TYPE_CHECKING
+
+import attrs
+
+from ._director import Pick
+from ._schedule import Kind
+from ._waits import name_task, waits_in_phasetrio
+
+if TYPE_CHECKING:
+    from trio.lowlevel import Task
+
+    from ._director import Director
+    from ._schedule import Place
+
+# Once the loop has waited this many passes no new lag begins, or lags in turn could starve it.
+_MOST_WAITED = 32
+
+
+@attrs.define(eq=False)
+class Runnable:
+    task: Task
+    # The main script is 1, and later tasks follow it. Earlier ones, such as fixtures, count down
+    # from -1. The loop's and trio's are 0: no schedule names them.
+    number: int
+    steps: int = 0
+
+    def place(self, kind: Kind) -> Place:
+        return kind, self.number, self.steps + 1
+
+    def __str__(self) -> str:
+        return name_task(self.task) if self.number else "the loop"
+
+
+def _both(first: Runnable, verb: str, second: Runnable) -> str:
+    one, other = str(first), str(second)
+    if one == other:
+        one, other = f"{one} [task {first.number}]", f"{other} [task {second.number}]"
+    return f"{one} {verb} {other}"
+
+
+class Ordering:
+    def __init__(self, director: Director) -> None:
+        self._director = director
+        self._max_lag = max(
+            [director.limits.max_lag]
+            + [passes for (kind, _, _), passes in director.plan.items() if kind is Kind.LAG]
+        )
+        self._lagging: dict[Runnable, tuple[int, int]] = {}  # Passes so far, and wished for.
+        self._fixed_waited = 0
+        self._yielding: set[Runnable] = set()
+
+    def hold_back(
+        self, users: list[Runnable], fixed: list[Runnable], rested: bool, eventful: bool
+    ) -> tuple[list[Runnable], list[Runnable]]:
+        """Those that step in this pass."""
+        loop_runs = bool(fixed) and not fixed[0].number
+        if eventful or not loop_runs:
+            self._yielding.clear()
+        if rested and loop_runs:
+            self._yielding = set(filter(self._yields, users))
+        if self._yielding:
+            return [each for each in users if each not in self._yielding], fixed
+        if self._max_lag and (self._lagging or len(users) > 1):
+            users = self._lag(users, may_begin=self._fixed_waited < _MOST_WAITED)
+        self._fixed_waited = self._fixed_waited + 1 if self._lagging and fixed else 0
+        return users, [] if self._lagging else fixed
+
+    def _yields(self, each: Runnable) -> bool:
+        """A loop that wakes needs a pass or two to reach a callback, and would always lose."""
+        place = each.place(Kind.YIELD)
+        return bool(
+            self._director.choose(place, 2, lambda _: f"a callback ran before {each}").value
+        )
+
+    def _lag(self, users: list[Runnable], *, may_begin: bool) -> list[Runnable]:
+        director, before, self._lagging = self._director, self._lagging, {}
+        going: set[Runnable] = set()
+        # One task must step, or the pass would not count. Those that already lag choose first.
+        queue = sorted(users, key=lambda each: each not in before)
+        for each in queue:
+            passes, wish = before.get(each, (0, None))
+            if (
+                passes >= self._max_lag
+                or (each is queue[-1] and not going)
+                or (not passes and (not may_begin or waits_in_phasetrio(each.task)))
+            ):
+                going.add(each)
+                continue
+            place = each.place(Kind.LAG)
+            if wish is None:
+                sampler = director.sampler
+                wish = director.plan.get(place, 0)
+                wish = wish if sampler is None else sampler.lag(each.number, self._max_lag)
+            director.note(Pick(place, passes + (wish > passes), range(passes, passes + 2)))
+            if wish > passes:
+                self._lagging[each] = passes + 1, wish
+            else:
+                going.add(each)
+        ahead = [each for each in users if each in going]
+        for each, (passes, _) in self._lagging.items():
+            self._note_lag(each, passes, ahead[-1])
+        return ahead
+
+    def _note_lag(self, slow: Runnable, passes: int, ahead: Runnable) -> None:
+        behind = f", which fell {passes} pass{'es' * (passes > 1)} behind"
+        self._director.depart(
+            slow.place(Kind.LAG),
+            passes,
+            self._max_lag,
+            "lag",
+            lambda _: _both(ahead, "ran before", slow) + behind,
+        )
+
+    def order(
+        self, users: list[Runnable], fixed: list[Runnable]
+    ) -> tuple[list[Runnable], list[Pick]]:
+        """The order of the pass, and the loop's choices of slot, which may not matter."""
+        if not users:
+            return fixed, []
+        if len(users) > 1:
+            users = self._permute(users)
+        if not fixed:
+            return users, []
+        slots = [self._slot(each, users) for each in fixed]
+        placed = [(slot.value, 0, each) for slot, each in zip(slots, fixed, strict=True)]
+        placed += [(index, 1, each) for index, each in enumerate(users)]
+        placed.sort(key=lambda entry: entry[:2])
+        return [each for _, _, each in placed], slots
+
+    def _permute(self, users: list[Runnable]) -> list[Runnable]:
+        """By insertion, so that each departure means something without the others."""
+        director, sampler = self._director, self._director.sampler
+        order: list[Runnable] = []
+        ranks: list[float] = []
+
+        def words(overtaken: int) -> str:
+            return _both(each, "ran before", order[-overtaken])
+
+        for each in users:
+            wish = None
+            if sampler is not None:
+                rank = sampler.rank(each.number)
+                ranks.insert(index := bisect(ranks, rank), rank)
+                wish = len(order) - index
+            overtaken = 0
+            if order:
+                place = each.place(Kind.ORDER)
+                overtaken = director.choose(place, len(order) + 1, words, wish=wish).value
+            order.insert(len(order) - overtaken, each)
+        return order
+
+    def _slot(self, each: Runnable, users: list[Runnable]) -> Pick:
+        slot = self._director.choose(
+            self._director.next_place(Kind.SLOT),
+            len(users) + 1,
+            lambda count: _both(users[count - 1], "ran before", each),
+        )
+        slot.matters = bool(each.number)
+        return slot

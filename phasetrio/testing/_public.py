@@ -1,0 +1,31 @@
+"""The names of `phasetrio.testing`."""
+
+from .._exports import publish
+from ._choices import cancel_anywhere, choose
+from ._explore import Exploration, Failure, UncontrolledWarning, explore, replay
+from ._recorder import Entry, Recorder
+from ._relay import Relay, open_tcp_relay
+from ._runaway import StuckError
+from ._schedule import ScheduleError
+from ._virtual_time import advance, advance_to_next, run_until_idle
+
+__all__ = [
+    "Entry",
+    "Exploration",
+    "Failure",
+    "Recorder",
+    "Relay",
+    "ScheduleError",
+    "StuckError",
+    "UncontrolledWarning",
+    "advance",
+    "advance_to_next",
+    "cancel_anywhere",
+    "choose",
+    "explore",
+    "open_tcp_relay",
+    "replay",
+    "run_until_idle",
+]
+
+publish(globals() | {"__name__": "phasetrio.testing"})
