@@ -1,6 +1,8 @@
 """Node.js's event loop as a structured-concurrency runtime on trio."""
 
-from . import events, fs, net, node, timers, trace
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
 from ._core import (
     AbortError,
     AggregateError,
@@ -15,6 +17,7 @@ from ._core import (
     Scope,
     ScopeClosedError,
     Task,
+    Thenable,
     Timeout,
     Watcher,
     async_function,
@@ -28,7 +31,9 @@ from ._core import (
     next_tick,
     on_idle,
     on_prepare,
+    on_signal,
     open_loop,
+    open_nursery,
     open_scope,
     queue_microtask,
     run,
@@ -43,6 +48,20 @@ from ._core import (
     watch_writable,
 )
 from ._exports import publish as _publish
+
+if TYPE_CHECKING:
+    from . import child_process, dgram, events, fs, net, node, timers, trace
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load each subpackage at its first use."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(f".{name}", __name__)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 
@@ -60,15 +79,18 @@ __all__ = [
     "Scope",
     "ScopeClosedError",
     "Task",
+    "Thenable",
     "Timeout",
     "Watcher",
     "async_function",
+    "child_process",
     "clear_immediate",
     "clear_interval",
     "clear_timeout",
     "current_loop",
     "current_phase",
     "current_scope",
+    "dgram",
     "events",
     "flush",
     "fs",
@@ -77,7 +99,9 @@ __all__ = [
     "node",
     "on_idle",
     "on_prepare",
+    "on_signal",
     "open_loop",
+    "open_nursery",
     "open_scope",
     "queue_microtask",
     "run",

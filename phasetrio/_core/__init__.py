@@ -1,83 +1,82 @@
-"""The loop itself. The rest of the package uses only what is exported here."""
+"""The loop itself. The rest of the package uses only what is exported here.
 
-from ._async_function import async_function
-from ._awaiting import flush
-from ._current import check_callable
-from ._engine import Engine, LoopState
-from ._errors import (
+Each folder imports only from those before it: base, jobs, scopes, promises, phases, loop.
+"""
+
+from .base.calling import check_callable
+from .base.durations import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
+from .base.errors import (
+    LOGGER,
     AbortError,
     AggregateError,
     NoLoopError,
     ScopeClosedError,
-    flat_group,
-    hide_our_frames,
-    is_our_frame,
-    leaves,
     routine_abort,
 )
-from ._handles import Handle
-from ._immediates import Immediate, set_immediate
-from ._loop import Loop, current_engine, current_loop, current_phase, live_engine, running_engines
-from ._observing import (
-    OBSERVERS,
-    Description,
-    Observer,
+from .base.kinds import Kind, Phase
+from .base.origins import (
     Origin,
-    Work,
-    describe,
     find_origin,
+    is_our_frame,
     is_own_task,
-    kind_of,
-    loop_of,
+    is_trios_frame,
     name_of,
-    origin_of,
     own_task,
 )
-from ._opening import LoopBlock, open_loop, open_scope, run, scope_of
-from ._options import LoopOptions
-from ._poller import Poller
-from ._promise import Promise
-from ._resources import Readiness, Resource
-from ._scheduling import (
-    clear_immediate,
-    clear_interval,
-    clear_timeout,
-    next_tick,
-    on_idle,
-    on_prepare,
-    queue_microtask,
-    set_pending,
-)
-from ._scope import Scope, current_scope
-from ._settler import promise_from
-from ._statistics import LOGGER, LoopStatistics
-from ._tasks import Task, spawn
-from ._threads import ThreadJob, run_in_thread, start_thread_job
-from ._time import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
-from ._timeouts import Interval, Timeout, set_interval, set_timeout
-from ._timers import Timers
-from ._token import Phase
-from ._watchers import Watcher, watch_readable, watch_writable
+from .base.state import LoopState
+from .base.tracebacks import flat_group, hide_our_frames, leaves
+from .base.work import Description, Work, describe, kind_of, loop_of, nursery_of, origin_of
+from .loop.blocks import LoopBlock, MainScriptBlock
+from .loop.dispatcher import Dispatcher
+from .loop.engine import OBSERVERS, Engine, Observer, current_engine, live_engine, running_engines
+from .loop.nurseries import open_nursery, scope_of
+from .loop.opening import open_loop, open_scope, run
+from .loop.options import LoopOptions
+from .loop.public import Loop, Scope, current_loop, current_phase, current_scope
+from .loop.seams import SEAMS, USUAL_SEAMS, Seams
+from .loop.statistics import LoopStatistics
+from .phases.callbacks import on_idle, on_prepare, set_pending
+from .phases.immediates import Immediate, ImmediateQueue, set_immediate
+from .phases.poller import Poller, with_repeats
+from .phases.resources import Readiness, Resource
+from .phases.signals import on_signal
+from .phases.threads import ThreadJob, ThreadJobs, run_in_thread, start_thread_job
+from .phases.timeouts import Timeout, set_interval, set_timeout
+from .phases.timer_queue import TimerList, TimerQueue
+from .phases.watchers import Watcher, watch_readable, watch_writable
+from .promises.async_function import async_function
+from .promises.awaiting import flush
+from .promises.handle_promise import promise_from
+from .promises.promise import Promise
+from .promises.tasks import Task, spawn
+from .promises.thenable import Thenable
+from .scopes.handle import Handle, clear_immediate, clear_interval, clear_timeout
+from .scopes.ticks import next_tick, queue_microtask
 
 __all__ = [
     "LOGGER",
     "MILLISECOND",
     "NEVER",
     "OBSERVERS",
+    "SEAMS",
     "SECOND",
+    "USUAL_SEAMS",
     "AbortError",
     "AggregateError",
     "Delay",
     "Description",
+    "Dispatcher",
     "Engine",
     "Handle",
     "Immediate",
-    "Interval",
+    "ImmediateQueue",
+    "Kind",
     "Loop",
     "LoopBlock",
     "LoopOptions",
     "LoopState",
     "LoopStatistics",
+    "MainScriptBlock",
     "Nanos",
     "NoLoopError",
     "Observer",
@@ -89,10 +88,14 @@ __all__ = [
     "Resource",
     "Scope",
     "ScopeClosedError",
+    "Seams",
     "Task",
+    "Thenable",
     "ThreadJob",
+    "ThreadJobs",
     "Timeout",
-    "Timers",
+    "TimerList",
+    "TimerQueue",
     "Watcher",
     "Work",
     "async_function",
@@ -111,15 +114,19 @@ __all__ = [
     "hide_our_frames",
     "is_our_frame",
     "is_own_task",
+    "is_trios_frame",
     "kind_of",
     "leaves",
     "live_engine",
     "loop_of",
     "name_of",
     "next_tick",
+    "nursery_of",
     "on_idle",
     "on_prepare",
+    "on_signal",
     "open_loop",
+    "open_nursery",
     "open_scope",
     "origin_of",
     "own_task",
@@ -140,4 +147,5 @@ __all__ = [
     "to_seconds",
     "watch_readable",
     "watch_writable",
+    "with_repeats",
 ]

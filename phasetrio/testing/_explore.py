@@ -14,7 +14,7 @@ import trio
 from trio.testing import MockClock
 
 from .._core import Delay, LoopBlock, LoopOptions, check_callable
-from ._directed_loop import DirectedEngine
+from ._directed_loop import DirectedLoop
 from ._director import Director, Limits, check_count
 from ._outside import PATIENCE
 from ._recorder import Recorder
@@ -233,11 +233,10 @@ def _execute(
     main: Callable[..., object], records: bool, options: LoopOptions, director: Director
 ) -> Run:
     recorder = Recorder()
-    engine = partial(DirectedEngine, director=director, recorder=recorder)
 
     async def script(scheduler: Scheduler) -> None:
         with scheduler.guard.body():
-            async with LoopBlock(options, make_engine=engine):
+            async with LoopBlock(options, seams=DirectedLoop(director).seams):
                 scheduler.script_begins()
                 result = main(recorder) if records else main()
                 if isinstance(result, CoroutineType):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import shlex
 import time
@@ -12,8 +11,8 @@ from typing import TYPE_CHECKING
 import attrs
 import pytest
 
-from ..._core import Engine, Loop, LoopBlock, LoopOptions, Promise, flush
-from .._directed_loop import DirectedEngine
+from ..._core import Loop, LoopBlock, Promise, flush
+from .._directed_loop import DirectedLoop
 from .._director import Director
 from .._explore import note_schedule
 from .._public import Recorder, ScheduleError
@@ -108,14 +107,10 @@ class Attempt:
 
     async def _run_as_main_script(self, test: Callable[[], object], scheduler: Scheduler) -> None:
         __tracebackhide__ = True
-        make_engine: Callable[[LoopOptions], Engine] = Engine
-        if self.director is not None:
-            make_engine = functools.partial(
-                DirectedEngine, director=self.director, recorder=self.recorder
-            )
+        seams = None if self.director is None else DirectedLoop(self.director).seams
         options = self.settings.loop_options(exploring=self.director is not None)
         returned = False
-        async with LoopBlock(options, self.loop, make_engine):
+        async with LoopBlock(options, self.loop, seams):
             scheduler.script_begins()
             result = test()
             if isinstance(result, CoroutineType | Promise):

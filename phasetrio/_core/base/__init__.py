@@ -1,0 +1,1 @@
+"""What every part needs: errors, time, and the state that the parts of a loop share."""

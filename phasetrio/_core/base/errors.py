@@ -1,0 +1,59 @@
+"""Our exceptions, and the logger for what cannot be raised."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, final
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+LOGGER = logging.getLogger("phasetrio")
+
+
+@final
+class NoLoopError(RuntimeError):
+    """The call needs a running loop, and this task or thread has none."""
+
+
+@final
+class ScopeClosedError(RuntimeError):
+    """The scope has exited, so it can own nothing more."""
+
+
+@final
+class AbortError(Exception):
+    """The work behind a promise was cancelled, or its scope ended first."""
+
+    _routine = False
+
+
+@final
+class AggregateError(Exception):
+    """Every promise given to `Promise.any` was rejected.
+
+    Attributes:
+        errors: The reasons, in the order of the promises.
+    """
+
+    def __init__(self, errors: Iterable[BaseException]) -> None:
+        self.errors = list(errors)
+        super().__init__(self.errors)
+
+    def __str__(self) -> str:
+        return f"all promises were rejected: {self.errors!r}"
+
+
+def routine_abort(message: str) -> AbortError:
+    """Make an abort that follows from cancellation, and so never counts as unhandled."""
+    error = AbortError(message)
+    error._routine = True
+    return error
+
+
+def is_routine_abort(error: BaseException) -> bool:
+    if isinstance(error, AggregateError):
+        return bool(error.errors) and all(map(is_routine_abort, error.errors))
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_routine_abort, error.exceptions))
+    return isinstance(error, AbortError) and error._routine

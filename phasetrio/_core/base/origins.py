@@ -1,0 +1,71 @@
+"""Tells the user's code from ours, and names it."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+import attrs
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+
+    import trio
+
+F = TypeVar("F", bound="Callable[..., Any]")
+
+
+@final
+@attrs.frozen
+class Origin:
+    """The line that scheduled a callback."""
+
+    filename: str
+    lineno: int
+    function: str
+
+    def __str__(self) -> str:
+        return f"{self.filename}:{self.lineno} in {self.function}"
+
+
+def is_our_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "phasetrio"
+
+
+def is_trios_frame(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith("trio.")
+
+
+def find_origin() -> Origin | None:
+    """The nearest caller that is the user's, if the user is behind this call at all."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_our_frame(frame):
+        frame = frame.f_back
+    if frame is None or is_trios_frame(frame):
+        return None
+    return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def name_of(fn: object) -> str:
+    try:
+        while isinstance(fn, partial):
+            fn = fn.func
+        name = fn if isinstance(fn, str) else str(fn.__qualname__)  # type: ignore[attr-defined]
+    except Exception:  # An object's __getattr__ may raise anything, and so may a dead proxy.
+        name = type(fn).__qualname__
+    return name.rpartition("<locals>.")[2]
+
+
+_OWN_CODE: set[CodeType] = set()
+
+
+def own_task(async_fn: F) -> F:
+    """Mark an async function whose tasks are the library's own, and not the user's."""
+    _OWN_CODE.add(async_fn.__code__)
+    return async_fn
+
+
+def is_own_task(task: trio.lowlevel.Task) -> bool:
+    return getattr(task.coro, "cr_code", None) in _OWN_CODE

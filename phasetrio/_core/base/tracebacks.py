@@ -1,0 +1,113 @@
+"""The shape in which users' exceptions leave a scope."""
+
+from __future__ import annotations
+
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING
+
+import trio
+
+from .origins import is_our_frame, is_trios_frame
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from types import TracebackType
+
+_SCOPE_GROUP = "Exceptions from a phasetrio scope"
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next
+
+
+def hide_our_frames(error: BaseException, limit: int | None = None) -> None:
+    """Cut our frames from the first `limit` of a traceback, unless it has no others."""
+    entries = list(islice(_entries(error), limit))
+    kept = [entry for entry in entries if not is_our_frame(entry.tb_frame)]
+    if kept:
+        kept[-1].tb_next = entries[-1].tb_next
+        for entry, following in pairwise(kept):
+            entry.tb_next = following
+        error.with_traceback(kept[0])
+
+
+def add_notes(error: BaseException, notes: Iterable[str]) -> None:
+    for note in notes:
+        # Not `add_note`, which a frozen dataclass refuses.
+        known = vars(error).setdefault("__notes__", [])
+        if isinstance(known, list) and note not in known:
+            known.append(note)
+
+
+def _earlier(error: BaseException) -> BaseException | None:
+    if error.__cause__ is not None or error.__suppress_context__:
+        return error.__cause__
+    return error.__context__
+
+
+def _history(error: BaseException | None) -> dict[int, BaseException]:
+    """An error and those that its traceback shows before it, by id."""
+    history: dict[int, BaseException] = {}
+    while error is not None and id(error) not in history:
+        history[id(error)] = error
+        error = _earlier(error)
+    return history
+
+
+def show_after(error: BaseException, earlier: BaseException, link: str = "__context__") -> None:
+    """Have the traceback of `error` begin with `earlier`, unless the two are linked already."""
+    history = _history(error)
+    if history.keys().isdisjoint(_history(earlier)):
+        first = next(reversed(history.values()))
+        object.__setattr__(first, "__cause__" if first.__suppress_context__ else link, earlier)
+
+
+def _is_plain_group(error: BaseException) -> bool:
+    return type(error) in (ExceptionGroup, BaseExceptionGroup)
+
+
+def _is_users_group(group: BaseExceptionGroup[BaseException]) -> bool:
+    # A nursery's group was first raised in trio's code.
+    *_, origin = None, *_entries(group)
+    made_by_trio = origin is not None and is_trios_frame(origin.tb_frame)
+    return group.message != _SCOPE_GROUP and not made_by_trio
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    """Take plain groups apart, passing down what they said. A subclass stays whole."""
+    if not isinstance(error, BaseExceptionGroup) or not _is_plain_group(error):
+        yield error
+        return
+    members = [leaf for member in error.exceptions for leaf in leaves(member)]
+    notes = list(getattr(error, "__notes__", ()))
+    if _is_users_group(error):
+        notes.append(f"Part of the group {error.message!r}")
+    for member in members:
+        add_notes(member, notes)
+    earlier = _earlier(error)
+    if earlier is not None and not _adds_nothing(earlier, members):
+        show_after(members[0], earlier, "__context__" if error.__cause__ is None else "__cause__")
+    yield from members
+
+
+def _adds_nothing(earlier: BaseException, members: list[BaseException]) -> bool:
+    """Whether an earlier error is only a cancellation, or these same errors regrouped."""
+    identities = set(map(id, members))
+    group = BaseExceptionGroup("", [earlier])
+    rest = group.split(lambda each: id(each) in identities or isinstance(each, trio.Cancelled))[1]
+    return rest is None
+
+
+def flat_group(errors: Iterable[BaseException]) -> BaseExceptionGroup[BaseException]:
+    """One group in which each error stands once, however many ways it came."""
+    unique: dict[int | None, BaseException] = {}
+    for error in errors:
+        for leaf in leaves(error):
+            # One Cancelled says it all, and each nested scope would add its own.
+            unique.setdefault(None if isinstance(leaf, trio.Cancelled) else id(leaf), leaf)
+    for leaf in unique.values():
+        hide_our_frames(leaf)
+    return BaseExceptionGroup(_SCOPE_GROUP, list(unique.values()))

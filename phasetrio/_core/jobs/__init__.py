@@ -1,0 +1,1 @@
+"""Ticks and microtasks: the two channels, the drain, and flushing at checkpoints."""

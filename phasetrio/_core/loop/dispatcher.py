@@ -1,0 +1,106 @@
+"""Runs a phase's callbacks with a drain between them, and sleeps when there are none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import trio
+from trio.lowlevel import cancel_shielded_checkpoint
+
+from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue
+from ..phases.immediates import ImmediateQueue
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Iterable
+
+    from ..base.durations import Nanos
+    from ..scopes.handle import Handle
+    from ..scopes.owner import Owner
+    from ..scopes.roster import Roster
+
+# What one phase has to run. None asks for a drain and nothing else.
+Batch: TypeAlias = "Iterable[Handle | None]"
+
+# A long phase gives other tasks a turn this often, in seconds.
+TURN = 0.005
+
+
+class Dispatcher:
+    def __init__(self, roster: Roster[Owner]) -> None:
+        self.loop = roster.loop
+        self.queues = roster.queues
+        self._roster = roster
+        self._drain = roster.drain
+        self._immediates = roster.queues[ImmediateQueue]
+        self._awake_for = [roster.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
+
+    async def serve(self, batch: Batch) -> None:
+        """Run callbacks, with a drain before each and after the last."""
+        loop, drain, stopwatch = self.loop, self._drain, self.loop.clock.stopwatch
+        drain.attended = True
+        served = 0
+        for handle in batch:
+            if drain.busy:
+                drain.run()
+                if drain.busy:
+                    await self.make_way(handle)
+            if handle is None:
+                continue
+            if not handle._owner.listening:
+                await self.make_way(handle)
+            if stopwatch() >= loop.turn_ends:
+                await self.make_way(handle, give_turn=True)
+                loop.turn_ends = stopwatch() + TURN
+            # `_fn` is read last, since a finalizer may cancel the handle during any call.
+            if handle._is_due() and (fn := handle._fn) is not None:
+                served += 1
+                if loop.observers:
+                    loop.run_observed(handle, handle._fire, fn)
+                else:
+                    handle._fire(fn)
+        loop.meter.callbacks[loop.phase] += served
+        while drain.busy:
+            await self.make_way(None)
+        drain.attended = False
+
+    async def make_way(self, handle: Handle | None, *, give_turn: bool = False) -> None:
+        """Return when the drain is done, and `handle`'s scope can hear of cancellation."""
+        drain = self._drain
+        attended, drain.attended = drain.attended, False
+        drain.run()
+        if give_turn:
+            await cancel_shielded_checkpoint()
+        while True:
+            if drain.busy:
+                await drain.when_done.park()
+            elif handle is not None and _must_listen_first(handle):
+                await handle._owner.listen()
+                await trio.lowlevel.checkpoint_if_cancelled()  # By a crash.
+            elif not drain.busy:
+                break
+        drain.attended = attended
+
+    def may_sleep(self) -> bool:
+        if self._immediates.keeps_poll_awake() or self.loop.ended or self.loop.script_is_waiting:
+            return False
+        for queue in self._awake_for:
+            if queue.waiting:
+                return False
+        return all(owner.refs for owner in list(self._roster.out_of_work))
+
+    async def sleep(self, until: Nanos, wait: Callable[[], Awaitable[object]]) -> None:
+        """Await ``wait()``, until a time or until the loop is woken."""
+        loop = self.loop
+        if loop.guard.errors:
+            loop.guard.wake_loop()
+        loop.meter.note_sleeping()
+        with trio.CancelScope(deadline=loop.clock.deadline_for(until)) as loop.sleep_scope:
+            await wait()
+        loop.sleep_scope = None
+        loop.meter.note_waking()
+        loop.turn_ends = loop.clock.stopwatch() + TURN
+
+
+def _must_listen_first(handle: Handle) -> bool:
+    owner = handle._owner
+    return not owner.listening and not owner.stopped and handle._fn is not None

@@ -1,0 +1,71 @@
+"""Which loop a new scope joins, and the loop that a trio run shares when there is no other."""
+
+from __future__ import annotations
+
+from contextvars import Context
+from typing import TYPE_CHECKING
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.errors import LOGGER
+from ..base.origins import own_task
+from ..scopes.owner import live_owner
+from ..scopes.shared_root import SharedRoot
+from .engine import Engine, live_engine, this_run
+from .options import LoopOptions
+
+if TYPE_CHECKING:
+    from ..scopes.owner import Owner
+
+
+def is_inside(place: trio.Nursery | None, block: trio.Nursery | None) -> bool:
+    """Whether one nursery is another, or is inside it, or will be once its task has started."""
+    while place is not None and block is not None:
+        task = place.parent_task
+        if task is block.parent_task:
+            nurseries = task.child_nurseries
+            return block in nurseries and place not in nurseries[: nurseries.index(block)]
+        place = task.eventual_parent_nursery or task.parent_nursery
+    return False
+
+
+def engine_for(nursery: trio.Nursery) -> Engine | None:
+    """The current loop, unless `open_scope` started it for a block that this is outside of."""
+    engine = live_engine()
+    if engine is not None and engine.is_implicit and not is_inside(nursery, engine.root.nursery):
+        return None
+    return engine
+
+
+def parent_in(engine: Engine) -> Owner:
+    """Where a new scope's errors go once it has exited."""
+    current = live_owner()
+    return current if current is not None and current.loop is engine.state else engine.root
+
+
+def shared_engine() -> Engine:
+    run = this_run()
+    if run.shared is None or run.shared.root.stopped:
+        engine = Engine(LoopOptions(startup=0), lambda roster: SharedRoot(roster, None, None))
+        trio.lowlevel.spawn_system_task(
+            _run_shared, engine, name="phasetrio shared loop", context=Context()
+        )
+        engine.open()
+        run.shared = engine
+    return run.shared
+
+
+@own_task
+@enable_ki_protection
+async def _run_shared(engine: Engine) -> None:
+    """Trio cancels a system task when the main one ends, so this never holds the run open."""
+    try:
+        with engine.root.cancel_scope:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(engine.run, name="phasetrio loop")
+                await engine.root.keep()
+    except BaseExceptionGroup as group:
+        errors = group.split(trio.Cancelled)[1]
+        if errors is not None:
+            LOGGER.error("The shared loop has crashed", exc_info=errors)

@@ -1,0 +1,132 @@
+"""The order of the phases, and what each one's task does while it holds the token."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import trio
+from trio.lowlevel import cancel_shielded_checkpoint
+
+from ..base.durations import SECOND
+from ..base.kinds import Phase
+from ..base.parking import ParkingSpot, stay_parked
+from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
+from ..phases.immediates import ImmediateQueue
+from ..phases.timer_queue import TimerQueue
+from .dispatcher import TURN, Batch, Dispatcher
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from ..scopes.owner import Owner
+    from ..scopes.roster import Roster
+    from .seams import ReadySource
+    from .wake_log import WakeLogReader
+
+MAIN, TIMERS, PENDING, IDLE, PREPARE, POLL, CHECK, CLOSE = Phase
+
+
+class Iteration:
+    def __init__(
+        self,
+        roster: Roster[Owner],
+        dispatcher: Dispatcher,
+        source: ReadySource,
+        wakes: WakeLogReader,
+    ) -> None:
+        self._loop = roster.loop
+        self._roster = roster
+        self._dispatcher = dispatcher
+        self._source = source
+        self._wakes = wakes
+        self._script = ParkingSpot()
+        self._order = self._phases()
+        self._batch: Batch = ()
+
+    def _phases(self) -> Iterator[tuple[Phase, Batch]]:
+        """Node's diagram. A phase with nothing to do is skipped, to save a pass of trio's."""
+        loop, roster, queues = self._loop, self._roster, self._roster.queues
+        may_sleep, poll_has_work = self._dispatcher.may_sleep, self._source.has_work
+        timers, pending, idle = queues[TimerQueue], queues[PendingQueue], queues[IdleQueue]
+        prepare, check, close = queues[PrepareQueue], queues[ImmediateQueue], queues[CloseQueue]
+
+        while not loop.ended:
+            if loop.script_is_waiting:
+                loop.iteration = 0
+                yield MAIN, ()
+            loop.iteration += 1
+            if timers.alarm_has_rung():
+                yield TIMERS, timers.take()
+            if roster.out_of_work and loop.iteration > 1:
+                self._review_scopes()  # Node, too, looks for signs of life only here.
+            if pending.waiting:
+                yield PENDING, pending.take()
+            if idle.waiting:
+                yield IDLE, idle.take()
+            if prepare.waiting:
+                yield PREPARE, prepare.take()
+            if may_sleep() or poll_has_work():
+                yield POLL, ()
+            if check.waiting:
+                check.begin_phase()
+                yield CHECK, ()
+            if close.waiting:
+                yield CLOSE, close.take()
+
+    def _review_scopes(self) -> None:
+        owners, self._roster.out_of_work = self._roster.out_of_work, {}
+        for owner in owners:
+            owner.review()
+
+    async def run_phase(self, phase: Phase) -> Phase | None:
+        """Run a phase, and again if it is next. Returns the one that follows."""
+        loop, wakes, stopwatch = self._loop, self._wakes, self._loop.clock.stopwatch
+        immediates, last_woken = self._roster.queues[ImmediateQueue], wakes.last_two
+        while True:
+            if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
+                wakes.note_pass_sat_out()
+                await cancel_shielded_checkpoint()  # Tasks that are runnable step first.
+            loop.turn_ends = stopwatch() + TURN
+            if phase is CHECK:
+                if not immediates.run_plain():
+                    await self._dispatcher.serve(immediates.rest())
+            elif phase is POLL:
+                await self._source.poll()
+            elif phase is MAIN:
+                await self._start_up()
+            else:
+                await self._dispatcher.serve(self._batch)
+
+            for loop.phase, self._batch in self._order:  # noqa: B020
+                break
+            else:
+                return None
+            if loop.phase is not phase:
+                wakes.stop()
+                return loop.phase
+            await cancel_shielded_checkpoint()  # Other tasks get a turn in every iteration.
+
+    async def _start_up(self) -> None:
+        """Let the main script drain, then wait for any timer that is about to be due."""
+        loop, dispatcher = self._loop, self._dispatcher
+        await dispatcher.make_way(None)
+        if loop.script_is_waiting:
+            loop.script_is_waiting = False
+            self._roster.drain.reserve_turn()
+            self._script.unpark()
+            await dispatcher.make_way(None)
+        timers = self._roster.queues[TimerQueue]
+        limit = timers.time.now() + round(loop.startup * SECOND)
+        while loop.startup and (until := timers.last_deadline_by(limit)) > timers.time.now():
+            await dispatcher.sleep(until, trio.sleep_forever)
+        await dispatcher.make_way(None)
+
+    async def wait_for_main_phase(self) -> None:
+        """Have the loop go back to its start, for a new main script: the caller's next step."""
+        self._loop.script_is_waiting = True
+        self._loop.wake()
+        await self._script.park(stay_parked)
+
+    def end(self) -> None:
+        self._wakes.stop()
+        self._script.unpark()

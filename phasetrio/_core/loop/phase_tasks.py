@@ -1,0 +1,97 @@
+"""A task and a nursery for each phase, and the token that lets one of them run at a time.
+
+A phase's task starts when the phase first has work, since most loops use only a few.
+"""
+
+from __future__ import annotations
+
+from contextvars import Context
+from typing import TYPE_CHECKING
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.kinds import Phase
+from ..base.origins import own_task
+from ..base.parking import ParkingSpot
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    from ..base.state import CrashGuard
+
+    # Runs a phase, and returns the one to pass the token to, or None when the loop has ended.
+    RunPhase = Callable[[Phase], Awaitable[Phase | None]]
+    Start = tuple[Context, Callable[[], Awaitable[object]], str]
+
+
+class PhaseTasks:
+    def __init__(self, guard: CrashGuard) -> None:
+        self._guard = guard
+        self._token_holder: Phase | None = Phase.MAIN
+        self._parent: tuple[trio.Nursery, RunPhase] | None = None
+        self._nurseries: dict[Phase, trio.Nursery] = {}
+        self._spots: dict[Phase, ParkingSpot] = {}
+        # For each phase whose task is wanted but has yet to open its nursery, what is to go in it.
+        self._early: dict[Phase, list[Start]] = {Phase.MAIN: []}
+
+    def start(self, nursery: trio.Nursery, run_phase: RunPhase) -> None:
+        wanted = list(self._early)
+        self._parent = nursery, run_phase
+        for phase in wanted:
+            self._start_phase(phase)
+
+    @property
+    def nursery(self) -> trio.Nursery | None:
+        """The one that holds the phases' tasks."""
+        return None if self._parent is None else self._parent[0]
+
+    def forget_tasks(self) -> None:
+        self._parent = None
+        self._nurseries.clear()
+
+    def start_soon(
+        self, phase: Phase, context: Context, async_fn: Callable[[], Awaitable[object]], name: str
+    ) -> None:
+        """Start a task as a child of a phase, in a copy of `context`."""
+        if phase not in self._nurseries:
+            self._want(phase)
+            self._early[phase].append((context, async_fn, name))
+        else:
+            nursery = self._nurseries[phase]
+            context.copy().run(lambda: nursery.start_soon(async_fn, name=name))
+
+    def _want(self, phase: Phase) -> None:
+        if phase not in self._early:
+            self._early[phase] = []
+            self._start_phase(phase)
+
+    def _start_phase(self, phase: Phase) -> None:
+        if self._parent is not None:
+            nursery, run_phase = self._parent
+            Context().run(lambda: nursery.start_soon(self._run, phase, run_phase, name=phase.value))
+
+    @own_task
+    @enable_ki_protection
+    async def _run(self, phase: Phase, run_phase: RunPhase) -> None:
+        async with trio.open_nursery() as nursery:
+            with self._guard:
+                spot = self._spots[phase] = ParkingSpot()
+                self._nurseries[phase] = nursery
+                for start in self._early.pop(phase):
+                    self.start_soon(phase, *start)
+                while self._token_holder is not None:
+                    if self._token_holder is phase:
+                        self._pass_token(await run_phase(phase))
+                    else:
+                        await spot.park()
+
+    def _pass_token(self, phase: Phase | None) -> None:
+        self._token_holder = phase
+        if phase is None:
+            for spot in list(self._spots.values()):
+                spot.unpark()
+        elif phase in self._spots:
+            self._spots[phase].unpark()
+        else:
+            self._want(phase)

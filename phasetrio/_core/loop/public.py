@@ -1,0 +1,271 @@
+"""`Loop` and `Scope`: what users see of an engine and an owner. Each leads to the other."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, cast, final
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call_here, check_callable
+from ..base.errors import NoLoopError
+from ..base.origins import name_of
+from ..phases import callbacks, immediates, signals, threads, timeouts, watchers
+from ..promises import tasks
+from ..scopes import handle, ticks
+from ..scopes.current import CURRENT
+from ..scopes.owner import Owner, current_owner
+from .engine import Engine, current_engine, engine_of
+from .statistics import LoopStatistics, read_statistics
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Coroutine
+
+    import trio
+
+    from ..base.durations import Delay
+    from ..base.kinds import Phase
+    from ..phases.immediates import Immediate
+    from ..phases.timeouts import Timeout
+    from ..phases.watchers import HasFileno, Watcher
+    from ..promises.promise import Promise
+    from ..promises.tasks import Task
+    from ..scopes.handle import Handle
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+def current_scope() -> Scope:
+    """The scope that scheduling functions act on here.
+
+    Raises:
+        NoLoopError: outside a loop, or on another thread.
+        ScopeClosedError: if that scope has exited.
+    """
+    return scope_for(current_owner())
+
+
+@final
+class Scope:
+    """Owns callbacks: it waits for them, cancels them, and raises their errors.
+
+    Get one from `open_scope`, `scope_of`, `current_scope` or `Loop.root_scope`. Each
+    scheduling method is the function of the same name, acting on this scope.
+    """
+
+    __slots__ = ("__weakref__", "_owner")
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+
+    def __repr__(self) -> str:
+        owner = self._owner
+        state = "closed" if owner.has_exited() else "cancelled" if owner.stopped else "open"
+        return f"<Scope {state}>"
+
+    @property
+    def cancel_scope(self) -> trio.CancelScope:
+        """Cancel this, or give it a deadline, to end the scope and all that it owns."""
+        return self._owner.cancel_scope
+
+    @property
+    def loop(self) -> Loop:
+        """The loop that runs this scope's callbacks."""
+        return loop_for(engine_of(self._owner))
+
+    @enable_ki_protection
+    def run(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
+        """Call ``fn(*args)`` now, with this scope current. If `fn` is async, await the result."""
+        check_callable(fn)
+        result: T = self._as_current(call_here, fn, *args)
+        if isinstance(result, CoroutineType):
+            wrapper: Any = self._await_as_current(result)
+            wrapper.__qualname__ = name_of(fn)
+            return cast("T", wrapper)
+        return result
+
+    def bind(self, fn: Callable[P, T]) -> Callable[P, T]:
+        """Wrap `fn` so that it always runs with this scope current, whoever calls it."""
+        check_callable(fn)
+
+        @functools.wraps(fn)
+        def bound(*args: P.args, **kwargs: P.kwargs) -> T:
+            return self.run(functools.partial(fn, *args, **kwargs))
+
+        @functools.wraps(fn)
+        async def bound_async(*args: P.args, **kwargs: P.kwargs) -> Any:
+            return await cast("Awaitable[Any]", bound(*args, **kwargs))
+
+        return cast("Callable[P, T]", bound_async) if inspect.iscoroutinefunction(fn) else bound
+
+    def call_threadsafe(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
+        """From any thread, have ``fn(*args)`` called in this scope, in a poll phase.
+
+        Raises:
+            ScopeClosedError: if the scope has exited.
+        """
+        threads.call_threadsafe(self._owner, fn, args)
+
+    def set_timeout(self, fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
+        return self._as_current(timeouts.set_timeout, fn, delay, *args)
+
+    def set_interval(self, fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
+        return self._as_current(timeouts.set_interval, fn, delay, *args)
+
+    def set_immediate(self, fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
+        return self._as_current(immediates.set_immediate, fn, *args)
+
+    def next_tick(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
+        self._as_current(ticks.next_tick, fn, *args)
+
+    def queue_microtask(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
+        self._as_current(ticks.queue_microtask, fn, *args)
+
+    def set_pending(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        return self._as_current(callbacks.set_pending, fn, *args)
+
+    def on_idle(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        return self._as_current(callbacks.on_idle, fn, *args)
+
+    def on_prepare(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        return self._as_current(callbacks.on_prepare, fn, *args)
+
+    def watch_readable(
+        self,
+        fd: int | HasFileno,
+        fn: Callable[[*Ts], object],
+        *args: *Ts,
+        on_close: Callable[[], object] | None = None,
+    ) -> Watcher:
+        return self._as_current(watchers.watch_readable, fd, fn, *args, on_close=on_close)
+
+    def watch_writable(
+        self,
+        fd: int | HasFileno,
+        fn: Callable[[*Ts], object],
+        *args: *Ts,
+        on_close: Callable[[], object] | None = None,
+    ) -> Watcher:
+        return self._as_current(watchers.watch_writable, fd, fn, *args, on_close=on_close)
+
+    def on_signal(self, signum: int, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        return self._as_current(signals.on_signal, signum, fn, *args)
+
+    def spawn(
+        self, async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None = None
+    ) -> Task[T]:
+        return self._as_current(tasks.spawn, async_fn, *args, name=name)
+
+    def run_in_thread(
+        self, fn: Callable[[*Ts], T], *args: *Ts, abandon_on_cancel: bool = False
+    ) -> Promise[T]:
+        run_in_thread = threads.run_in_thread
+        return self._as_current(run_in_thread, fn, *args, abandon_on_cancel=abandon_on_cancel)
+
+    clear_timeout = staticmethod(handle.clear_timeout)
+    clear_interval = staticmethod(handle.clear_interval)
+    clear_immediate = staticmethod(handle.clear_immediate)
+
+    @enable_ki_protection
+    def _as_current(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        self._owner.check_usable()
+        token = CURRENT.set(self._owner)
+        try:
+            return fn(*args, **kwargs)
+        finally:
+            CURRENT.reset(token)
+
+    async def _await_as_current(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        token = CURRENT.set(self._owner)
+        try:
+            return await coroutine
+        finally:
+            CURRENT.reset(token)
+
+
+def scope_for(owner: Owner) -> Scope:
+    scope: Scope = owner.public or Scope(owner)
+    owner.public = scope
+    return scope
+
+
+def loop_for(engine: Engine) -> Loop:
+    loop: Loop = engine.public or Loop()
+    bind_loop(loop, engine)
+    return loop
+
+
+def bind_loop(loop: Loop, engine: Engine) -> None:
+    loop._opened, engine.public = engine, loop
+
+
+def engine_behind(loop: Loop) -> Engine:
+    return loop._engine
+
+
+def check_loop(loop: object) -> None:
+    if loop is not None and not isinstance(loop, Loop):
+        raise TypeError(f"loop must be a phasetrio.Loop, such as open_loop gives, not {loop!r}")
+
+
+def current_loop() -> Loop:
+    """The loop of the current scope."""
+    return loop_for(current_engine())
+
+
+def current_phase() -> Phase:
+    """The phase that the current loop is in. A drain counts as the phase that it follows."""
+    return current_engine().state.phase
+
+
+@final
+class Loop:
+    """One event loop. Get one from `open_loop` or `current_loop`."""
+
+    __slots__ = ("__weakref__", "_opened")
+
+    def __init__(self) -> None:
+        self._opened: Engine | None = None
+
+    def __repr__(self) -> str:
+        state = None if self._opened is None else self._opened.state
+        if state is None or state.ended:
+            return f"<Loop {'not open' if state is None else 'ended'}>"
+        return f"<Loop in {state.phase.value}, iteration {state.iteration}>"
+
+    @property
+    def root_scope(self) -> Scope:
+        """The scope of the loop's own block. It ends last."""
+        return scope_for(self._engine.script_scope)
+
+    @property
+    def iteration(self) -> int:
+        """The number of the current iteration, from 1. It is 0 in the main script."""
+        return self._engine.state.iteration
+
+    @property
+    def phase(self) -> Phase:
+        """The phase that holds the token."""
+        return self._engine.state.phase
+
+    def handles(self) -> list[Handle]:
+        """Every active handle and task, ref'd or not. Print it to see why a scope won't exit."""
+        return self._engine.handles()
+
+    def statistics(self) -> LoopStatistics:
+        """Counts and times since the loop opened. Any thread may ask."""
+        return read_statistics(self._engine.drain, len(self.handles()))
+
+    @property
+    def _engine(self) -> Engine:
+        if self._opened is None:
+            raise NoLoopError(
+                "this loop is not open yet: a test's loop opens with its trio run, after any "
+                "plain fixtures. Make the fixture async, or have it return a function for the "
+                "test to call"
+            )
+        return self._opened

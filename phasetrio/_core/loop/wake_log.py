@@ -1,0 +1,57 @@
+"""Tells the check phase whether any other task can be waiting for its step.
+
+Tasks that were runnable when an immediate was set must step before it runs. Trio may put
+them after the check task in its batch, so the check task has to sit out one more pass,
+unless nobody else has been woken since its last yield but one. That halves the cost of a
+chain of immediates. Knowing it takes an instrument, so only a long chain asks.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+import trio
+
+from ..jobs.flusher import INSTRUMENT_COST
+
+
+class WakeLog(trio.abc.Instrument):
+    """Remembers the last two tasks that were made runnable, for all the loops of a run."""
+
+    def __init__(self) -> None:
+        self.last_two: deque[object] = deque([None, None], maxlen=2)
+        self.task_scheduled = self.last_two.append  # type: ignore[method-assign,assignment]
+        self._readers: dict[WakeLogReader, None] = {}
+
+    def add_reader(self, reader: WakeLogReader) -> None:
+        self._readers[reader] = None
+        trio.lowlevel.add_instrument(self)
+
+    def remove_reader(self, reader: WakeLogReader) -> None:
+        if self._readers.pop(reader, False) is None and not self._readers:
+            self.last_two += (None, None)
+            trio.lowlevel.remove_instrument(self)
+
+
+class WakeLogReader:
+    """One loop's check task is alone if `task` is both of `last_two`."""
+
+    __slots__ = ("_log", "_passes_sat_out", "last_two", "task")
+
+    def __init__(self, log: WakeLog) -> None:
+        self._log = log
+        self._passes_sat_out = 0
+        self.last_two = log.last_two
+        self.task: object = self  # Never in the log, which is not on yet.
+
+    def note_pass_sat_out(self) -> None:
+        self._passes_sat_out += 1
+        if self._passes_sat_out == INSTRUMENT_COST:
+            self.task = trio.lowlevel.current_task()
+            self._log.add_reader(self)
+
+    def stop(self) -> None:
+        self._passes_sat_out = 0
+        if self.task is not self:
+            self.task = self
+            self._log.remove_reader(self)

@@ -1,0 +1,186 @@
+"""The four phases that are plain queues of callbacks: pending, idle, prepare and close."""
+
+from __future__ import annotations
+
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVarTuple
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call
+from ..base.kinds import Kind, Phase
+from ..base.origins import name_of
+from ..scopes.handle import Handle, start_handle
+from ..scopes.lifecycle import CLOSED
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from contextvars import Context
+
+    from ..base.origins import Origin
+    from ..scopes.owner import Owner
+    from ..scopes.roster import StartedTask
+
+Ts = TypeVarTuple("Ts")
+
+
+class CallbackQueue:
+    """First in, first out. What joins during the phase waits for the next iteration."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[Handle, None] = {}
+
+    def take(self) -> Iterable[Handle]:
+        batch, self.waiting = self.waiting, {}
+        return batch
+
+
+class HookQueue(CallbackQueue):
+    def take(self) -> Iterable[Handle]:
+        return list(self.waiting)
+
+
+class PendingQueue(CallbackQueue): ...
+
+
+class IdleQueue(HookQueue): ...
+
+
+class PrepareQueue(HookQueue): ...
+
+
+class CloseQueue(CallbackQueue): ...
+
+
+class _QueuedCallback(Handle):
+    __slots__ = ()
+    _queue: ClassVar[type[CallbackQueue]]
+
+    def _enqueue(self) -> None:
+        self._owner.queues[self._queue].waiting[self] = None
+        self._owner.loop.wake()
+
+    def _withdraw(self) -> None:
+        self._owner.queues[self._queue].waiting.pop(self, None)
+
+
+class Pending(_QueuedCallback):
+    __slots__ = ()
+    _kind = Kind.PENDING
+    _queue = PendingQueue
+
+
+class _Hook(_QueuedCallback):
+    """Runs in every iteration, except while the task from its last run lives."""
+
+    __slots__ = ("_task",)
+
+    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        super().__init__(owner, fn, args)
+        self._task: StartedTask | None = None
+
+    def _is_due(self) -> bool:
+        return self._fn is not None and (self._task is None or self._task._has_finished())
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        self._task = self._call(self._context, fn, self._args)
+
+
+class IdleHook(_Hook):
+    __slots__ = ()
+    _kind = Kind.IDLE
+    _queue = IdleQueue
+
+
+class PrepareHook(_Hook):
+    __slots__ = ()
+    _kind = Kind.PREPARE
+    _queue = PrepareQueue
+
+
+class CloseCallback(_QueuedCallback):
+    """Runs once, in the close phase. Nothing can cancel it, and its scope waits for it."""
+
+    __slots__ = ()
+    _kind = Kind.CLOSE
+    _queue = CloseQueue
+
+    def __init__(
+        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
+    ) -> None:
+        super().__init__(owner, fn, args)
+        self._context = context
+
+    def queue(self, origin: Origin | None) -> None:
+        """A second call does nothing."""
+        if self._fn is not None and self not in self._owner.handles:
+            self._origin = origin
+            self._start()
+
+    def cancel(self) -> None:
+        pass
+
+    def _announce(self) -> None:
+        self._owner.loop.tell_queued(self)
+
+    def _call(self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        try:
+            result = call(context, fn, args)
+            if type(result) is CoroutineType:
+                result.close()
+                raise async_close_callback_error(fn)
+        except BaseException as error:
+            self._owner.report(error, self._blame(fn))
+
+
+def async_close_callback_error(fn: object) -> TypeError:
+    return TypeError(
+        f"the close callback {name_of(fn)} is async, but it has to run even under "
+        "cancellation. Make it a plain function, and do async clean-up in a task's "
+        "'finally' block"
+    )
+
+
+def is_owed_close_callback(owner: Owner) -> bool:
+    """Whether a handle that is made now will get one.
+
+    A dead handle still gets one, to free what it was given. But one made by a close
+    callback does not, or reconnecting on close would never end.
+    """
+    in_close_callback = owner.loop.phase is Phase.CLOSE and owner.drain.is_running_code()
+    return owner.state is not CLOSED and not (owner.stopped and in_close_callback)
+
+
+def run_close_callbacks_now(owners: Iterable[Owner]) -> bool:
+    """For when the close phase cannot come. Returns whether there were any."""
+    closing = [each for owner in owners for each in list(owner.handles) if _is_closing(each)]
+    for handle in closing:
+        loop = handle._owner.loop
+        phase, loop.phase = loop.phase, Phase.CLOSE
+        handle._withdraw()
+        loop.meter.callbacks[Phase.CLOSE] += 1
+        loop.run_observed(handle, handle._fire, handle._fn)
+        loop.phase = phase
+    return bool(closing)
+
+
+def _is_closing(handle: Handle) -> bool:
+    return type(handle) is CloseCallback and handle.active
+
+
+@enable_ki_protection
+def set_pending(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+    """Call ``fn(*args)`` in the next pending phase, as an I/O callback that was put off."""
+    return start_handle(Pending, fn, args)
+
+
+@enable_ki_protection
+def on_idle(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+    """Call ``fn(*args)`` in every idle phase until cancelled. The loop will not sleep."""
+    return start_handle(IdleHook, fn, args)
+
+
+@enable_ki_protection
+def on_prepare(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+    """Call ``fn(*args)`` in every prepare phase, just before poll, until cancelled."""
+    return start_handle(PrepareHook, fn, args)

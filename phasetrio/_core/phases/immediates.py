@@ -1,0 +1,198 @@
+"""Immediates, and the check phase's queue.
+
+Most immediates are set, run and gone before anybody asks about them. So a new one holds
+a ref on its scope, but is not *listed* in the scope's handles until somebody does ask:
+to cancel or unref one, to stop a scope, or to list handles. That is a fifth of its cost.
+The unlisted ones are always the newest.
+"""
+
+from __future__ import annotations
+
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Self, TypeVarTuple, final
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call, check_callable
+from ..base.fast_path import holds
+from ..base.kinds import Kind, Phase
+from ..scopes.handle import NO_CONTEXT, Handle
+from ..scopes.owner import unchecked_owner
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from ..jobs.drain import Drain
+
+Ts = TypeVarTuple("Ts")
+
+# This many cancelled immediates may linger in the queue before it is rebuilt without them.
+_MAX_CANCELLED = 64
+
+_CHECK = Phase.CHECK
+
+
+@enable_ki_protection
+def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
+    """Call ``fn(*args)`` in the next check phase."""
+    handle: Immediate = Immediate()
+    handle._owner = owner = unchecked_owner()
+    handle._fn = fn
+    handle._args = args
+    handle._context = copy_context()
+    handle._refd = True
+    handle._listed = False
+    if holds(owner.fast_lock) and callable(fn) and owner.loop.sleep_scope is None:
+        owner.queues[ImmediateQueue].waiting.append(handle)  # The fast twin of `_start`.
+        owner.refs += 1
+        return handle
+    check_callable(fn)
+    owner.admit()
+    return handle._start()
+
+
+@final
+class Immediate(Handle):
+    """A callback for the check phase. Made by `set_immediate`."""
+
+    __slots__ = ("_listed",)
+    _kind = Kind.IMMEDIATE
+
+    _listed: bool
+
+    __init__ = object.__init__  # `set_immediate` fills the slots in, to save a call.
+
+    @property
+    def active(self) -> bool:
+        """Whether the callback is still going to run."""
+        return self._fn is not None
+
+    @enable_ki_protection
+    def cancel(self) -> None:
+        """Make sure that the callback does not start, and free it and its arguments."""
+        self._list()
+        super().cancel()
+
+    @enable_ki_protection
+    def unref(self) -> Self:
+        """Stop holding the scope open, or keeping poll awake."""
+        self._list()
+        return super().unref()
+
+    def has_ref(self) -> bool:
+        """Whether this is ref'd and has yet to start."""
+        return self._refd and self._fn is not None
+
+    def _list(self) -> None:
+        if not self._listed and self._fn is not None:
+            self._owner.loop.check_thread()
+            self._owner.queues[ImmediateQueue].list_all()
+
+    def _register(self) -> None:
+        self._owner.refs += 1
+
+    def _enqueue(self) -> None:
+        self._owner.queues[ImmediateQueue].waiting.append(self)
+        self._owner.loop.wake()
+
+    def _withdraw(self) -> None:
+        self._owner.queues[ImmediateQueue].note_cancelled()
+
+
+class ImmediateQueue:
+    """Lists, and not deques, since a finalizer may add to one while we go through it."""
+
+    def __init__(self, drain: Drain) -> None:
+        self._drain = drain
+        self._loop = drain.loop
+        self.waiting: list[Immediate] = []
+        self._batch: list[Immediate] = []
+        self._unrun = iter(self._batch)
+        self._needs_care: Immediate | None = None
+        self._cancelled = 0
+
+    def unlisted(self) -> list[Immediate]:
+        """Safe to ask from any thread."""
+        return _unlisted_tail(self._batch) + _unlisted_tail(self.waiting)
+
+    def list_all(self) -> None:
+        if self.waiting or self._batch:
+            for handle in self.unlisted():
+                _list(handle)
+
+    def note_cancelled(self) -> None:
+        self._cancelled += 1
+        count = len(self.waiting)
+        if self._cancelled > _MAX_CANCELLED + count // 2:
+            self._cancelled = 0
+            self.waiting[:count] = [each for each in self.waiting[:count] if each._fn is not None]
+
+    def keeps_poll_awake(self) -> bool:
+        for handle in self.waiting:  # noqa: SIM110
+            if handle._refd and handle._fn is not None:
+                return True
+        return False
+
+    def begin_phase(self) -> None:
+        self._batch, self.waiting = self.waiting, []
+        self._unrun = iter(self._batch)
+
+    def run_plain(self) -> bool:
+        """The fast twin of serving `rest`. It returns False if that must take over."""
+        loop, drain = self._loop, self._drain
+        was_attended, drain.attended = drain.attended, True
+        served = 0
+        for handle in self._unrun:
+            owner = handle._owner
+            if (
+                handle._listed
+                or drain.busy
+                or not holds(owner.fast_lock)
+                or (served and loop.clock.stopwatch() >= loop.turn_ends)
+            ):
+                self._needs_care = handle
+                break
+            fn, handle._fn = handle._fn, None
+            served += 1
+            try:
+                result = call(handle._context, fn, handle._args)  # type: ignore[arg-type]
+            except BaseException as error:
+                owner.report(error, handle._blame(fn))
+            else:
+                if result is not None:
+                    owner.adopt(result, handle._context, handle)
+            if owner.refs > 1:
+                owner.refs -= 1
+            else:
+                owner.let_go()
+            handle._args = ()
+            handle._context = NO_CONTEXT
+            if drain.busy:
+                drain.run()
+        loop.meter.callbacks[_CHECK] += served
+        drain.attended = was_attended
+        return self._needs_care is None and not drain.busy
+
+    def rest(self) -> Iterator[Immediate]:
+        while (handle := self._needs_care or next(self._unrun, None)) is not None:
+            self._needs_care = None
+            _list(handle)
+            yield handle
+            if self._loop.clock.stopwatch() < self._loop.turn_ends:
+                self.run_plain()
+        self._batch = []
+
+
+def _unlisted_tail(queue: list[Immediate]) -> list[Immediate]:
+    tail = []
+    for handle in reversed(queue):
+        if handle._listed or handle._fn is None:
+            break
+        tail.append(handle)
+    return tail[::-1]
+
+
+def _list(handle: Immediate) -> None:
+    if not handle._listed:
+        handle._listed = True
+        handle._owner.handles[handle] = None

@@ -1,0 +1,203 @@
+"""The poll phase's queue: ready descriptors, then completed work, then signals.
+
+Poll *sleeps* in `trio.lowlevel.wait_readable` and `wait_writable`. But it learns what
+is ready by asking a selector, without blocking, when it begins: trio's own answer
+would arrive some passes later, in shuffled order.
+"""
+
+from __future__ import annotations
+
+import selectors
+from itertools import count
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from ..scopes.handle import Handle
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from ..base.parking import ParkingSpot
+    from ..scopes.owner import Owner
+
+# A loop too busy to sleep still sends its watchers back to waiting after this many
+# polls, since that is where they hear of `notify_closing`.
+_POLLS_BETWEEN_WAITS = 100
+
+_SERIALS = count()
+
+
+class Completion(Handle):
+    """Runs once, in the first poll phase after it is queued."""
+
+    __slots__ = ()
+
+    def _enqueue(self) -> None:
+        self._owner.queues[Poller].completions[self] = None
+        self._owner.loop.wake()
+
+    def _withdraw(self) -> None:
+        self._owner.queues[Poller].completions.pop(self, None)
+
+
+class Descriptor(Handle):
+    """A callback for whenever a descriptor is ready for one kind of event."""
+
+    __slots__ = ("_again", "_event", "_fd", "_polled", "_serial")
+
+    def __init__(
+        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], fd: int, event: int
+    ) -> None:
+        super().__init__(owner, fn, args)
+        self._fd = fd
+        self._event = event
+        self._polled = False
+        self._again = False  # It asks for another run in this poll.
+        self._serial = next(_SERIALS)
+
+    def _is_due(self) -> bool:
+        return self._polled
+
+    def _is_stale(self) -> bool:
+        """Whether the descriptor was closed behind our back."""
+        return False
+
+
+def with_repeats(ready: Iterable[Handle]) -> Iterator[Handle]:
+    for handle in ready:
+        yield handle
+        while isinstance(handle, Descriptor) and handle._again:
+            handle._again = False
+            yield handle
+
+
+class Poller:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._selector: selectors.BaseSelector | None = None
+        self._polled: dict[int, list[Descriptor]] = {}
+        self._left_over: list[Descriptor] = []
+        self._polls = 0
+        # Epoll goes on reporting a closed descriptor while a duplicate lives, and by then it
+        # cannot be told to stop. These numbers were closed while it had them.
+        self._closed_too_soon: set[int] = set()
+
+        self.watched: dict[tuple[int, int], Descriptor] = {}  # Users' descriptors.
+        self.resting: dict[ParkingSpot, None] = {}  # Their tasks that have seen readiness.
+        self.taskless = 0  # Polled descriptors with no task of their own: our own sockets.
+        self.completions: dict[Handle, None] = {}
+        self.signals: list[Handle] = []
+
+    def open(self) -> selectors.BaseSelector:
+        if self._selector is None:
+            self._selector = selectors.DefaultSelector()
+        return self._selector
+
+    def close(self) -> None:
+        if self._selector is not None:
+            self._selector.close()
+
+    def add(self, descriptor: Descriptor) -> None:
+        selector, fd = self.open(), descriptor._fd
+        others = self._polled.get(fd)
+        if others is None:
+            entry = [descriptor]
+            selector.register(fd, descriptor._event, entry)
+            self._polled[fd] = entry
+        else:
+            selector.modify(fd, others[0]._event | descriptor._event, others)
+            others.append(descriptor)
+        descriptor._polled = True
+
+    def remove(self, descriptor: Descriptor) -> None:
+        descriptor._polled = False
+        selector, fd = self.open(), descriptor._fd
+        entry = self._polled[fd]
+        entry.remove(descriptor)
+        if descriptor._is_stale():
+            self._closed_too_soon.add(fd)
+        if entry and not entry[0]._is_stale():
+            selector.modify(fd, entry[0]._event, entry)
+        elif not entry:
+            del self._polled[fd]
+            selector.unregister(fd)
+
+    def evict_stale(self, fd: int) -> None:
+        """Close the watchers of an earlier descriptor that had this number."""
+        for event in (selectors.EVENT_READ, selectors.EVENT_WRITE):
+            watcher = self.watched.get((fd, event))
+            if watcher is not None and watcher._is_stale():
+                watcher.cancel()
+
+    def has_work(self) -> bool:
+        if self.completions or self.signals:
+            return True
+        if not self._polled:
+            return False
+        self._count_poll()
+        return bool(self.open().select(0))
+
+    def take(self) -> list[Handle]:
+        self._count_poll()
+        ready: list[Handle] = [*self._ready_descriptors()] if self._polled else []
+        if self.completions or self.signals:
+            completions, self.completions = self.completions, {}
+            signals, self.signals = self.signals, []
+            ready += (*completions, *signals)
+        return ready
+
+    def _ready_descriptors(self) -> list[Descriptor]:
+        events = self.open().select(0)
+        suspects = self._closed_too_soon
+        if suspects and any(key.fd in suspects and not _is_ready(key) for key, _ in events):
+            self._replace_selector()
+            events = self.open().select(0)
+        ready = [each for key, mask in events for each in key.data if mask & each._event]
+        ready.sort(key=attrgetter("_serial"))
+        if self._left_over:
+            still_ready = dict.fromkeys(ready)
+            first = dict.fromkeys(each for each in self._left_over if each in still_ready)
+            ready = list(first | still_ready)
+        self._left_over = ready[self._limit :]
+        del ready[self._limit :]
+        return ready
+
+    def _replace_selector(self) -> None:
+        for fd in list(self._polled):
+            self.evict_stale(fd)
+        keys = list(self.open().get_map().values())
+        self.close()
+        self._selector = None
+        self._closed_too_soon.clear()
+        for key in keys:
+            self.open().register(key.fd, key.events, key.data)
+
+    def _count_poll(self) -> None:
+        if self.resting:
+            self._polls += 1
+            if self._polls >= _POLLS_BETWEEN_WAITS:
+                self._send_watchers_to_wait()
+
+    def _send_watchers_to_wait(self) -> None:
+        self._polls = 0
+        resting, self.resting = self.resting, {}
+        for spot in resting:
+            spot.unpark()
+
+    async def wait(self) -> None:
+        """Sleep until one of our own sockets is ready. Watchers' tasks cancel this."""
+        self._send_watchers_to_wait()
+        if not self.taskless:
+            await trio.sleep_forever()
+        await trio.lowlevel.wait_readable(self.open().fileno())  # type: ignore[attr-defined]
+        if self._closed_too_soon and not self.open().select(0):
+            self._replace_selector()
+
+
+def _is_ready(key: selectors.SelectorKey) -> bool:
+    """Ask about the descriptor that has this number now."""
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        selector.register(key.fd, key.events)
+        return bool(selector.select(0))

@@ -1,0 +1,267 @@
+"""What a socket, a child process or a subscription needs in order to belong to a scope."""
+
+from __future__ import annotations
+
+from selectors import EVENT_READ, EVENT_WRITE
+from traceback import walk_tb
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.fast_path import holds
+from ..base.kinds import Kind, Phase
+from ..base.origins import find_origin, is_our_frame, name_of, own_task
+from ..jobs.channels import Report
+from ..promises.promise import Promise
+from ..promises.resolving import resolve
+from ..scopes.handle import Handle, start_handle
+from ..scopes.owner import unchecked_owner
+from ..scopes.ticks import queue_tick
+from .callbacks import CloseCallback, is_owed_close_callback
+from .poller import Completion, Descriptor, Poller
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable
+
+    import outcome
+
+T = TypeVar("T")
+
+
+@final
+class Resource(Handle):
+    """Something open, such as a socket, that belongs to the scope it was made in.
+
+    Cancelling it, as the scope does when it ends, calls `on_cancel`. That may happen
+    inside trio's cancellation machinery, so it must not run user code: it should
+    close what it holds, and leave the rest to `tick` and `on_close`.
+    """
+
+    __slots__ = ("_describe", "_kind_name", "_promise", "_silent")
+    _kind = Kind.RESOURCE
+
+    def __init__(self, kind: str, label: Callable[[], str], on_cancel: Callable[[], object]):
+        owner = unchecked_owner()
+        owner.admit()
+        super().__init__(owner, on_cancel)
+        self._kind_name = kind
+        self._describe = label
+        self._promise: Promise[Any] | None = None
+        self._silent = not is_owed_close_callback(owner)
+        if owner.loop.watched:
+            self._origin = find_origin()
+        self._register()
+
+    @property
+    def kind(self) -> str:
+        return self._kind_name
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the scope has stopped. If it is so from the start, call `cancel`."""
+        return self._owner.stopped
+
+    def cancel(self) -> None:
+        on_cancel = self._fn
+        if on_cancel is not None:
+            self.check_thread()
+            with self._owner.loop.guard:
+                self._fn = None
+                on_cancel()
+                if self._promise is not None:
+                    self._promise._abort(f"{self._subject()} was cancelled")
+                self._release()
+
+    def promise(self) -> Promise[Any]:
+        """A promise for `settle`. Cancelling its last await cancels this, which aborts it."""
+        self._promise = ResourcePromise(self)
+        return self._promise
+
+    def settle(self, result: outcome.Outcome[object]) -> None:
+        """Settle the promise, and leave the scope without calling `on_cancel`."""
+        self.check_thread()
+        promise, self._promise = self._promise, None
+        if promise is None or self._fn is None:
+            return
+        with self._owner.loop.guard:
+            self._fn = None
+            try:
+                value = result.unwrap()
+            except Exception as error:
+                promise._reject(error, (f"Raised by {self._subject()}",))
+            else:
+                resolve(promise, value)
+            self._release()
+
+    def check_thread(self) -> None:
+        owner = self._owner
+        if not holds(owner.fast_lock) and not owner.loop.ended:
+            owner.loop.check_thread()
+
+    def run(self, fn: Callable[..., T], *args: object) -> T:
+        """Call `fn` in the context that made this, so that what it schedules is our scope's."""
+        return self._context.copy().run(fn, *args)
+
+    def tick(self, fn: Callable[..., object], *args: object) -> None:
+        """Like `next_tick` in our scope, from anywhere, and dropped if the loop has ended."""
+        if not self._silent and not self._owner.loop.ended:
+            queue_tick(self._owner, fn, args, self._context.copy())
+
+    def on_close(self, fn: Callable[..., object], *args: object) -> None:
+        """Call `fn` in the next close phase, come what may.
+
+        Ask before `cancel` returns, or else from a task of `start_task`.
+        """
+        if not self._silent:
+            CloseCallback(self._owner, fn, args, self._context.copy()).queue(self._origin)
+
+    def call(self, fn: Callable[..., object], *args: object) -> None:
+        """Call a user's callback now. An async one is spawned, and an error is reported."""
+        self._call(self._context.copy(), fn, args)
+
+    def report(self, error: BaseException, event: str, *, unheard: bool = False) -> None:
+        """Give the scope a listener's error, or an `unheard` one that had no listener."""
+        frames = (frame for frame, _ in walk_tb(error.__traceback__) if not is_our_frame(frame))
+        listener = next(frames, None)
+        where = f"{event!r} of {self._subject()} in the {self._owner.loop.phase.value} phase"
+        if unheard:
+            note = f"Nothing listened for {where}"
+        elif listener is not None:
+            note = f"Raised by {name_of(listener.f_code.co_qualname)}, a listener for {where}"
+        else:
+            note = f"Raised on calling a listener for {where}"
+        self._owner.report(error, (note, f"Made at {self._origin}") if self._origin else (note,))
+
+    def reader(self, fd: int, fn: Callable[[], object]) -> Readiness:
+        return self.run(Readiness, self, fn, fd, EVENT_READ)
+
+    def writer(self, fd: int, fn: Callable[[], object]) -> Readiness:
+        return self.run(Readiness, self, fn, fd, EVENT_WRITE)
+
+    def start_task(self, async_fn: Callable[..., Awaitable[object]], *args: object) -> Handle:
+        """Run a task in the poll phase's nursery, until it ends or the handle is cancelled.
+
+        It always gets its first step, and does not hold the scope open. But once it is
+        cancelled, as it is when the scope ends, the scope waits for it to unwind. Its error
+        is the scope's.
+        """
+        return self.run(ResourceTask, self, async_fn, args)._start()
+
+    def post(self, fn: Callable[..., object], *args: object) -> Handle:
+        """Call `fn` in the next poll phase, after the descriptors. For a task of `start_task`."""
+        posted: Handle = self.run(start_handle, Posted, fn, args)
+        return posted
+
+    def _subject(self) -> object:
+        return self._describe()
+
+
+@final
+class ResourcePromise(Promise[Any]):
+    __slots__ = ("_resource",)
+
+    def __init__(self, resource: Resource) -> None:
+        self._begin(resource._owner)
+        self._resource = resource
+
+    def _await_cancelled(self) -> None:
+        super()._await_cancelled()
+        if not self._handlers:
+            self._resource.cancel()
+
+
+@final
+class Readiness(Descriptor):
+    """Calls `fn` in poll whenever a resource's descriptor is ready, from `start` to `stop`.
+
+    If `fn` returns True, it is called again in the same poll, after a drain. This has no
+    task, and does not hold the scope open. Stop it before closing the descriptor.
+    """
+
+    __slots__ = ("_poller", "_resource")
+    _kind = Kind.IO
+
+    def __init__(self, resource: Resource, fn: Callable[[], object], fd: int, event: int) -> None:
+        owner = resource._owner
+        super().__init__(owner, fn, (), fd, event)
+        self._resource = resource
+        self._origin = resource._origin
+        self._poller = owner.queues[Poller]
+        self._poller.open()  # Now, in case descriptors have run out by `start`.
+
+    @property
+    def active(self) -> bool:
+        return self._polled
+
+    def start(self) -> None:
+        if not self._polled:
+            self._poller.evict_stale(self._fd)
+            self._poller.add(self)
+            self._poller.taskless += 1
+            self._owner.loop.tell_queued(self)
+            self._owner.loop.wake()
+
+    def stop(self) -> None:
+        if self._polled:
+            self._poller.remove(self)
+            self._poller.taskless -= 1
+            for observer in self._owner.loop.observers:
+                observer.withdrawn(self)
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        # `fn` is never a user's, which spares two calls for every message.
+        try:
+            self._again = self._context.run(fn) is True
+        except BaseException as error:
+            self._owner.report(error, self._blame(fn))
+
+    def _subject(self) -> object:
+        return self._resource._subject()
+
+
+class Posted(Completion):
+    __slots__ = ()
+    _kind = Kind.IO
+
+
+class ResourceTask(Handle):
+    __slots__ = ("_async_fn", "_cancel_scope", "_name")
+    _kind = Kind.RESOURCE
+
+    def __init__(
+        self, resource: Resource, async_fn: Callable[..., Awaitable[object]], args: tuple[Any, ...]
+    ) -> None:
+        super().__init__(resource._owner, async_fn, args)
+        self._refd = False
+        self._async_fn = async_fn
+        self._name = resource.kind
+        self._cancel_scope = trio.CancelScope()
+
+    @property
+    def active(self) -> bool:
+        return False  # Users see only its resource.
+
+    def cancel(self) -> None:
+        if self._fn is not None:
+            self._fn = None
+            self._owner.wake_keeper()
+            self.ref()
+            self._cancel_scope.cancel()
+
+    def _enqueue(self) -> None:
+        self._owner.loop.nurseries.start_soon(Phase.POLL, self._context, self._main, self._name)
+
+    def _announce(self) -> None:
+        pass
+
+    @own_task
+    @enable_ki_protection
+    async def _main(self) -> None:
+        try:
+            with self._cancel_scope:
+                await self._async_fn(*self._args)
+        except Exception as error:
+            self._owner.drain.add_microtask(Report(self._owner, error, self._blame(self._async_fn)))
+        self._fn = None
+        self._release()

@@ -1,0 +1,219 @@
+"""Work that crosses threads, and comes back to the loop in the poll phase."""
+
+from __future__ import annotations
+
+from collections import deque
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, final
+
+import outcome
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import check_callable
+from ..base.errors import ScopeClosedError
+from ..base.kinds import Kind, Phase
+from ..base.origins import name_of, own_task
+from ..jobs.channels import Report
+from ..promises.handle_promise import promise_from
+from ..scopes.current import CURRENT
+from ..scopes.handle import Handle, start_handle
+from .poller import Completion
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..promises.promise import Promise
+    from ..scopes.owner import Owner
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class ThreadJobs:
+    """A loop's jobs on their way to a thread.
+
+    Trio shuffles tasks that start together, so each job's task starts the next one's.
+    """
+
+    def __init__(self, *, hold: bool) -> None:
+        self.starting: deque[ThreadJob] = deque()
+        # For a test tool that calls each job's `start` when it sees fit.
+        self.held: list[ThreadJob] | None = [] if hold else None
+
+
+@final
+class ThreadJob(Completion):
+    """Runs a function in a worker thread, then calls back with its outcome."""
+
+    __slots__ = ("_abandon", "_cancel_scope", "_jobs", "_name", "_running", "_work")
+    _kind = Kind.THREAD
+
+    def __init__(
+        self,
+        owner: Owner,
+        callback: Callable[[outcome.Outcome[Any]], object],
+        work: Callable[[], object],
+        name: str,
+        abandon_on_cancel: bool,
+    ) -> None:
+        super().__init__(owner, callback)
+        self._work: Callable[[], object] | None = work
+        self._name = name
+        self._abandon = abandon_on_cancel
+        self._running = False
+        self._jobs = owner.queues[ThreadJobs]
+        self._cancel_scope = trio.CancelScope()
+
+    def _enqueue(self) -> None:
+        if self._owner.stopped:
+            return
+        if self._jobs.held is None:
+            self.start()
+        else:
+            self._jobs.held.append(self)
+            self._owner.loop.wake()
+
+    def start(self) -> None:
+        self._running = True
+        starting = self._jobs.starting
+        starting.append(self)
+        if starting[0] is self:
+            self._start_task()
+
+    def _start_task(self) -> None:
+        nurseries = self._owner.loop.nurseries
+        nurseries.start_soon(Phase.POLL, self._context, self._run, f"thread {self._name}")
+
+    @own_task
+    @enable_ki_protection
+    async def _run(self) -> None:
+        starting = self._jobs.starting
+        del starting[0]
+        if starting:
+            starting[0]._start_task()
+        work, self._work = self._work, None
+        assert work is not None
+        result: outcome.Outcome[object] | None = None
+        with self._cancel_scope:
+            try:
+                value = await trio.to_thread.run_sync(work, abandon_on_cancel=self._abandon)
+            except trio.Cancelled:
+                raise
+            except BaseException as error:
+                result = outcome.Error(error)
+            else:
+                result = outcome.Value(value)
+        self._running = False
+        if self._fn is not None:
+            self._args = (result,)
+            super()._enqueue()
+        else:
+            self._report_unheard(result)
+            self._owner.let_go()
+            self._owner.loop.wake()
+
+    def _withdraw(self) -> None:
+        super()._withdraw()
+        if self._running:
+            # As in trio, a thread cannot be stopped, and its scope waits for it.
+            self._owner.hold()
+            self._cancel_scope.cancel()
+        for result in self._args:
+            self._report_unheard(result)
+
+    def _report_unheard(self, result: outcome.Outcome[object] | None) -> None:
+        if isinstance(result, outcome.Error):
+            notes = (*self._blame(self._name), "It failed after it had been cancelled")
+            self._owner.drain.add_microtask(Report(self._owner, result.error, notes))
+
+    def _subject(self) -> object:
+        return self._name
+
+
+@enable_ki_protection
+def start_thread_job(
+    callback: Callable[[outcome.Outcome[T]], object],
+    work: Callable[[], T],
+    name: str,
+    *,
+    abandon_on_cancel: bool = False,
+) -> Handle:
+    return start_handle(ThreadJob, callback, work, name, abandon_on_cancel)
+
+
+@enable_ki_protection
+def run_in_thread(
+    fn: Callable[[*Ts], T], *args: *Ts, abandon_on_cancel: bool = False
+) -> Promise[T]:
+    """Call ``fn(*args)`` through `trio.to_thread`. The promise settles in the poll phase.
+
+    If the scope is cancelled, the promise is rejected with `AbortError` at once. The
+    scope still waits for a thread that has started, unless `abandon_on_cancel` is set.
+    """
+    check_callable(fn)
+    name = name_of(fn)
+    return promise_from(
+        name,
+        lambda settle: start_thread_job(
+            settle, lambda: fn(*args), name, abandon_on_cancel=abandon_on_cancel
+        ),
+    )
+
+
+class ThreadsafeCall(Completion):
+    __slots__ = ()
+    _kind = Kind.THREADSAFE
+
+
+class _LateCall(ThreadsafeCall):
+    """Its nursery closed while it was on its way. It was accepted, so it runs come what may."""
+
+    __slots__ = ()
+
+    def cancel(self) -> None:
+        pass
+
+
+@enable_ki_protection
+def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+    check_callable(fn)
+    roster = owner.roster
+    if owner.loop.runs_here():
+        owner.wake_keeper()  # Only this thread can hold a nursery open.
+    with roster.lock:
+        if owner.has_exited():
+            raise ScopeClosedError(
+                "this scope has exited. Keep it open, by awaiting something in its block, "
+                "for as long as other threads may call it"
+            )
+        if not owner.stopped:
+            owner.loop.trio_token.run_sync_soon(_deliver, owner, copy_context(), fn, args)
+            owner.inbound_calls += 1
+            roster.inbound_calls += 1
+
+
+def _deliver(
+    owner: Owner, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
+) -> None:
+    try:
+        with owner.roster.lock:
+            owner.inbound_calls -= 1
+            owner.roster.inbound_calls -= 1
+        if not owner.loop.ended:
+            context.run(_queue_call, owner, fn, args)
+            owner.drain.add_review(owner.root)
+    except BaseException as error:  # It would end the trio run.
+        owner.loop.guard.crash(error)
+
+
+def _queue_call(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+    CURRENT.set(owner)
+    cancelled = owner.stopped and not owner.has_exited()
+    try:
+        start_handle(ThreadsafeCall, fn, args)
+    except ScopeClosedError:
+        if not (cancelled or owner.cancel_scope.cancel_called):
+            outer = owner.nearest_open()
+            CURRENT.set(outer)
+            _LateCall(outer, fn, args)._start()

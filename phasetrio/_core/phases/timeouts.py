@@ -1,0 +1,183 @@
+"""Timeouts and intervals.
+
+Setting, clearing and refreshing a timeout each write out their commonest case, since
+timeouts come by the million and a Python call is a tenth of what one costs.
+"""
+
+from __future__ import annotations
+
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, Self, TypeVarTuple
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import check_callable
+from ..base.durations import FLOAT_DURATIONS, Delay, Nanos, to_duration
+from ..base.fast_path import holds
+from ..base.kinds import Kind
+from ..scopes.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
+from ..scopes.owner import Owner, unchecked_owner
+from .timer_queue import Timer, TimerQueue
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..scopes.roster import StartedTask
+
+Ts = TypeVarTuple("Ts")
+
+
+@enable_ki_protection
+def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
+    """Call ``fn(*args)`` in a timers phase, no sooner than `delay` from now.
+
+    `delay` is in seconds, or a `~datetime.timedelta`. It is rounded up to whole
+    milliseconds, one at least. `math.inf` means never.
+    """
+    timer: Timeout = Timeout()
+    timer._owner = owner = unchecked_owner()
+    timer._fn = fn
+    timer._args = args
+    timer._context = copy_context()
+    timer._refd = True
+    fast = holds(owner.fast_lock) and callable(fn)
+    if not fast:
+        check_callable(fn)
+        owner.admit()
+    is_number = type(delay) is float or type(delay) is int
+    duration = timer._duration = FLOAT_DURATIONS[delay] if is_number else to_duration(delay)
+    if fast:
+        timers = owner.queues[TimerQueue]
+        start = timers.last_reading = timers.read_clock()
+        if duration in timers.lists:  # The fast twin of `_start`.
+            ring = timer._next = timers.lists[duration]
+            last = timer._previous = ring._previous
+            last._next = ring._previous = timer
+            timer._deadline = start + duration
+            owner.handles[timer] = None
+            owner.refs += 1
+            return timer
+        owner.admit()
+    timer._next = timer._previous = None
+    return timer._start()
+
+
+@enable_ki_protection
+def set_interval(fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
+    """Call ``fn(*args)`` every `delay`, counted from the start of the last call.
+
+    An interval never catches up. If `fn` is async, a run is skipped while the task
+    of the last one lives.
+    """
+    check_callable(fn)
+    return start_handle(Interval, fn, args, to_duration(delay))
+
+
+class Timeout(Timer):
+    """A callback for the timers phase. Made by `set_timeout` and `set_interval`."""
+
+    __slots__ = ()
+    _kind = Kind.TIMEOUT
+
+    __init__ = object.__init__  # `set_timeout` fills the slots in, to save a call.
+
+    @property
+    def active(self) -> bool:
+        """Whether the callback is still going to run."""
+        return self._next is not None
+
+    @property
+    def deadline(self) -> float | None:
+        """When the timer is due, by `trio.current_time`, or None if it is not active."""
+        return self._owner.loop.clock.to_trio(self._deadline) if self.active else None
+
+    @enable_ki_protection
+    def cancel(self) -> None:
+        """Make sure that the callback does not start again, and free it and its arguments."""
+        owner = self._owner
+        if (
+            holds(owner.fast_lock)
+            and type(self._fn) is not CancelAwareCallback
+            and (following := self._next) is not (previous := self._previous)  # Not alone.
+            and self._refd
+            and owner.refs > 1
+        ):
+            following._previous, previous._next = previous, following  # The fast twin.
+            owner.refs -= 1
+            del owner.handles[self]
+            self._next = self._previous = self._fn = None
+            self._args = ()
+            self._context = NO_CONTEXT
+        else:
+            Handle.cancel(self)
+
+    @enable_ki_protection
+    def refresh(self, delay: Delay | None = None) -> Self:
+        """Start the whole delay again, or a new one, from now.
+
+        A timeout that has fired will fire again. A cancelled one stays cancelled.
+        """
+        owner = self._owner
+        if delay is None and holds(owner.fast_lock):
+            timers = owner.queues[TimerQueue]
+            start = timers.read_clock()
+            if (following := self._next) is not None:  # The fast twin of `_restart`.
+                previous = following._previous = self._previous
+                previous._next = following
+                ring = self._next = timers.lists[self._duration]
+                last = self._previous = ring._previous
+                last._next = ring._previous = self
+                self._deadline = start + self._duration
+                timers.last_reading = start
+                return self
+        self._restart(self._duration if delay is None else to_duration(delay))
+        return self
+
+    def _restart(self, duration: Nanos) -> None:
+        if self._fn is None:
+            return
+        owner = self._owner
+        owner.admit()
+        if owner.stopped:
+            return
+        with owner.loop.guard:
+            if self not in owner.handles:
+                self._register()
+            if duration != self._duration:
+                self._withdraw()
+                self._duration = duration
+            self._enqueue()
+            self._announce()
+
+
+class Interval(Timeout):
+    __slots__ = ("_task",)
+    _kind = Kind.INTERVAL
+
+    def __init__(
+        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], duration: Nanos
+    ) -> None:
+        Handle.__init__(self, owner, fn, args)
+        self._duration = duration
+        self._next = self._previous = None
+        self._task: StartedTask | None = None
+
+    @property
+    def active(self) -> bool:
+        return self._fn is not None
+
+    def _is_due(self) -> bool:
+        if not super()._is_due():
+            return False
+        if self._task is None or self._task._has_finished():
+            return True
+        self._enqueue()  # Runs never overlap: skip this one.
+        return False
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        timers = self._owner.queues[TimerQueue]
+        start = timers.last_reading = timers.time.before_interval_runs(self, self._duration)
+        self._unlink()
+        self._task = self._call(self._context, fn, self._args)
+        if self._fn is not None:
+            timers.arm(self, start)

@@ -1,0 +1,245 @@
+"""The timers phase's queue, kept as Node keeps it, since the order depends on that.
+
+1. There is one first-in, first-out list per duration. Lists are ordered by expiry,
+   then by when they were made or last put back. Clearing a ref'd timer that leaves
+   its list empty removes the list; no other clear changes a list's place.
+2. A timers phase reads the clock once. The first due list runs all its due timers,
+   then is put back with its new head's deadline, or removed.
+3. A timer's drain comes just before the next timer starts, or at the end of the
+   phase: so after its list has been put back.
+4. An interval re-arms after its callback, from the time just before it.
+5. The loop has one alarm, and a timers phase runs only once it has rung. A new list
+   that expires before the others brings it forward; clearing never moves it.
+
+A finalizer can set a timer during any call. So no call comes between looking at a list
+and changing its links.
+"""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+from ..base.calling import call
+from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
+from ..base.fast_path import holds
+from ..base.kinds import Kind, Phase
+from ..scopes.handle import Handle
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from ..jobs.drain import Drain
+    from .time_base import TimeBase
+
+# This many emptied lists may linger in the heap before it is rebuilt without them.
+_MAX_EMPTY_LISTS = 256
+
+
+class Timer(Handle):
+    """A link in a ring that passes through the timer's list."""
+
+    __slots__ = ("_deadline", "_duration", "_next", "_previous")
+
+    _next: Any  # None while not armed.
+    _previous: Any
+    _deadline: Nanos
+    _duration: Nanos
+
+    def _delay(self) -> float:
+        return self._duration / SECOND
+
+    def _enqueue(self) -> None:
+        self._owner.queues[TimerQueue].arm(self)
+
+    def _withdraw(self) -> None:
+        self._owner.queues[TimerQueue].disarm(self)
+
+    def _is_due(self) -> bool:
+        return (
+            self._next is not None and self._deadline <= self._owner.queues[TimerQueue].phase_time
+        )
+
+    def _unlink(self) -> None:
+        following, previous = self._next, self._previous
+        if following is not None:
+            following._previous, previous._next = previous, following
+            self._next = self._previous = None
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        self._unlink()
+        self._call(self._context, fn, self._args)
+        if self._next is None:  # The function stays, for `refresh`.
+            self._release()
+
+
+class TimerList:
+    """The timers of one duration: a ring, in which `_next` is the oldest, or None once removed."""
+
+    __slots__ = ("_next", "_previous", "duration")
+
+    def __init__(self, duration: Nanos) -> None:
+        self.duration = duration
+        self._next: Any = self
+        self._previous: Any = self
+
+    def __iter__(self) -> Iterator[Timer]:
+        timer = self._next
+        while timer is not None and timer is not self:
+            yield timer
+            timer = timer._next
+
+    @property
+    def is_removed(self) -> bool:
+        return self._next is None
+
+    def span(self) -> tuple[Nanos, Nanos] | None:
+        """The deadlines of the first timer and the last, if there are any."""
+        if self._next is None or self._next is self:
+            return None
+        return self._next._deadline, self._previous._deadline
+
+
+class TimerQueue:
+    def __init__(self, drain: Drain, make_time_base: Callable[[TimerQueue], TimeBase]) -> None:
+        self.loop = drain.loop
+        self._drain = drain
+        self.lists: dict[Nanos, TimerList] = {}
+        self.heap: list[tuple[Nanos, int, TimerList]] = []
+        self.alarm = NEVER
+        self.last_reading: Nanos = 0
+        self.phase_time: Nanos = 0
+        self._next_expiry = NEVER
+        self._serial = 0
+        self._empty_lists = 0
+        self.read_clock = self.loop.clock.now  # For the fast paths.
+        self.time = make_time_base(self)
+
+    def alarm_has_rung(self) -> bool:
+        return self.alarm is not NEVER and self.time.before_timers_phase() >= self.alarm
+
+    def arm(self, timer: Timer, start: Nanos | None = None) -> None:
+        """Put a timer at the end of its list, whether or not it was armed."""
+        duration, lists = timer._duration, self.lists
+        began = self.time.before_arming(timer, duration, start)
+        if start is None:
+            self.last_reading = began
+        deadline = began + duration
+        timer._unlink()
+        new = None if duration in lists else TimerList(duration)
+        if timer._fn is not None and timer._next is None:
+            if new is not None and duration not in lists:
+                lists[duration] = new
+            ring = timer._next = lists[duration]
+            last = timer._previous = ring._previous
+            last._next = ring._previous = timer
+            timer._deadline = deadline
+            if ring is new:
+                self._push(deadline, ring)
+                if deadline < self._next_expiry:
+                    self.alarm = self._next_expiry = deadline
+                    self.loop.wake()
+        self.time.after_arming()
+
+    def _push(self, expiry: Nanos, ring: TimerList) -> None:
+        self._serial += 1
+        heappush(self.heap, (expiry, self._serial, ring))
+
+    def disarm(self, timer: Timer) -> None:
+        timer._unlink()
+        ring = self.lists.get(timer._duration)
+        if ring is None or ring._next is not ring:
+            return
+        if timer._refd:
+            self._remove_if_empty(ring)
+            if self.heap and self.heap[-1][2] is ring and ring._next is None:
+                del self.heap[-1]
+                return
+        self._empty_lists += 1
+        if self._empty_lists > _MAX_EMPTY_LISTS + len(self.heap) // 2:
+            self._sweep()
+
+    def _remove_if_empty(self, ring: TimerList) -> None:
+        if ring._next is ring:
+            del self.lists[ring.duration]
+            ring._next = ring._previous = None
+
+    def _sweep(self) -> None:
+        self._empty_lists = 0
+        entries, self.heap = self.heap, []
+        for entry in entries:
+            self._remove_if_empty(entry[2])
+            if not entry[2].is_removed:
+                heappush(self.heap, entry)
+
+    def take(self) -> Iterator[Timer | None]:
+        """One timers phase. The loop drains before each item, and None asks for only that."""
+        now = self.phase_time = self.last_reading = self.time.now()
+        self.loop.meter.note_delay((now - self.alarm) / SECOND)
+        self._next_expiry = NEVER
+        while self.heap and (self.heap[0][2].is_removed or self.heap[0][0] <= now):
+            ring = heappop(self.heap)[2]
+            if ring.is_removed:
+                continue
+            yield None
+            while not ring.is_removed:
+                self._run_plain(ring, now)
+                timer = ring._next
+                if timer is ring or timer is None:
+                    self._remove_if_empty(ring)
+                elif timer._deadline > now:
+                    self._push(timer._deadline, ring)
+                    break
+                else:
+                    yield timer
+        self._set_alarm()
+
+    def _run_plain(self, ring: TimerList, now: Nanos) -> None:
+        """The fast twin of yielding each timer for `Timer._fire`, while none needs more care."""
+        loop, drain, timeout = self.loop, self._drain, Kind.TIMEOUT
+        stopwatch, turn_ends = loop.clock.stopwatch, loop.turn_ends
+        served = 0
+        while stopwatch() < turn_ends:
+            timer = ring._next
+            if timer is ring or timer is None or drain.busy or timer._kind is not timeout:
+                break
+            owner = timer._owner
+            if not holds(owner.fast_lock) or timer._deadline > now or ring._next is not timer:
+                break
+            ring._next = following = timer._next
+            following._previous = ring
+            timer._next = timer._previous = None
+            served += 1
+            fn, context = timer._fn, timer._context
+            try:
+                result = call(context, fn, timer._args)
+            except BaseException as error:
+                owner.report(error, timer._blame(fn))
+            else:
+                if result is not None:
+                    owner.adopt(result, context, timer)
+            if timer._next is None and timer._fn is not None:
+                del owner.handles[timer]
+                if owner.refs > 1:
+                    owner.refs -= timer._refd
+                else:
+                    owner.let_go(timer._refd)
+        loop.meter.callbacks[Phase.TIMERS] += served
+
+    def _set_alarm(self) -> None:
+        if self.heap:
+            expiry = self._next_expiry = self.heap[0][0]
+            overdue = expiry <= self.last_reading
+            self.alarm = self.last_reading + MILLISECOND if overdue else expiry
+        else:
+            self.alarm = self._next_expiry
+
+    def last_deadline_by(self, limit: Nanos) -> Nanos:
+        """The latest deadline that is no later than `limit`, or minus infinity."""
+        latest = -NEVER
+        for ring in list(self.lists.values()):
+            for timer in ring:
+                if timer._deadline > limit:
+                    break
+                latest = max(latest, timer._deadline)
+        return latest

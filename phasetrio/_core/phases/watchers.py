@@ -1,0 +1,218 @@
+"""Watchers on users' own descriptors, each with a task in the poll phase's nursery."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import stat
+from contextvars import Context
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import TYPE_CHECKING, Any, Protocol, TypeVarTuple, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import check_callable
+from ..base.kinds import Kind, Phase
+from ..base.origins import name_of, own_task
+from ..base.parking import ParkingSpot
+from ..base.safety import check_stack_room
+from ..jobs.channels import Report
+from ..scopes.owner import Owner, unchecked_owner
+from .callbacks import CloseCallback, async_close_callback_error, is_owed_close_callback
+from .poller import Descriptor, Poller
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+Ts = TypeVarTuple("Ts")
+
+
+class HasFileno(Protocol):
+    def fileno(self) -> int: ...
+
+
+@enable_ki_protection
+def watch_readable(
+    fd: int | HasFileno,
+    fn: Callable[[*Ts], object],
+    *args: *Ts,
+    on_close: Callable[[], object] | None = None,
+) -> Watcher:
+    """Call ``fn(*args)`` in every poll phase that finds `fd` readable.
+
+    `on_close` is called once, in the close phase, after the watcher is closed or its
+    scope ends. The descriptor stays yours to close.
+
+    Raises:
+        trio.BusyResourceError: if this loop already watches `fd` for reading.
+        ValueError: if `fd` is closed, or is a regular file.
+    """
+    return _watch(fn, args, fd, EVENT_READ, on_close)
+
+
+@enable_ki_protection
+def watch_writable(
+    fd: int | HasFileno,
+    fn: Callable[[*Ts], object],
+    *args: *Ts,
+    on_close: Callable[[], object] | None = None,
+) -> Watcher:
+    """Like `watch_readable`, for every poll phase that finds `fd` writable."""
+    return _watch(fn, args, fd, EVENT_WRITE, on_close)
+
+
+def _watch(
+    fn: Callable[..., object],
+    args: tuple[Any, ...],
+    source: int | HasFileno,
+    event: int,
+    on_close: Callable[[], object] | None,
+) -> Watcher:
+    check_callable(fn)
+    owner = unchecked_owner()
+    owner.admit()
+    if on_close is not None:
+        check_callable(on_close)
+        if inspect.iscoroutinefunction(on_close):
+            raise async_close_callback_error(on_close)
+    watcher = Watcher(owner, fn, args, source, event, on_close)
+    poller = owner.queues[Poller]
+    poller.evict_stale(watcher._fd)
+    if (rival := poller.watched.get((watcher._fd, event))) is not None:
+        raise trio.BusyResourceError(
+            f"descriptor {watcher._fd} is already watched, by {rival!r}. Close that watcher first"
+        )
+    with owner.loop.guard:
+        try:
+            poller.add(watcher)
+        except OSError as error:
+            refusal = error
+        else:
+            return watcher._start()
+    raise ValueError(f"cannot watch {source!r}: the system says {refusal}") from refusal
+
+
+def _identify(source: int | HasFileno) -> tuple[int, os.stat_result]:
+    if not isinstance(source, int) and not hasattr(source, "fileno"):
+        raise TypeError(
+            f"expected a file descriptor or an object with fileno(), not {source!r}. "
+            "The descriptor comes first, and then the function"
+        )
+    try:
+        fd = source if isinstance(source, int) else source.fileno()
+        status = os.fstat(fd)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot watch {source!r}: it is closed") from error
+    if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+        raise ValueError(
+            f"cannot watch {source!r}: a regular file or a directory is always ready. "
+            "Use phasetrio.fs to read or write it"
+        )
+    return fd, status
+
+
+@final
+class Watcher(Descriptor):
+    """A callback for the poll phase. Made by `watch_readable` and `watch_writable`."""
+
+    __slots__ = ("_close_callback", "_poller", "_resting", "_source", "_status", "_waiting")
+    _kind = Kind.WATCHER
+
+    def __init__(
+        self,
+        owner: Owner,
+        fn: Callable[..., object],
+        args: tuple[Any, ...],
+        source: int | HasFileno,
+        event: int,
+        on_close: Callable[[], object] | None,
+    ) -> None:
+        fd, self._status = _identify(source)
+        super().__init__(owner, fn, args, fd, event)
+        self._source = source
+        self._poller = owner.queues[Poller]
+        self._close_callback = None
+        if on_close is not None and is_owed_close_callback(owner):
+            self._close_callback = CloseCallback(owner, on_close, (), self._context)
+        self._resting = ParkingSpot()
+        self._waiting = trio.CancelScope()
+
+    def close(self) -> None:
+        """The same as `~Handle.cancel`."""
+        self.cancel()
+
+    @enable_ki_protection
+    def cancel(self) -> None:
+        if self._fn is not None and self._close_callback is not None:
+            self._owner.loop.check_thread()
+            check_stack_room()
+            self._close_callback.queue(self._origin)
+        super().cancel()
+
+    def _enqueue(self) -> None:
+        self._poller.watched[self._fd, self._event] = self
+        name = f"watcher {name_of(self._fn)}"
+        self._owner.loop.nurseries.start_soon(Phase.POLL, Context(), self._wait, name)
+
+    def _withdraw(self) -> None:
+        if self._polled:
+            self._poller.remove(self)
+        del self._poller.watched[self._fd, self._event]
+        self._poller.resting.pop(self._resting, None)
+        self._waiting.cancel()
+        self._source = self._fd
+
+    def _is_stale(self) -> bool:
+        try:
+            if isinstance(self._source, int):
+                return not os.path.samestat(os.fstat(self._fd), self._status)
+            return self._source.fileno() != self._fd
+        except (OSError, ValueError):
+            return True
+
+    def _is_due(self) -> bool:
+        if self._polled and self._is_stale():
+            self.cancel()
+        return self._polled
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        task = self._call(self._context, fn, self._args)
+        if self._polled and self._is_stale():
+            self.cancel()  # The callback closed it, and a task waiting on it would never hear.
+        elif task is not None and self._polled:
+            # It would be ready again at once, and start task after task.
+            self._poller.remove(self)
+            task._when_finished(self._resume)
+
+    def _resume(self) -> None:
+        if self._fn is not None and self._is_stale():
+            self.cancel()
+        elif self._fn is not None:
+            self._poller.add(self)
+            self._resting.unpark()
+
+    @own_task
+    @enable_ki_protection
+    async def _wait(self) -> None:
+        lowlevel = trio.lowlevel
+        wait = lowlevel.wait_readable if self._event == EVENT_READ else lowlevel.wait_writable
+        with self._waiting:
+            while self._fn is not None and not self._is_stale():
+                if self._polled:
+                    try:
+                        await wait(self._fd)
+                    except trio.ClosedResourceError:
+                        break
+                    except (trio.BusyResourceError, OSError) as error:
+                        self._report(error)
+                        break
+                    self._poller.resting[self._resting] = None
+                    self._owner.loop.wake()
+                await self._resting.park()
+        self.cancel()
+
+    def _report(self, error: Exception) -> None:
+        # Trio fails every wait on a closed descriptor when any one of them is cancelled.
+        if self._fn is not None and not self._is_stale():
+            self._owner.drain.add_microtask(Report(self._owner, error, self._blame(self._fn)))

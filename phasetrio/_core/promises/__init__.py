@@ -1,0 +1,1 @@
+"""Promises, their combinators, tasks and async functions."""

@@ -1,0 +1,179 @@
+"""JavaScript's async function: it starts in its caller, and carries on as microtasks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call
+from ..base.errors import routine_abort
+from ..base.kinds import Kind
+from ..base.origins import Origin, is_our_frame, is_trios_frame, name_of
+from ..scopes.lifecycle import CANCELLED
+from ..scopes.owner import Owner, unchecked_owner
+from .awaiting import DRIVER
+from .promise import Promise
+from .resolving import resolve
+from .settling import PENDING, Reaction
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+    from types import FrameType
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def async_function(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Promise[T]]:
+    """Make an ``async def`` start at once when called, and return a `Promise`.
+
+    This is for ports from JavaScript. The function has no trio task, so it may await
+    only promises, and may not use cancel scopes or nurseries: for those, use `spawn`.
+    """
+    if not inspect.iscoroutinefunction(fn):
+        raise TypeError(f"@async_function goes on an 'async def', not on {fn!r}")
+
+    @functools.wraps(fn)
+    @enable_ki_protection
+    def start(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
+        owner = unchecked_owner()
+        owner.admit()
+        promise = AsyncCall(owner, fn(*args, **kwargs))
+        with owner.loop.guard:  # `_step` lets no error of the function's out.
+            promise._step(None)
+        return promise
+
+    return start
+
+
+class _TrioGuard:
+    """A profile function that stops a call into trio before it can touch trio's state."""
+
+    def __init__(self, function: object) -> None:
+        self.error: TypeError | None = None
+        self._function = function
+
+    def __call__(self, frame: FrameType, event: str, _: object) -> None:
+        if event != "call" or not is_trios_frame(frame):
+            return
+        code = frame.f_code
+        awaited = code.co_flags & inspect.CO_COROUTINE and not _is_discarding(frame.f_back)
+        if awaited or code is trio.CancelScope.__enter__.__code__:
+            self.error = _misuse(self._function, f"trio's {code.co_qualname}")
+            raise self.error
+
+
+def _is_discarding(caller: FrameType | None) -> bool:
+    """Closing a coroutine that never began, as a dead `spawn` does, also counts as a call."""
+    if caller is None or not is_our_frame(caller):
+        return False
+    return not caller.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
+
+
+def _misuse(function: object, what: str) -> TypeError:
+    return TypeError(
+        f"the async_function {name_of(function)} used {what}, but it has no trio task, so it "
+        "can await only promises. Run that part as a task: 'await phasetrio.spawn(async_fn)'"
+    )
+
+
+class AsyncCall(Promise[T], Reaction):
+    """One call of an async function: its promise, and its reaction to what it awaits."""
+
+    __slots__ = ("_context", "_coroutine", "_interrupted", "_origin", "_source")
+    _kind = Kind.AWAIT
+
+    _owner: Owner
+
+    def __init__(self, owner: Owner, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._begin(owner)
+        self._coroutine = coroutine
+        self._context: Context = copy_context()
+        self._origin = None
+        self._interrupted = False
+
+    def _subject(self) -> object:
+        return self._coroutine
+
+    def _run(self) -> None:
+        owner = self._owner
+        owner.suspended.pop(self, None)
+        source = self._source
+        del self._source
+        if self._interrupted or not (owner.listening or owner.may_react()):
+            self._interrupted = False
+            source._lose_handler()
+            self._step(routine_abort("the async function's scope ended while it waited"))
+        else:
+            self._step(None)
+
+    def _abandon(self) -> None:
+        """Throw `AbortError` in, unless it is about to resume anyway."""
+        if self._source._unsubscribe(self):
+            self._interrupted = True
+            self._owner.drain.add_microtask(self)
+
+    def _close(self) -> None:
+        try:
+            call(self._context, self._coroutine.close, ())
+        except BaseException as error:
+            self._owner.report(error, self._blame(self._coroutine))
+
+    def _step(self, error: BaseException | None) -> None:
+        outer_profile = sys.getprofile()
+        guard = None
+        # Somebody else's profiler stays: one written in C could not be put back.
+        if self._owner.loop.debug and isinstance(outer_profile, _TrioGuard | None):
+            guard = _TrioGuard(self._coroutine)
+        resume = self._coroutine.send if error is None else self._coroutine.throw
+        was_driving, DRIVER.is_async_function = DRIVER.is_async_function, True
+        awaited, ending = None, None
+        try:
+            if guard is not None:
+                sys.setprofile(guard)
+            awaited = call(self._context, resume, (error,))
+        except BaseException as raised:
+            ending = raised
+        if guard is not None:
+            sys.setprofile(outer_profile)
+        DRIVER.is_async_function = was_driving
+
+        if guard is not None and guard.error is not None:
+            self._misbehaved(guard.error)
+        elif isinstance(ending, StopIteration):
+            resolve(self, ending.value, self._context)
+        elif ending is not None:
+            self._fail(ending, self._blame(self._coroutine))
+        elif isinstance(awaited, Promise):
+            self._wait_for(awaited)
+        else:
+            self._misbehaved(_misuse(self._coroutine, "an awaitable that is not a promise"))
+
+    def _wait_for(self, promise: Promise[Any]) -> None:
+        owner = self._owner
+        if owner.stopped and not owner.drain.extends_chain(self._context):
+            self._close()
+            self._abort("the async function was cut off in an endless chain")
+            return
+        if owner.loop.watched:
+            frame = self._coroutine.cr_frame  # type: ignore[attr-defined]
+            self._origin = Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        owner.suspended[self] = None
+        promise._subscribe(self)
+        if promise._state == PENDING and owner.state >= CANCELLED:
+            self._abandon()
+
+    def _misbehaved(self, error: TypeError) -> None:
+        frame = self._coroutine.cr_frame  # type: ignore[attr-defined]
+        if frame is not None:
+            error.add_note(f"At {frame.f_code.co_filename}:{frame.f_lineno}")
+        self._close()
+        self._owner.report(error, self._blame(self._coroutine))
+        self._handlers += 1  # It has been reported.
+        self._reject(error)

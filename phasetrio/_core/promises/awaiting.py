@@ -1,0 +1,168 @@
+"""How a trio task waits for a promise, or for the drain, and takes its turn afterwards."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from trio import Cancelled
+from trio.lowlevel import (
+    Abort,
+    checkpoint,
+    current_task,
+    enable_ki_protection,
+    reschedule,
+    wait_task_rescheduled,
+)
+
+from ..base.fast_path import holds
+from ..base.kinds import Kind
+from ..base.origins import find_origin
+from ..base.safety import check_stack_room
+from ..scopes.owner import Owner, current_owner, live_owner, unchecked_owner
+from .settling import PENDING, Reaction, Settleable
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+
+class _Driver(threading.local):
+    """What is running the coroutine that awaits."""
+
+    is_async_function = False
+
+
+DRIVER = _Driver()
+
+
+class Turn(Reaction):
+    """Wakes a task, and blocks the drain until the task has made one step."""
+
+    __slots__ = ("_cancelled", "_origin", "_owner", "_parked", "_source", "_task", "_wakes_a_task")
+    _kind = Kind.AWAIT
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self._origin = find_origin() if owner.loop.watched else None
+        self._task = current_task()
+        self._wakes_a_task = True  # Until it has done so, or the wait is cancelled.
+        self._parked = True
+        self._cancelled = False
+
+    def _subject(self) -> object:
+        return self._origin.function if self._origin else self._task.name
+
+    def _run(self) -> None:
+        if self._wakes_a_task:
+            drain = self._owner.drain
+            drain.blocked = not drain.closed
+            if self._parked:
+                reschedule(self._task)
+            self._wakes_a_task = False
+
+    def _loop_ended(self) -> None:
+        source = getattr(self, "_source", None)
+        if source is not None and source._state == PENDING:
+            if source._owner.loop.ended:
+                source._loop_ended()
+        else:
+            self._run()  # Only a crash can have left it unrun.
+
+    def stop_awaiting(self, _: object = None) -> Abort:
+        self._wakes_a_task, self._cancelled = False, True
+        try:
+            self._source._unsubscribe(self)
+            self._source._await_cancelled()
+        except BaseException as error:  # It would corrupt trio's own state.
+            self._owner.loop.guard.crash(error)
+        return Abort.SUCCEEDED
+
+    def stop_flushing(self, _: object) -> Abort:
+        self._wakes_a_task, self._cancelled = False, True
+        self._owner.drain.flushes.pop(self, None)
+        return Abort.SUCCEEDED
+
+    def interrupted(self, error: BaseException) -> None:
+        """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
+        self._wakes_a_task = False
+        if not self._cancelled:
+            self._owner.loop.guard.crash(error)
+
+    def step_unless_woken(self) -> Generator[Any, Any, None]:
+        """Be the step before which the drain runs. If that wakes us, it has saved a pass."""
+        drain = self._owner.drain
+        self._parked = False
+        drain.step_is_coming = True
+        try:
+            yield from checkpoint().__await__()
+        except (Cancelled, KeyboardInterrupt):
+            if not self._wakes_a_task:
+                drain.begin_turn(None)  # It is blocked for us all the same.
+            self.stop_awaiting()
+            raise
+        finally:
+            drain.step_came()
+        self._parked = True
+
+
+def _waiting_scope(promise: Settleable) -> Owner:
+    """The scope in whose drain the current task is to take its turn."""
+    loop = promise._owner.loop
+    if not loop.ended:
+        loop.check_thread()
+    elif promise._state == PENDING:
+        promise._loop_ended()
+    check_stack_room()
+    return live_owner() or promise._owner
+
+
+@enable_ki_protection
+def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
+    if DRIVER.is_async_function:
+        yield promise
+        return promise._unwrap()
+    owner = unchecked_owner()
+    fast = holds(owner.fast_lock) and owner.loop is promise._owner.loop
+    if not fast:
+        owner = _waiting_scope(promise)
+        if owner.loop.ended:
+            yield from checkpoint().__await__()
+            return promise._unwrap()
+    turn, drain, waiting = Turn(owner), owner.drain, owner.roster.waiting_tasks
+    waiting[turn] = None
+    try:
+        promise._subscribe(turn)
+        if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
+            yield from turn.step_unless_woken()
+        if turn._wakes_a_task:
+            yield from wait_task_rescheduled(turn.stop_awaiting).__await__()
+        drain.begin_turn(turn)
+    except BaseException as error:
+        turn.interrupted(error)
+        raise
+    finally:
+        del waiting[turn]
+    return promise._unwrap()
+
+
+@enable_ki_protection
+async def flush() -> None:
+    """Wait until the drain is done: every tick and microtask, and all that they queue.
+
+    No callback of a phase starts between the end of the drain and your next step.
+    """
+    if DRIVER.is_async_function:
+        await checkpoint()  # Let the function's driver explain.
+    owner = current_owner()
+    check_stack_room()
+    turn, drain, waiting = Turn(owner), owner.drain, owner.roster.waiting_tasks
+    drain.flushes[turn] = waiting[turn] = None
+    try:
+        drain.request()
+        await wait_task_rescheduled(turn.stop_flushing)
+        drain.begin_turn(turn)
+    except BaseException as error:
+        turn.interrupted(error)
+        raise
+    finally:
+        del waiting[turn]

@@ -1,0 +1,119 @@
+"""`Promise.all`, `all_settled`, `race` and `any`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+import outcome
+from trio.lowlevel import enable_ki_protection
+
+from ..base.errors import AggregateError
+from ..base.kinds import Kind
+from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+
+class Entrant(Reaction):
+    __slots__ = ("_combinator", "_origin", "_owner", "_source")
+    _kind = Kind.PROMISE
+
+    def __init__(self, combinator: Combinator) -> None:
+        self._combinator = combinator
+        self._owner = combinator.result._owner
+        self._origin = None
+
+    def _subject(self) -> object:
+        return self._combinator.name
+
+    def _run(self) -> None:
+        self._combinator.hear(self._source)
+
+
+class Combinator:
+    """Settles like the first input that is decisive, or else with `complete`."""
+
+    name: ClassVar[str]
+    decisive: ClassVar[tuple[int, ...]]
+
+    def __init__(self, result: Settleable) -> None:
+        self.result = result
+        result._value = self
+        self._entrants: list[Entrant] = []
+        self._heard = 0
+
+    def complete(self, sources: list[Settleable]) -> None:
+        raise NotImplementedError
+
+    @enable_ki_protection
+    def gather(self, inputs: Iterable[object], to_promise: Callable[[object], Settleable]) -> None:
+        try:
+            for item in inputs:
+                source = to_promise(item)
+                self._entrants.append(Entrant(self))
+                source._subscribe(self._entrants[-1])
+        except Exception as error:
+            self.result._reject(error, (f"Raised while {self.name} read its argument",))
+            self._drop_losers()
+        else:
+            if not self._entrants:
+                self.complete([])
+
+    def hear(self, source: Settleable) -> None:
+        if self.result._state != PENDING:
+            return
+        self._heard += 1
+        if source._state in self.decisive:
+            self.result._settle_like(source)
+        elif self._heard == len(self._entrants):
+            self.complete([entrant._source for entrant in self._entrants])
+        else:
+            return
+        self._drop_losers()
+
+    def _drop_losers(self) -> None:
+        # They still count as handled, but a loser that never settles must not keep us alive.
+        for entrant in self._entrants:
+            entrant._source._unsubscribe(entrant)
+        self._entrants.clear()
+
+
+class All(Combinator):
+    name = "Promise.all"
+    decisive = (REJECTED,)
+
+    def complete(self, sources: list[Settleable]) -> None:
+        self.result._settle(FULFILLED, [source._value for source in sources])
+
+
+class AllSettled(Combinator):
+    name = "Promise.all_settled"
+    decisive = ()
+
+    def complete(self, sources: list[Settleable]) -> None:
+        self.result._settle(
+            FULFILLED,
+            [
+                outcome.Value(source._value)
+                if source._state == FULFILLED
+                else outcome.Error(source._value.error)
+                for source in sources
+            ],
+        )
+
+
+class Race(Combinator):
+    name = "Promise.race"
+    decisive = (FULFILLED, REJECTED)
+
+    def complete(self, sources: list[Settleable]) -> None:
+        """A race with no entrants never ends."""
+
+
+class FirstValue(Combinator):
+    name = "Promise.any"
+    decisive = (FULFILLED,)
+
+    def complete(self, sources: list[Settleable]) -> None:
+        self.result._reject(AggregateError(source._value.error for source in sources))

@@ -1,0 +1,67 @@
+"""Library promises: those that a handle settles, and that its cancellation aborts."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar, final
+
+from ..base.origins import find_origin
+from ..scopes.handle import CancelAwareCallback, Handle
+from ..scopes.owner import current_owner
+from .promise import Promise
+from .resolving import resolve
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    import outcome
+
+    from .settling import Reaction
+
+T = TypeVar("T")
+
+
+@final
+class HandlePromise(Promise[T]):
+    """Once its last waiter is cancelled, its handle stops holding the scope open.
+
+    So ``await timers.sleep(60)`` under a deadline does not delay the scope's exit.
+    """
+
+    __slots__ = ("_abandoned", "_handle", "_name", "_origin")
+
+    def __init__(self, name: str, schedule: Callable[[CancelAwareCallback], Handle]) -> None:
+        self._begin(current_owner())
+        self._name = name
+        self._origin = find_origin() if self._owner.loop.watched else None
+        self._abandoned = False
+        self._handle = schedule(CancelAwareCallback(name, self._take, self._handle_cancelled))
+
+    def _take(self, result: outcome.Outcome[object]) -> None:
+        with self._owner.loop.guard:
+            try:
+                value = result.unwrap()
+            except BaseException as error:
+                where = (f"Scheduled at {self._origin}",) if self._origin else ()
+                self._fail(error, (f"Raised by {self._name}", *where))
+            else:
+                resolve(self, value)
+
+    def _handle_cancelled(self) -> None:
+        self._abort(f"{self._name} was cancelled")
+
+    def _await_cancelled(self) -> None:
+        super()._await_cancelled()
+        if not self._handlers and self._handle.has_ref():
+            self._abandoned = True
+            self._handle.unref()
+
+    def _subscribe(self, reaction: Reaction) -> None:
+        if self._abandoned:
+            self._abandoned = False
+            self._handle.ref()
+        super()._subscribe(reaction)
+
+
+def promise_from(name: str, schedule: Callable[[CancelAwareCallback], Handle]) -> Promise[Any]:
+    """A promise that ``schedule(callback)`` arranges to settle, by passing it an outcome."""
+    return HandlePromise(name, schedule)

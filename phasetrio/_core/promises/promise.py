@@ -1,0 +1,384 @@
+"""`Promise`, job for job as in ECMAScript."""
+
+from __future__ import annotations
+
+from contextvars import Context, copy_context
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, TypeVarTuple, overload
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call_here, call_with, check_callable, check_optional_callables
+from ..base.errors import is_routine_abort
+from ..base.fast_path import holds
+from ..base.kinds import Kind
+from ..base.origins import find_origin, name_of
+from ..base.tracebacks import show_after
+from ..scopes.lifecycle import OPEN
+from ..scopes.owner import Owner, unchecked_owner
+from . import combinators
+from .awaiting import await_promise
+from .resolving import PLAIN_TYPES, Resolvers, resolve
+from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Generator, Iterable
+
+    import outcome
+
+T = TypeVar("T")
+U = TypeVar("U")
+V = TypeVar("V")
+T_co = TypeVar("T_co", covariant=True)
+Ts = TypeVarTuple("Ts")
+
+Reject: TypeAlias = "Callable[[BaseException], None]"
+
+# What a promise follows: a promise, a coroutine or a `Thenable`. Type checkers cannot see
+# through a union of this and a plain `T`, which is why each method has overloads instead.
+Later: TypeAlias = "Awaitable[T]"
+
+
+class Promise(Settleable, Generic[T_co]):
+    """A value or an exception that may not exist yet.
+
+    ``executor(resolve, reject)`` is called at once. If it raises, the promise is
+    rejected. Awaiting a promise returns its value or raises its reason; any number
+    of tasks may do so, any number of times.
+    """
+
+    __slots__ = ()
+
+    @enable_ki_protection
+    def __init__(self, executor: Callable[[Callable[..., None], Reject], object]) -> None:
+        check_callable(executor)
+        owner = unchecked_owner()
+        if not holds(owner.fast_lock):
+            owner.admit()
+        self._begin(owner)
+        Resolvers(self).pass_to(executor, "promise executor")
+
+    if TYPE_CHECKING:
+
+        def __await__(self) -> Generator[Any, Any, T_co]: ...
+    else:
+        __await__ = await_promise
+
+    def __repr__(self) -> str:
+        return f"<Promise {self._status()}>"
+
+    # Chaining
+
+    @overload
+    def then(self, ok: Callable[[T_co], Later[U]], failed: None = None) -> Promise[U]: ...
+    @overload
+    def then(self, ok: Callable[[T_co], U], failed: None = None) -> Promise[U]: ...
+    @overload
+    def then(
+        self, ok: Callable[[T_co], Later[U]], failed: Callable[[Any], Later[V]]
+    ) -> Promise[U | V]: ...
+    @overload
+    def then(
+        self, ok: Callable[[T_co], Later[U]], failed: Callable[[Any], V]
+    ) -> Promise[U | V]: ...
+    @overload
+    def then(
+        self, ok: Callable[[T_co], U], failed: Callable[[Any], Later[V]]
+    ) -> Promise[U | V]: ...
+    @overload
+    def then(self, ok: Callable[[T_co], U], failed: Callable[[Any], V]) -> Promise[U | V]: ...
+    @overload
+    def then(self, ok: None = None, failed: None = None) -> Promise[T_co]: ...
+    @overload
+    def then(
+        self, ok: None = None, failed: Callable[[Any], Later[V]] = ...
+    ) -> Promise[T_co | V]: ...
+    @overload
+    def then(self, ok: None = None, failed: Callable[[Any], V] = ...) -> Promise[T_co | V]: ...
+    @enable_ki_protection
+    def then(
+        self, ok: Callable[[Any], Any] | None = None, failed: Callable[[Any], Any] | None = None
+    ) -> Promise[Any]:
+        """Call ``ok(value)`` or ``failed(error)`` as a microtask, once this has settled.
+
+        Returns a promise of that call's result. The handler belongs to the current scope.
+        """
+        owner = unchecked_owner()
+        then: Then[Any] = Then()
+        then._owner = owner
+        then._state = PENDING
+        then._reactions = then._origin = None
+        then._handlers = 0
+        then._ok = ok
+        then._failed = failed
+        then._context = copy_context()
+        if not (failed is None and holds(owner.fast_lock) and callable(ok)):
+            then._check()
+        elif self._state == FULFILLED and owner.microtasks.sent:  # The fast twin of `_wait_for`.
+            then._source = self
+            owner.microtasks.batch.append(then)
+            return then
+        then._wait_for(self)
+        return then
+
+    @overload
+    def catch(self, failed: Callable[[Any], Later[U]]) -> Promise[T_co | U]: ...
+    @overload
+    def catch(self, failed: Callable[[Any], U]) -> Promise[T_co | U]: ...
+    def catch(self, failed: Callable[[Any], Any]) -> Promise[Any]:
+        """The same as ``then(None, failed)``."""
+        return self.then(None, failed)
+
+    def finally_(self, fn: Callable[[], object]) -> Promise[T_co]:
+        """Call ``fn()`` however this settles, and pass the outcome on unless it fails."""
+        check_callable(fn)
+        return self.then(_Finally(fn, self), _Finally(fn, self))
+
+    # Making promises
+
+    @overload
+    @staticmethod
+    def resolve() -> Promise[None]: ...
+    @overload
+    @staticmethod
+    def resolve(value: Later[T]) -> Promise[T]: ...
+    @overload
+    @staticmethod
+    def resolve(value: T) -> Promise[T]: ...
+    @staticmethod
+    @enable_ki_protection
+    def resolve(value: Any = None) -> Promise[Any]:
+        """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
+        if holds((owner := unchecked_owner()).fast_lock) and type(value) in PLAIN_TYPES:
+            promise: Promise[Any] = BarePromise()  # The fast twin of `_promise_of`.
+            promise._owner = owner
+            promise._state = FULFILLED
+            promise._value = value
+            promise._reactions = None
+            promise._handlers = 0
+            return promise
+        return _promise_of(value)
+
+    @staticmethod
+    @enable_ki_protection
+    def reject(error: BaseException) -> Promise[Never]:
+        """A promise that is rejected with `error`."""
+        promise: Promise[Never] = pending_promise()
+        Resolvers(promise).reject(error)
+        return promise
+
+    @staticmethod
+    @enable_ki_protection
+    def with_resolvers() -> tuple[Promise[Any], Callable[..., None], Reject]:
+        """Return ``(promise, resolve, reject)``. Only the first call of either counts."""
+        promise: Promise[Any] = pending_promise()
+        resolvers = Resolvers(promise)
+        return promise, resolvers.resolve, resolvers.reject
+
+    @overload
+    @staticmethod
+    def try_(fn: Callable[[*Ts], Later[T]], *args: *Ts) -> Promise[T]: ...
+    @overload
+    @staticmethod
+    def try_(fn: Callable[[*Ts], T], *args: *Ts) -> Promise[T]: ...
+    @staticmethod
+    @enable_ki_protection
+    def try_(fn: Callable[[*Ts], Any], *args: *Ts) -> Promise[Any]:
+        """Call ``fn(*args)`` at once, and promise its result or its exception."""
+        check_callable(fn)
+        promise = pending_promise()
+        try:
+            result = call_here(fn, *args)
+        except Exception as error:
+            promise._reject(error, (f"Raised by {name_of(fn)} (Promise.try_)",))
+        else:
+            Resolvers(promise).resolve(result)
+        return promise
+
+    @overload
+    @staticmethod
+    def all(promises: Iterable[Later[T]]) -> Promise[list[T]]: ...
+    @overload
+    @staticmethod
+    def all(promises: Iterable[Later[T] | T]) -> Promise[list[T]]: ...
+    @staticmethod
+    def all(promises: Iterable[Any]) -> Promise[list[Any]]:
+        """A list of all the values, or the first rejection."""
+        return _combine(combinators.All, promises)
+
+    @overload
+    @staticmethod
+    def all_settled(promises: Iterable[Later[T]]) -> Promise[list[outcome.Maybe[T]]]: ...
+    @overload
+    @staticmethod
+    def all_settled(promises: Iterable[Later[T] | T]) -> Promise[list[outcome.Maybe[T]]]: ...
+    @staticmethod
+    def all_settled(promises: Iterable[Any]) -> Promise[list[outcome.Maybe[Any]]]:
+        """A list with an `outcome.Value` or an `outcome.Error` for each promise."""
+        return _combine(combinators.AllSettled, promises)
+
+    @overload
+    @staticmethod
+    def race(promises: Iterable[Later[T]]) -> Promise[T]: ...
+    @overload
+    @staticmethod
+    def race(promises: Iterable[Later[T] | T]) -> Promise[T]: ...
+    @staticmethod
+    def race(promises: Iterable[Any]) -> Promise[Any]:
+        """The outcome of the first to settle. The losers are dropped, but not cancelled."""
+        return _combine(combinators.Race, promises)
+
+    @overload
+    @staticmethod
+    def any(promises: Iterable[Later[T]]) -> Promise[T]: ...
+    @overload
+    @staticmethod
+    def any(promises: Iterable[Later[T] | T]) -> Promise[T]: ...
+    @staticmethod
+    def any(promises: Iterable[Any]) -> Promise[Any]:
+        """The first value, or an `AggregateError` if all are rejected."""
+        return _combine(combinators.FirstValue, promises)
+
+
+class BarePromise(Promise[T]):
+    """A promise with no executor, whose maker fills the slots in."""
+
+    __slots__ = ()
+    __init__ = object.__init__
+
+
+def pending_promise() -> Promise[Any]:
+    owner = unchecked_owner()
+    if not holds(owner.fast_lock):
+        owner.admit()
+    promise: Promise[Any] = BarePromise()
+    promise._begin(owner)
+    return promise
+
+
+def _promise_of(value: Any) -> Promise[Any]:
+    promise = pending_promise()
+    if issubclass(type(value), Promise):
+        return value  # type: ignore[no-any-return]
+    owner = promise._owner
+    if type(value) is CoroutineType:
+        promise = owner.roster.start_task(owner, value, copy_context())
+    else:
+        resolve(promise, value)
+    return promise
+
+
+def _combine(kind: type[combinators.Combinator], promises: Iterable[object]) -> Promise[Any]:
+    result = pending_promise()
+    kind(result).gather(promises, Promise.resolve)
+    return result
+
+
+class Then(BarePromise[T], Reaction):
+    """The promise that `then` returns, which doubles as its own reaction."""
+
+    __slots__ = ("_context", "_failed", "_ok", "_origin", "_source")
+    _kind = Kind.THEN
+
+    _owner: Owner
+    _ok: Callable[[Any], Any] | None
+    _failed: Callable[[Any], Any] | None
+    _context: Context
+
+    def _check(self) -> None:
+        check_optional_callables(self._ok, self._failed)
+        if not holds(self._owner.fast_lock):
+            self._owner.admit()
+            self._origin = find_origin() if self._owner.loop.watched else None
+
+    def _wait_for(self, source: Settleable) -> None:
+        owner = self._owner
+        if owner.state is not OPEN and not owner.drain.extends_chain(self._context):
+            self._abort("the handler was cut off in an endless chain")
+            return
+        source._subscribe(self)
+        if source._state == PENDING and owner.parent is not None:
+            owner.remember(self)
+
+    def _subject(self) -> object:
+        handler = self._failed if self._source._state == REJECTED else self._ok
+        return "(passes the outcome on)" if handler is None else handler
+
+    def _run(self) -> None:
+        source, owner, context = self._source, self._owner, self._context
+        if source._state == FULFILLED:
+            handler, argument = self._ok, source._value
+        else:
+            handler, argument = self._failed, source._value.error
+        del self._source, self._ok, self._failed, self._context
+        if handler is None:
+            self._settle_like(source)
+        elif not (holds(owner.fast_lock) or owner.may_react()):
+            self._skip(source)
+        else:
+            try:
+                result = call_with(context, handler, argument)
+            except BaseException as error:
+                self._fail(error, self._blame(handler))
+            else:
+                if result is None and self._reactions is None and self._state == PENDING:
+                    self._state = FULFILLED  # The fast twin of `resolve`.
+                    self._value = None
+                else:
+                    resolve(self, result, context)
+
+    def _skip(self, source: Settleable) -> None:
+        source._lose_handler()
+        self._abort("the handler's scope ended before it could run")
+
+    def _abandon(self) -> None:
+        source = getattr(self, "_source", None)
+        if source is not None and source._unsubscribe(self):
+            del self._source, self._ok, self._failed, self._context
+            self._skip(source)
+
+
+class _Finally:
+    def __init__(self, fn: Callable[[], object], source: Settleable) -> None:
+        self.__qualname__ = name_of(fn)
+        self._fn = fn
+        self._source = source
+
+    def __call__(self, _: object) -> Promise[Any]:
+        try:
+            clean_up = Promise.resolve(self._fn())
+        except BaseException as error:
+            if self._source._state == REJECTED:
+                show_after(error, self._source._value.error)
+            raise
+        result = pending_promise()
+        result._value = clean_up
+        clean_up._subscribe(_AfterFinally(result, self._source))
+        return result
+
+
+class _AfterFinally(Reaction):
+    """Passes an outcome on whole, notes and all, unless `finally_`'s function failed."""
+
+    __slots__ = ("_origin", "_original", "_owner", "_result", "_source")
+    _kind = Kind.PROMISE
+
+    def __init__(self, result: Settleable, original: Settleable) -> None:
+        self._owner = result._owner
+        self._origin = None
+        self._result = result
+        self._original = original
+
+    def _subject(self) -> object:
+        return "(passes the outcome on)"
+
+    def _run(self) -> None:
+        source, original = self._source, self._original
+        if source._state == FULFILLED:
+            source = original
+        elif original._state == REJECTED:
+            if is_routine_abort(source._value.error):
+                source = original  # A cancelled clean-up must not hide a real error.
+            else:
+                show_after(source._value.error, original._value.error)
+        self._result._settle_like(source)

@@ -1,0 +1,182 @@
+"""The state of a promise, and the jobs that wait for it to change.
+
+Whatever waits for a promise is a `Reaction`, which goes into its own loop's microtask
+queue when the promise settles. Nothing settles a promise from inside another's
+settling, so chains of any depth use no recursion.
+"""
+
+from __future__ import annotations
+
+from threading import get_ident
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from ..base.errors import NoLoopError, is_routine_abort, routine_abort
+from ..jobs.channels import Job
+
+if TYPE_CHECKING:
+    from types import TracebackType
+
+    from ..scopes.owner import Owner
+
+# Plain integers, since an enum's members cost a lookup at every use.
+PENDING, FULFILLED, REJECTED = range(3)
+
+
+@attrs.frozen
+class Rejection:
+    """Passed down a chain whole, so that an unhandled one can say where it began."""
+
+    error: BaseException
+    traceback: TracebackType | None
+    notes: tuple[str, ...]
+
+
+class Reaction(Job):
+    """A job that is queued when `_source` settles."""
+
+    __slots__ = ()
+
+    _owner: Owner
+    _source: Settleable
+
+
+class Settleable:
+    """All of a promise but its public methods."""
+
+    __slots__ = ("__weakref__", "_handlers", "_owner", "_reactions", "_state", "_value")
+
+    _owner: Owner
+    _state: int
+    # Once settled, the value or a Rejection. Until then, perhaps what is to settle it, since
+    # a scope holds its waiting handlers weakly and must still find ours in order to abort it.
+    _value: Any
+    _reactions: Reaction | dict[Reaction, None] | None  # Most have just one.
+    _handlers: int
+
+    def _begin(self, owner: Owner) -> None:
+        self._owner = owner
+        self._state = PENDING
+        self._reactions = None
+        self._handlers = 0
+
+    def _status(self) -> str:
+        if self._state == PENDING:
+            return "pending"
+        if self._state == FULFILLED:
+            return f"fulfilled: {self._value!r}"
+        return f"rejected: {self._value.error!r}"
+
+    def _unwrap(self) -> Any:
+        if self._state == REJECTED:
+            raise self._value.error.with_traceback(self._value.traceback)
+        return self._value
+
+    # Waiting
+
+    def _subscribe(self, reaction: Reaction) -> None:
+        reaction._source = self  # type: ignore[misc]  # The slot is in each subclass.
+        self._handlers += 1
+        foreign = self._state == PENDING and reaction._owner.loop is not self._owner.loop
+        if foreign and not self._lend():
+            self._handlers -= 1
+            _refusal(reaction._owner)._subscribe(reaction)
+            return
+        if self._state != PENDING:
+            reaction._owner.drain.add_microtask(reaction)
+        elif self._reactions is None:
+            self._reactions = reaction
+        elif type(self._reactions) is dict:
+            self._reactions[reaction] = None
+        else:
+            self._reactions = {self._reactions: None, reaction: None}  # type: ignore[dict-item]
+
+    def _lend(self) -> bool:
+        """Let another loop wait, which may outlive ours. Not if it is on another thread."""
+        loop = self._owner.loop
+        if loop.ended:
+            self._loop_ended()
+        elif loop.thread == get_ident():
+            self._owner.roster.lent_promises[self] = None
+        else:
+            return False
+        return True
+
+    def _unsubscribe(self, reaction: Reaction) -> bool:
+        """Return whether it was still waiting, as opposed to queued."""
+        if self._reactions is reaction:
+            self._reactions = None
+        elif type(self._reactions) is dict and reaction in self._reactions:
+            del self._reactions[reaction]
+        else:
+            return False
+        return True
+
+    def _lose_handler(self) -> None:
+        self._handlers -= 1
+        if self._state == REJECTED and not self._handlers:
+            self._owner.drain.add_rejection(self)
+
+    def _await_cancelled(self) -> None:
+        self._lose_handler()
+
+    # Settling
+
+    def _settle(self, state: int, value: Any) -> None:
+        if self._state != PENDING:
+            return
+        reactions, self._reactions = self._reactions, None
+        self._state = state
+        self._value = value
+        try:
+            if reactions is not None:
+                for reaction in reactions if isinstance(reactions, dict) else (reactions,):
+                    reaction._owner.drain.add_microtask(reaction)
+            if state == REJECTED and not self._handlers:
+                self._owner.drain.add_rejection(self)
+        except BaseException as error:
+            self._owner.loop.guard.crash(error)
+            raise
+
+    def _settle_like(self, source: Settleable) -> None:
+        self._settle(source._state, source._value)
+
+    def _reject(self, error: BaseException, notes: tuple[str, ...] = ()) -> None:
+        self._settle(REJECTED, Rejection(error, error.__traceback__, notes))
+
+    def _fail(self, error: BaseException, notes: tuple[str, ...]) -> None:
+        """Take what a user's function raised. Ctrl-C and its like are no reason."""
+        if isinstance(error, Exception):
+            self._owner.loop.tell_raised(error)
+            self._reject(error, notes)
+        else:
+            self._owner.report(error, notes)
+            self._abort(f"interrupted by {type(error).__name__}")
+
+    def _abort(self, message: str) -> None:
+        self._reject(routine_abort(message))
+
+    def _loop_ended(self) -> None:
+        self._abort("the promise's loop ended before it settled")
+
+    def _report_if_unhandled(self) -> None:
+        rejection = self._value
+        if self._handlers or is_routine_abort(rejection.error):
+            return
+        self._handlers += 1  # Once is enough.
+        phase = self._owner.loop.phase.value
+        notes = (*rejection.notes, f"Unhandled rejection, noticed in the {phase} phase")
+        self._owner.report_rejection(rejection.error, self, notes)
+
+
+def _refusal(owner: Owner) -> Settleable:
+    refusal = Settleable()
+    refusal._begin(owner)
+    refusal._reject(
+        NoLoopError(
+            "this promise belongs to a loop on another thread. Have that loop send its "
+            "outcome here with scope.call_threadsafe(fn, *args)"
+        )
+    )
+    return refusal

@@ -1,0 +1,266 @@
+"""Real trio tasks that a scope owns: `spawn`, and every ``async def`` callback.
+
+A task is a child of the phase that started it. Phases are shielded, so each task
+has a cancel scope of its own, which its phasetrio scope cancels.
+"""
+
+from __future__ import annotations
+
+from contextvars import Context, copy_context
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import check_callable, interruptible
+from ..base.fast_path import holds
+from ..base.kinds import Kind
+from ..base.origins import find_origin, name_of
+from ..base.safety import check_stack_room
+from ..jobs.channels import Job
+from ..scopes.current import CURRENT
+from ..scopes.handle import NO_CONTEXT, Handle
+from ..scopes.lifecycle import CLOSED
+from ..scopes.owner import Owner, unchecked_owner
+from .promise import Promise
+from .resolving import resolve
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Coroutine
+
+    from ..base.work import Work
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+Ts = TypeVarTuple("Ts")
+
+
+@final
+class Task(Promise[T_co]):
+    """The promise of a trio task's result. Made by `spawn`."""
+
+    __slots__ = ("_handle",)
+
+    def __init__(self, owner: Owner, handle: TaskHandle) -> None:
+        self._begin(owner)
+        self._handle = handle
+
+    @property
+    def name(self) -> str:
+        """The name of the trio task."""
+        return self._handle.name
+
+    @property
+    def active(self) -> bool:
+        """Whether the task is running and has not been cancelled."""
+        return self._handle.active
+
+    def cancel(self) -> None:
+        """Cancel the task. When it has unwound, this is rejected with `AbortError`."""
+        self._handle.cancel()
+
+    def ref(self) -> Self:
+        """Hold the scope open while the task runs. Every task starts out so."""
+        self._handle.ref()
+        return self
+
+    def unref(self) -> Self:
+        """Let the scope exit, and cancel this task when it does."""
+        self._handle.unref()
+        return self
+
+    def has_ref(self) -> bool:
+        """Whether the task is ref'd, as opposed to unref'd."""
+        return self._handle.has_ref()
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name} {self._status()}>"
+
+    def _has_finished(self) -> bool:
+        return self._handle.promise is None
+
+    def _when_finished(self, fn: Callable[[], object]) -> None:
+        self._handle.on_finish = fn
+
+
+class TaskHandle(Handle, Job):
+    """A task as its scope sees it, and the microtask that is its first step."""
+
+    __slots__ = (
+        "_cancel_scope",
+        "_coroutine",
+        "_on_failure",
+        "_parent",
+        "_phase",
+        "_role",
+        "name",
+        "on_finish",
+        "promise",
+    )
+    _kind = Kind.TASK
+    _wakes_a_task = True
+
+    def __init__(
+        self,
+        owner: Owner,
+        coroutine: Coroutine[Any, Any, Any],
+        context: Context,
+        name: str,
+        parent: Work | None,
+        on_failure: Callable[[BaseException], object] | None,
+    ) -> None:
+        self._owner = owner
+        self._fn = coroutine.send
+        self._args = ()
+        self._context = context
+        self._refd = not isinstance(parent, Handle) or parent._refd
+        self._coroutine = coroutine
+        self._phase = owner.loop.phase
+        self._role = Kind.TASK if parent is None else parent._kind
+        # Until the first step: the handle that this is the rest of, and whether it lived on.
+        self._parent = (parent, parent._fn is not None) if isinstance(parent, Handle) else None
+        self._on_failure = on_failure
+        self._cancel_scope = trio.CancelScope()
+        self.promise: Task[Any] | None = Task(owner, self)
+        self.name = name
+        self.on_finish: Callable[[], object] | None = None
+        if owner.loop.watched:
+            self._origin = find_origin() if parent is None else parent._origin
+
+    @enable_ki_protection
+    def cancel(self) -> None:
+        if self._fn is not None:
+            loop = self._owner.loop
+            loop.check_thread()
+            check_stack_room()
+            with loop.guard:
+                self._fn = None
+                self._cancel_scope.cancel()
+
+    def _subject(self) -> object:
+        return self.name
+
+    def queue(self, *, dead: bool) -> None:
+        owner = self._owner
+        self._register()
+        if dead or owner.state is CLOSED or owner.loop.ended:
+            self._discard()
+            return
+        if owner.stopped:
+            self.cancel()
+        owner.drain.add_microtask(self)
+
+    def _run(self) -> None:
+        owner = self._owner
+        if owner.drain.closed:
+            self._discard()
+            return
+        owner.drain.blocked = True
+        context, self._context = self._context, NO_CONTEXT
+        owner.loop.nurseries.start_soon(self._phase, context, self._main, self.name)
+
+    def _may_start(self) -> bool:
+        """After a cancel, no timer or its like may start, and this is the start of one."""
+        if self._parent is None:
+            return True
+        (parent, lived_on), self._parent = self._parent, None
+        return not self._owner.stopped and not (lived_on and parent._fn is None)
+
+    def _discard(self) -> None:
+        self._coroutine.close()
+        self._finish()._abort(f"the task {self.name} was cancelled before it began")
+
+    def _finish(self) -> Task[Any]:
+        promise, self.promise, self._fn = self.promise, None, None
+        assert promise is not None
+        self._release()
+        if self.on_finish is not None:
+            self.on_finish()
+        return promise
+
+    @enable_ki_protection
+    async def _main(self) -> None:
+        """An error of our own goes to the phase's nursery, and so crashes the loop."""
+        self._owner.drain.begin_turn(self)
+        if not self._may_start():
+            self._discard()
+            return
+        try:
+            with self._cancel_scope:
+                value = await interruptible(self._owner.supervise(self._coroutine))
+        except BaseException as error:
+            self._failed(error)
+        else:
+            if self._cancel_scope.cancelled_caught:
+                self._finish()._abort(f"the task {self.name} was cancelled")
+            else:
+                resolve(self._finish(), value)
+
+    def _failed(self, error: BaseException) -> None:
+        promise = self._finish()
+        if self._owner.loop.guard.errors:
+            promise._loop_ended()
+            raise error  # Its scope may have gone, but the loop's block is still there.
+        if self._on_failure is not None:
+            self._on_failure(error)
+            return
+        notes = [f"Raised by {self.name} ({self._role}) started in the {self._phase.value} phase"]
+        if self._origin is not None:
+            notes.append(f"Scheduled at {self._origin}")
+        promise._fail(error, tuple(notes))
+
+
+def start_task(
+    owner: Owner,
+    coroutine: Coroutine[Any, Any, T],
+    context: Context,
+    parent: Work | None = None,
+    *,
+    name: str | None = None,
+    on_failure: Callable[[BaseException], object] | None = None,
+    dead: bool = False,
+) -> Task[T]:
+    """Queue a task's first step. `parent` is the callback that it is the rest of."""
+    try:
+        if not owner.listening:
+            owner.wake_keeper()
+        if context.get(CURRENT) is not owner:
+            context.run(CURRENT.set, owner)
+        handle = TaskHandle(
+            owner, coroutine, context, name or name_of(coroutine), parent, on_failure
+        )
+        task = handle.promise
+        handle.queue(dead=dead)
+    except BaseException as error:
+        owner.loop.guard.crash(error)
+        raise
+    assert task is not None
+    return task
+
+
+@enable_ki_protection
+def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None = None) -> Task[T]:
+    """Run ``async_fn(*args)`` as a trio task that the current scope owns.
+
+    Its first step takes its turn as a microtask. If it raises and nothing awaits
+    or handles the `Task`, that is an unhandled rejection.
+    """
+    owner = unchecked_owner()
+    if holds(owner.fast_lock) and callable(async_fn):
+        check_stack_room()
+    else:
+        check_callable(async_fn)
+        owner.admit()
+    context = copy_context()
+    awaitable = context.run(async_fn, *args)
+    if isinstance(awaitable, CoroutineType):
+        coroutine: Coroutine[Any, Any, T] = awaitable
+    elif hasattr(awaitable, "__await__"):
+        coroutine, name = interruptible(awaitable), name or name_of(async_fn)
+    else:
+        raise TypeError(
+            f"spawn needs an async function, but {name_of(async_fn)} returned {awaitable!r}. "
+            "For a plain function, use next_tick, set_immediate or run_in_thread"
+        )
+    return start_task(owner, coroutine, context, name=name, dead=owner.stopped)

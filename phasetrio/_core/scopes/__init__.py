@@ -1,0 +1,1 @@
+"""Ownership: the life of a scope, its handles, and its errors."""

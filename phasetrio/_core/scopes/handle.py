@@ -1,0 +1,258 @@
+"""Handles: callbacks that a scope owns and a phase runs.
+
+Dropping a callback or its arguments can run a finalizer, which may schedule or cancel. So
+every method here puts the scope's records in order first, and drops them last.
+"""
+
+from __future__ import annotations
+
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, Self, TypeVar, final
+
+from trio.lowlevel import enable_ki_protection
+
+from ..base.calling import call, check_callable
+from ..base.fast_path import holds
+from ..base.origins import Origin, find_origin, name_of
+from ..base.safety import check_stack_room
+from ..base.work import Work
+from .owner import Owner, unchecked_owner
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .roster import StartedTask
+
+H = TypeVar("H", bound="Handle")
+
+NO_CONTEXT = Context()
+
+
+@final
+class CancelAwareCallback:
+    """A callback that is also told if its handle is cancelled."""
+
+    def __init__(self, name: str, fn: Callable[[Any], object], on_cancel: Callable[[], object]):
+        self.__qualname__ = name
+        self._fn = fn
+        self.on_cancel = on_cancel
+
+    def __call__(self, argument: object) -> None:
+        self._fn(argument)
+
+
+class Handle(Work):
+    """Something scheduled, which its scope waits for and can cancel."""
+
+    __slots__ = ("__weakref__", "_args", "_context", "_fn", "_owner", "_refd")
+
+    _owner: Owner
+
+    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...] = ()) -> None:
+        self._owner = owner
+        self._fn: Callable[..., object] | None = fn  # None once it can never run again.
+        self._args = args
+        self._context = copy_context()
+        self._refd = True
+
+    @property
+    def active(self) -> bool:
+        """Whether the callback is still going to run."""
+        return self._fn is not None and self in self._owner.handles
+
+    @property
+    def kind(self) -> str:
+        """``"timeout"``, ``"interval"``, ``"immediate"``, ``"task"``, and so on."""
+        return self._kind.value
+
+    @property
+    def callback(self) -> Callable[..., object] | None:
+        """The function to call, or None once it has been freed."""
+        return self._fn
+
+    @property
+    def deadline(self) -> float | None:
+        """When an active timer is due, by `trio.current_time`. Otherwise None."""
+        return None
+
+    @property
+    def origin(self) -> Origin | None:
+        """Where this was scheduled. Known under ``debug=True``."""
+        return self._origin
+
+    @enable_ki_protection
+    def cancel(self) -> None:
+        """Make sure that the callback does not start again, and free it and its arguments."""
+        if self._fn is None:
+            return
+        owner, active = self._owner, self.active
+        if active and not holds(owner.fast_lock):
+            owner.loop.check_thread()
+        check_stack_room()
+        try:
+            if active:
+                for observer in owner.loop.observers:
+                    observer.cleared(self)
+            fn, self._fn = self._fn, None
+            if fn is not None and self in owner.handles:
+                self._withdraw()
+                self._release()
+            if type(fn) is CancelAwareCallback:
+                fn.on_cancel()
+        except BaseException as error:
+            owner.loop.guard.crash(error)
+            raise
+        self._args = ()
+        self._context = NO_CONTEXT
+
+    @enable_ki_protection
+    def ref(self) -> Self:
+        """Hold the scope open while active. Every handle starts out so."""
+        owner = self._owner
+        if not self._refd:
+            if self.active:
+                owner.loop.check_thread()
+                check_stack_room()
+                owner.wake_keeper()
+            self._refd = True
+            if self in owner.handles:
+                owner.refs += 1
+                with owner.loop.guard:
+                    owner.loop.wake()
+        return self
+
+    @enable_ki_protection
+    def unref(self) -> Self:
+        """Stop holding the scope open. The callback still runs if the scope lasts."""
+        owner = self._owner
+        if self._refd and self in owner.handles:
+            owner.loop.check_thread()
+            check_stack_room()
+            with owner.loop.guard:
+                refd, self._refd = self._refd, False
+                owner.let_go(refd)
+        self._refd = False
+        return self
+
+    def has_ref(self) -> bool:
+        """Whether this is ref'd, as opposed to unref'd."""
+        return self._refd
+
+    def hasRef(self) -> bool:
+        """`has_ref` in Node's spelling, since `phasetrio.node` returns these same handles."""
+        return self.has_ref()
+
+    def __repr__(self) -> str:
+        parts = [self.kind if self._fn is None else f"{self.kind} {name_of(self._subject())}"]
+        if not self.active:
+            parts.append("inactive")
+        if self.deadline is not None:
+            parts.append(f"deadline {self.deadline:.3f}")
+        if not self._refd:
+            parts.append("unref'd")
+        if self._origin is not None:
+            parts.append(f"set at {self._origin}")
+        return f"<{', '.join(parts)}>"
+
+    # Kept aside, since few handles have one. One slot more makes a timeout 128 bytes, and
+    # then their addresses collide in a dict.
+    @property
+    def _origin(self) -> Origin | None:
+        origins = self._owner.loop.origins
+        return origins.get(self) if origins else None
+
+    @_origin.setter
+    def _origin(self, origin: Origin | None) -> None:
+        if origin is not None:
+            self._owner.loop.origins[self] = origin
+
+    def _subject(self) -> object:
+        return self._fn
+
+    # For subclasses to fill in
+
+    def _enqueue(self) -> None:
+        """Join a queue of the loop."""
+
+    def _withdraw(self) -> None:
+        """Leave that queue, on being cancelled."""
+
+    def _is_due(self) -> bool:
+        """Asked at the last moment, since an earlier callback may have changed things."""
+        return self._fn is not None
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        """Run for the only time. Handles that repeat override this."""
+        self._fn = None
+        self._call(self._context, fn, self._args)
+        self._release()
+        self._args = ()
+        self._context = NO_CONTEXT
+
+    # For subclasses to use
+
+    def _start(self) -> Self:
+        """Join the scope and the queue. In a stopped scope, be cancelled at once."""
+        owner = self._owner
+        try:
+            self._register()
+            self._enqueue()
+            self._announce()
+            if owner.stopped:
+                self.cancel()
+        except BaseException as error:
+            owner.loop.guard.crash(error)
+            raise
+        return self
+
+    def _register(self) -> None:
+        self._owner.handles[self] = None
+        self._owner.refs += self._refd
+
+    def _announce(self) -> None:
+        loop = self._owner.loop
+        if loop.watched:
+            self._origin = find_origin()
+            loop.tell_queued(self)
+
+    def _release(self) -> None:
+        owner = self._owner
+        if self in owner.handles:
+            del owner.handles[self]
+            owner.let_go(self._refd)
+
+    def _call(
+        self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
+    ) -> StartedTask | None:
+        try:
+            result = call(context, fn, args)
+        except BaseException as error:
+            self._owner.report(error, self._blame(fn))
+            return None
+        return None if result is None else self._owner.adopt(result, context, self)
+
+
+def start_handle(make: Callable[..., H], fn: object, *args: object) -> H:
+    """The general path to a new handle in the current scope: ``make(owner, fn, *args)``."""
+    check_callable(fn)
+    owner = unchecked_owner()
+    owner.admit()
+    return make(owner, fn, *args)._start()
+
+
+def clear_timeout(handle: Handle | None) -> None:
+    """Cancel `handle`, unless it is None."""
+    if isinstance(handle, Handle):
+        handle.cancel()
+    elif handle is not None:
+        raise TypeError(f"expected a handle, such as set_timeout returns, or None, not {handle!r}")
+
+
+def clear_interval(handle: Handle | None) -> None:
+    """The same as `clear_timeout`."""
+    clear_timeout(handle)
+
+
+def clear_immediate(handle: Handle | None) -> None:
+    """The same as `clear_timeout`."""
+    clear_timeout(handle)
