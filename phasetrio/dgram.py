@@ -153,7 +153,7 @@ class Socket(Endpoint):
         target, callback = self._parse(port, host, callback)
         self._bind_if_unbound()
         self._peer = target
-        self._request_event("connect", "connect to", target, self._sock.connect, callback)
+        self._request_event("connect", "connect to", target, self._connect, callback)
         return self
 
     @enable_ki_protection
@@ -261,6 +261,10 @@ class Socket(Endpoint):
         self._sock.bind(address)
         self._address = self._sock.getsockname()[:2]
         self._descriptor.set_reading(True)
+
+    def _connect(self, address: Any) -> None:
+        self._sock.connect(address)
+        self._peer = Target(*address[:2])  # So that no later send looks its name up.
 
     def _request_event(
         self, event: str, verb: str, target: Target, attempt: Callback, callback: Callback | None

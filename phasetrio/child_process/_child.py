@@ -8,6 +8,7 @@ untold, the task tells in the close phase.
 from __future__ import annotations
 
 import subprocess
+from contextlib import ExitStack
 from signal import SIGTERM, Signals, valid_signals
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
@@ -56,7 +57,12 @@ class ChildProcess(Endpoint):
         stderr: Socket | Any
 
     def __init__(
-        self, args: list[str], options: dict[str, Any], kill_after: float, signal: Signal | None
+        self,
+        args: list[str],
+        options: dict[str, Any],
+        files: ExitStack,
+        kill_after: float,
+        signal: Signal | None,
     ) -> None:
         super().__init__()
         self.args = args
@@ -73,7 +79,7 @@ class ChildProcess(Endpoint):
         self.stdin, self.stdout, self.stderr = (
             self._make_pipe(name) if options[name] == subprocess.PIPE else None for name in STREAMS
         )
-        self._task = self._resource.start_task(self._run, options)
+        self._task = self._resource.start_task(self._run, options, files.pop_all())
         self._update_hold()
         self._dispatcher.on_abort(signal, self._abort)
         if self._resource.stopped:
@@ -156,14 +162,15 @@ class ChildProcess(Endpoint):
             self._stopping.cancel()
             self._resource.tick(self._dispatcher.emit, "error", error)
 
-    async def _run(self, options: dict[str, Any]) -> None:
+    async def _run(self, options: dict[str, Any], files: ExitStack) -> None:
         try:
             try:
-                process = self._process = await trio.lowlevel.open_process(self.args, **options)
+                with files:
+                    self._process = await trio.lowlevel.open_process(self.args, **options)
             except Exception as error:
                 self._resource.post(self._on_failure, error.with_traceback(None))
             else:
-                await self._supervise(process)
+                await self._supervise(self._process)
                 # Its pipes are polled from "spawn" on, and so its output comes before "exit".
                 await self._announced.wait()
                 self._resource.post(self._on_exit)
@@ -284,6 +291,6 @@ def spawn(
     seconds = _core.to_seconds(kill_after)
     if seconds < 0:
         raise ValueError(f"kill_after must be 0 or more, not {kill_after!r}")
-    return ChildProcess(
-        command_line(command, args), popen_options(cwd, env, stdio), seconds, signal
-    )
+    with ExitStack() as files:
+        options = popen_options(cwd, env, stdio, files)
+        return ChildProcess(command_line(command, args), options, files, seconds, signal)

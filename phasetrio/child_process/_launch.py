@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import IO, Any, Literal, TypeAlias
 
 from ..net._addresses import PathLike
@@ -23,8 +24,9 @@ def command_line(command: PathLike, args: Sequence[PathLike]) -> list[str]:
 
 
 def popen_options(
-    cwd: PathLike | None, env: Mapping[str, str] | None, stdio: Stdio
+    cwd: PathLike | None, env: Mapping[str, str] | None, stdio: Stdio, files: ExitStack
 ) -> dict[str, Any]:
+    """`files` closes the copies of the caller's files, which may be closed before the start."""
     streams = [stdio] * 3 if isinstance(stdio, str) else stdio
     if not isinstance(streams, Sequence) or len(streams) != 3:
         raise ValueError(f"stdio must be one mode, or one for each of {STREAMS}, not {stdio!r}")
@@ -32,7 +34,7 @@ def popen_options(
     return {
         "cwd": None if cwd is None else _text(cwd),
         "env": {_text(name): _text(value) for name, value in variables.items()},
-        **{name: _redirection(each) for name, each in zip(STREAMS, streams, strict=True)},
+        **{name: _redirection(each, files) for name, each in zip(STREAMS, streams, strict=True)},
     }
 
 
@@ -43,9 +45,13 @@ def _text(value: PathLike) -> str:
     return text
 
 
-def _redirection(stream: Any) -> Any:
-    if isinstance(stream, int) or hasattr(stream, "fileno"):
+def _redirection(stream: Any, files: ExitStack) -> int | None:
+    if isinstance(stream, int) and stream < 0:  # Such as `subprocess.STDOUT`.
         return stream
+    if isinstance(stream, int) or hasattr(stream, "fileno"):
+        copy = os.dup(stream if isinstance(stream, int) else stream.fileno())
+        files.callback(os.close, copy)
+        return copy
     if isinstance(stream, str) and stream in _MODES:
         return _MODES[stream]
     raise ValueError(f"a child's stream must be a file or one of {tuple(_MODES)}, not {stream!r}")

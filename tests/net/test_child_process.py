@@ -168,6 +168,18 @@ async def test_writing_to_a_child_that_has_closed_its_stdin_is_an_error():
     assert type(error) is BrokenPipeError
 
 
+async def test_running_out_of_descriptors_for_the_pipes_hangs_nothing(monkeypatch):
+    def dup(_):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async with pt.open_loop():
+        monkeypatch.setattr(os, "dup", dup)
+        child = spawn("cat", stdio=["pipe", "ignore", "ignore"])
+        heard = record(child.stdin, "error", "close")
+    monkeypatch.undo()
+    assert (heard, child.exit_code) == (["error", "close"], 0)
+
+
 async def test_a_pipe_may_be_destroyed_before_the_child_starts():
     async with pt.open_loop():
         child = spawn("cat")
@@ -175,12 +187,13 @@ async def test_a_pipe_may_be_destroyed_before_the_child_starts():
         assert await events.once(child, "close") == [0, None]
 
 
-async def test_stdio(tmp_path, capfd):
+async def test_stdio_takes_a_file_that_is_closed_straight_after(tmp_path, capfd):
     async with pt.open_loop():
         with (tmp_path / "out").open("wb") as file:
             child = shell("cat; echo out; echo err >&2", stdio=["ignore", file, "inherit"])
-            assert (child.stdin, child.stdout, child.stderr) == (None, None, None)
-            await events.once(child, "close")
+        assert (child.stdin, child.stdout, child.stderr) == (None, None, None)
+        merged = shell("echo merged >&2", stdio=["ignore", "pipe", subprocess.STDOUT])
+        assert await read_all(merged.stdout) == b"merged\n"
     assert ((tmp_path / "out").read_text(), capfd.readouterr().err) == ("out\n", "err\n")
 
 
@@ -194,6 +207,7 @@ async def test_stdio(tmp_path, capfd):
         (lambda: spawn("ls", env={"A": None}), TypeError, "not NoneType"),
         (lambda: spawn("ls", stdio="pip"), ValueError, "a file or one of"),
         (lambda: spawn("ls", stdio=["pipe"]), ValueError, "one for each"),
+        (lambda: spawn("ls", stdio=[2, 2, 99999]), OSError, "Bad file"),
         (lambda: spawn("ls", kill_after=-1), ValueError, "0 or more"),
         (lambda: spawn("true").kill("SIGNOPE"), ValueError, "not a signal"),
         (lambda: spawn("true").kill(999), ValueError, "not a signal"),

@@ -322,6 +322,7 @@ async def test_max_connections():
         (lambda s: net.connect(1, None), TypeError, "host must be a string"),
         (lambda s: net.connect(path="a\0b"), ValueError, "not the path"),
         (lambda s: net.create_server().listen(0, ""), ValueError, "every interface"),
+        (lambda s: net.create_server().listen(backlog="5"), TypeError, "backlog must be an int"),
         (lambda s: net.create_server(5), TypeError, "expected a function"),
         (lambda s: s.write(5), TypeError, "bytes or text, not int"),
         (lambda s: s.write("x", "utf8"), TypeError, "expected a function"),

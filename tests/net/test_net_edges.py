@@ -334,3 +334,35 @@ async def test_whatever_has_closed_leaves_its_signal():
         with pytest.raises(TypeError, match="must be an AbortSignal"):
             net.connect(1, signal=AbortController())
     assert signal.listener_count("abort") == 0
+
+
+async def test_what_comes_too_early_or_too_late_is_answered():
+    got = []
+    async with pt.open_loop():
+        net.Socket().on("error", lambda error: got.append(error.errno)).write("unconnected")
+        net.create_server().close(lambda error: got.append(error.errno))
+        with pytest.raises(RuntimeError, match="is closing"):
+            net.Socket().destroy().connect(1)
+        async with pt.open_scope() as scope:
+            scope.cancel_scope.cancel()
+            server = net.create_server().listen(lambda: got.append("listening"))
+        server.close(lambda error: got.append(error.errno))
+    assert got == [errno.ENOTCONN, errno.EBADF, errno.EBADF]
+
+
+async def test_a_pipe_from_an_ended_socket_ends_its_destination():
+    async with pt.open_loop():
+        (client, source), (destination, reader) = await connected_pair(), await connected_pair()
+        await read_all(source.on("end", client.end().resume))
+        source.pipe(destination)
+        assert await read_all(reader) == b""
+
+
+async def test_a_socket_that_connects_again_keeps_its_listeners_and_its_encoding():
+    texts = []
+    async with pt.open_loop():
+        server = await listening(lambda socket: socket.end("é"))
+        client = net.Socket().set_encoding().prepend_listener("data", texts.append)
+        for _ in range(2):
+            await events.once(client.connect(server.address()[1]), "close")
+    assert texts == ["é", "é"]

@@ -231,6 +231,32 @@ async def test_a_write_callback_means_that_destroy_loses_nothing():
         assert await read_all(client) == MESSAGE * 4
 
 
+async def test_a_write_waits_while_the_peer_renegotiates():
+    class Renegotiating(ssl.SSLObject):
+        busy, attempts = True, 0
+
+        def read(self, size):
+            data, self.busy = super().read(size), False
+            return data
+
+        def write(self, data):
+            self.attempts += 1
+            if self.busy:
+                raise ssl.SSLWantReadError
+            return super().write(data)
+
+    context = client_context()
+    context.sslobject_class = Renegotiating
+    async with pt.open_loop():
+        client, accepted = await tls_pair(context)
+        client.resume().end("held")
+        for _ in range(50):
+            await timers.immediate()
+        assert (accepted.bytes_read, client.ssl_object.attempts < 5) == (0, True)
+        accepted.write("go on")
+        assert await read_all(accepted) == b"held"
+
+
 async def test_a_unix_socket_needs_a_name_to_check(tmp_path):
     async with pt.open_loop():
         path = tmp_path / "s"
