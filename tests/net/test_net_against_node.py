@@ -8,10 +8,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from node_peer import scenarios
+from node_peer import handles, scenarios
+from node_peer.rigs import (
+    authority,
+    certificate,
+    client_context,
+    listening,
+    read_all,
+    server_context,
+)
 
 import phasetrio as pt
-from phasetrio import events, net
+from phasetrio import child_process, events, net
 
 NODE = shutil.which("node")
 FOLDER = Path(__file__).parents[1] / "node_peer"
@@ -31,8 +39,8 @@ RENAMED = {"c error ERR_STREAM_WRITE_AFTER_END": "c error EPIPE"}
 
 @pytest.fixture(scope="module")
 def nodes_events(tmp_path_factory):
-    command = [NODE, FOLDER / "scenarios.js", tmp_path_factory.mktemp("node")]
-    return json.loads(subprocess.check_output(command, timeout=100))
+    command, folder = [NODE, FOLDER / "scenarios.js"], tmp_path_factory.mktemp("node")
+    return json.loads(subprocess.check_output(command, cwd=folder, timeout=100))
 
 
 def test_both_languages_have_the_same_scenarios(nodes_events):
@@ -51,7 +59,58 @@ def test_events_come_in_nodes_order(name, debug, nodes_events, tmp_path, monkeyp
 
     assert nodes_events[name]
     for _ in range(3):  # Trio shuffles its tasks.
-        assert comparable(scenarios.run(name, debug=debug)) == comparable(nodes_events[name])
+        assert comparable(scenarios.run(scenarios.SCENARIOS[name], debug=debug)) == comparable(
+            nodes_events[name]
+        )
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    """A folder with the certificates, for Node to run in."""
+    folder = tmp_path_factory.mktemp("keys")
+    authority().cert_pem.write_to_path(folder / "authority.pem")
+    certificate().private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def nodes_handles(keys):
+    return json.loads(subprocess.check_output([NODE, FOLDER / "handles.js"], cwd=keys, timeout=100))
+
+
+def test_both_languages_have_the_same_handles(nodes_handles):
+    assert list(nodes_handles) == list(handles.SCENARIOS)
+
+
+@pytest.mark.parametrize("name", handles.SCENARIOS)
+def test_other_handles_have_nodes_order(name, nodes_handles):
+    def comparable(lines):
+        if name in handles.RACY:  # Only each object's own events have an order.
+            return sorted(lines, key=lambda line: line.split()[0])
+        return lines
+
+    assert nodes_handles[name]
+    for debug in (False, False, True):
+        ours = scenarios.run(handles.SCENARIOS[name], debug=debug)
+        assert comparable(ours) == comparable(nodes_handles[name])
+
+
+async def test_a_node_client_is_served_over_tls(keys):
+    async with pt.open_loop():
+        server = await listening(lambda socket: socket.pipe(socket), ssl_context=server_context())
+        args = [FOLDER / "peer.js", "--tls", "send", str(server.address()[1]), "10000000"]
+        report = json.loads((await child_process.exec_file(NODE, args, cwd=keys)).stdout)
+    assert (report["size"], report["received"]) == (10_000_000, report["sent"])
+
+
+async def test_a_node_server_is_reached_over_tls(keys):
+    message = random.Random(5).randbytes(10_000_000)
+    async with pt.open_loop():
+        node = child_process.spawn(NODE, [FOLDER / "peer.js", "--tls", "serve"], cwd=keys)
+        (port,) = await events.once(node.stdout, "data")
+        client = net.connect(int(port), ssl_context=client_context())
+        assert await read_all(client.end(message)) == message
+    assert node.exit_code == 0
 
 
 def test_100_mb_from_a_node_client_comes_back_whole():

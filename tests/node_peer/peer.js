@@ -1,13 +1,18 @@
 // The other end of a connection.
 //   node peer.js serve              Echoes one connection. Prints its port first.
 //   node peer.js send PORT BYTES    Sends random bytes. Prints what it sent and got back.
+// With --tls first, it uses server.pem and authority.pem from the working directory.
 "use strict";
 const crypto = require("node:crypto");
-const net = require("node:net");
+const fs = require("node:fs");
 const { Readable } = require("node:stream");
 
+const secure = process.argv[2] === "--tls";
+const net = require(secure ? "node:tls" : "node:net");
+const pem = (name) => (secure ? fs.readFileSync(`${name}.pem`) : undefined);
+
 function serve() {
-  const server = net.createServer((socket) => {
+  const server = net.createServer({ key: pem("server"), cert: pem("server") }, (socket) => {
     server.close();
     socket.pipe(socket);
   });
@@ -24,7 +29,7 @@ function send(port, size) {
       yield chunk;
     }
   }
-  const socket = net.connect(port, "127.0.0.1");
+  const socket = net.connect({ port, host: "127.0.0.1", ca: pem("authority") });
   Readable.from(chunks()).pipe(socket);
   socket.on("data", (chunk) => received.update(chunk));
   socket.on("close", () => {
@@ -33,5 +38,5 @@ function send(port, size) {
   });
 }
 
-const [role, ...numbers] = process.argv.slice(2);
+const [role, ...numbers] = process.argv.slice(secure ? 3 : 2);
 ({ serve, send })[role](...numbers.map(Number));

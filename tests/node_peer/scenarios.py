@@ -13,9 +13,9 @@ SCENARIOS = {}
 lines = []
 
 
-def run(name, **options):
+def run(main, **options):
     lines.clear()
-    pt.run(SCENARIOS[name], **options)
+    pt.run(main, **options)
     return list(lines)
 
 

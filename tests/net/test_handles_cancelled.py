@@ -1,0 +1,103 @@
+"""Cancelled at any point, a handle leaves no descriptor, zombie or signal handler."""
+
+import os
+import signal
+
+import pytest
+import trio
+from node_peer.rigs import client_context, has_children, open_descriptors, read_all, server_context
+
+import phasetrio as pt
+from phasetrio import child_process, dgram, events, net, timers
+from phasetrio.testing import cancel_anywhere, explore
+
+RUNS = int(os.environ.get("PHASETRIO_CANCEL_RUNS", "60"))
+STAGES = ["listening", "connect", "secure_connect", "spawn", "message", "finish", "end", "exit"]
+
+
+async def tls(watch):
+    server = net.create_server(lambda peer: watch(peer).pipe(peer), ssl_context=server_context())
+    await events.once(watch(server).listen(0), "listening")
+    client = watch(net.connect(server.address()[1], ssl_context=client_context()))
+    assert await read_all(client.end("hello")) == b"hello"
+    server.close()
+
+
+async def streams(watch):
+    client, peer = (watch(net.from_stream(trio.SocketStream(s))) for s in trio.socket.socketpair())
+    peer.pipe(peer)
+    assert await read_all(client.end("hello")) == b"hello"
+
+
+async def datagrams(watch):
+    first, second = (watch(dgram.create_socket("udp4")).unref() for _ in range(2))
+    await events.once(first.bind(), "listening")
+    second.bind().send("hello", first.address()[1], "localhost")
+    await events.once(first, "message")
+
+
+async def child(watch):
+    cat = watch(child_process.spawn("cat"))
+    watch(cat.stdin).end("hello")
+    assert await read_all(watch(cat.stdout)) == b"hello"
+
+
+async def exec_file(watch):
+    assert (await child_process.exec_file("cat", input="hello")).stdout == b"hello"
+
+
+async def signals(watch):
+    heard = trio.Event()
+    for _ in range(2):
+        pt.on_signal(signal.SIGUSR1, heard.set)
+    signal.raise_signal(signal.SIGUSR1)
+    await heard.wait()
+
+
+@pytest.fixture(autouse=True)
+def _harmless_signal():
+    old = signal.signal(signal.SIGUSR1, lambda *_: None)
+    yield
+    signal.signal(signal.SIGUSR1, old)
+
+
+async def checkpoint_in_each_iteration():
+    """The explorer cancels at checkpoints, and a handshake, say, has none of its own."""
+    for _ in range(15):
+        await timers.immediate()
+
+
+def holdings():
+    return open_descriptors(), has_children(), signal.getsignal(signal.SIGUSR1)
+
+
+@pytest.mark.filterwarnings("ignore::phasetrio.testing.UncontrolledWarning")  # Other processes.
+@pytest.mark.parametrize(
+    ("job", "stages"),
+    [(tls, 5), (streams, 3), (datagrams, 3), (child, 2), (exec_file, 2), (signals, 2)],
+)
+def test_nothing_is_left_behind(job, stages):
+    """`stages` is how many different stories the runs must tell, for the search to count."""
+
+    async def main(rec):
+        closes, story = {}, set()
+
+        def watch(handle):
+            closes[handle] = []
+            for name in STAGES:
+                handle.on(name, lambda *_, name=name: story.add(name))
+            return handle.on("close", lambda *_: closes[handle].append("close"))
+
+        dgram.create_socket("udp4").close()  # So that the loop has opened its selector.
+        before = holdings()
+        with cancel_anywhere() as cancel_scope:
+            async with pt.open_scope():
+                pt.spawn(checkpoint_in_each_iteration)
+                await job(watch)
+        assert holdings() == before
+        assert all(each == ["close"] for each in closes.values())
+        rec((cancel_scope.cancelled_caught, *sorted(story)))
+
+    found = explore(main, max_runs=RUNS, max_stall=0)
+    assert not found.failures, found
+    assert len(found.orders) >= stages, found
