@@ -193,6 +193,18 @@ async def test_net_takes_nodes_forms(arguments):
         server.close()
 
 
+async def test_net_takes_a_signal():
+    async with pt.open_loop():
+        server = node.net.createServer().listen(0)
+        await node.once(server, "listening")
+        signal = AbortSignal.any([AbortSignal.timeout(5)])
+        client = node.net.connect({"port": server.address()[1], "signal": signal})
+        del signal
+        (error,) = await node.once(client, "error")
+        server.close()
+    assert (type(error), type(error.__cause__)) == (pt.AbortError, TimeoutError)
+
+
 async def test_net_takes_a_path_and_a_timeout_in_milliseconds(tmp_path, monkeypatch, clock):
     monkeypatch.chdir(tmp_path)
     async with pt.open_scope() as scope:
@@ -217,7 +229,7 @@ def test_net_is_loaded_only_when_it_is_used():
     script = """
 import sys
 from phasetrio import node
-assert "phasetrio.node.net" not in sys.modules and not hasattr(node, "http")
+assert "phasetrio.net" not in sys.modules and not hasattr(node, "http")
 from phasetrio.node import net
 assert net is node.net is sys.modules["phasetrio.node.net"]
 """

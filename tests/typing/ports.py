@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from typing import Any, assert_type
 
-from outcome import Outcome
+from outcome import Error, Outcome, Value
 
 import phasetrio as pt
 from phasetrio import events, fs, net, node, timers
@@ -103,6 +103,9 @@ async def nodes_globals(signal: node.AbortSignal) -> None:
     assert_type(await node.timers_promises.setTimeout(5, signal=signal), None)
     assert_type(await node.timers_promises.setTimeout(5, b"value"), bytes)
     assert_type(await node.timers_promises.setImmediate(b"value"), bytes)
+    settled = await node.Promise.allSettled([timers.sleep(1, b"value")])
+    assert_type(settled, list[Value[bytes] | Error])
+    assert_type(await node.Promise.all([timers.sleep(1, b"value")]), list[bytes])
     assert_type((node.performance.now(), node.Date.now()), tuple[float, int])
     signal.addEventListener("abort", lambda event: assert_type(event.target, node.AbortSignal))
     server = node.net.createServer(lambda socket: assert_type(socket, net.Socket))
