@@ -1,7 +1,7 @@
 """The trace in Chrome's trace-event format.
 
 Version 1 has a process for each loop, and in it a thread for each phase. Version 2 is for a
-trace with steps, and adds process 0, which has a thread for each task.
+trace with steps, and adds a process that has a thread for each task.
 """
 
 from __future__ import annotations
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from ._tickets import Ticket
 
 _TRACKS = {phase: number for number, phase in enumerate(Phase, 1)}
-_TASKS = 0
-# Perfetto takes equal thread ids for one thread, whatever their processes.
-_FIRST_TASK_TRACK = 100
+# Clear of the numbers of loops and phases.
+_TASKS = 1_000_000
 
 
 def render_chrome(snapshot: Snapshot) -> str:
@@ -49,7 +48,7 @@ def _microseconds(seconds: float) -> float:
 def _at(event: Event, seconds: float) -> dict[str, Any]:
     process, track = event.loop, _TRACKS[event.phase]
     if event.kind == "step":
-        process, track = _TASKS, _FIRST_TASK_TRACK + (event.task or 0)
+        process, track = _TASKS, _TASKS + (event.task or 0)
     return {"ts": _microseconds(seconds), "pid": process, "tid": track}
 
 

@@ -157,8 +157,10 @@ class LoopRecorder(Observer):
             here, now = self._recording.here, self._recording.now()
             ticket.event.duration = now - ticket.event.start
             here.running.remove(ticket)
+            here.suspended = min(here.suspended, len(here.running))
             if here.step is not None and not here.step.event.duration:
-                here.step.event.start = now  # This came before the step.
+                # This came before the step, and is no part of it.
+                here.step.event.start, here.step.event.time = now, self._state.seconds()
         return ticket
 
     def _describe(self, work: Work) -> Ticket:

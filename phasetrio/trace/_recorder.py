@@ -98,9 +98,8 @@ class Recorder(Observer):
         return self._runs[token]
 
     def _witness(self, fn: object, emitted: Hashable) -> None:
-        here = self._recording.here
-        if len(here.running) > here.suspended:
-            name_after(here.running[-1], fn, emitted)
+        if callback := self._recording.here.callback:
+            name_after(callback, fn, emitted)
 
 
 class _Starter(trio.abc.Instrument):

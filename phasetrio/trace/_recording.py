@@ -54,6 +54,10 @@ class Here(threading.local):
         self.suspended = 0  # So many of those are turns of tasks that are not stepping now.
         self.step: Step | None = None
 
+    @property
+    def callback(self) -> Ticket | None:
+        return self.running[-1] if len(self.running) > self.suspended else None
+
 
 class Recording:
     def __init__(self, limit: int) -> None:
@@ -76,10 +80,9 @@ class Recording:
 
     def current(self) -> Ticket | None:
         """The ticket of the event that is running on this thread."""
-        here = self.here
-        if len(here.running) > here.suspended:
-            return here.running[-1]
-        step = here.step
+        if callback := self.here.callback:
+            return callback
+        step = self.here.step
         # A task wakes its parent just after its coroutine has ended.
         if step and (step.coroutine.cr_running or step.coroutine.cr_frame is None):
             return None if step.is_turn else step.commit()
@@ -113,8 +116,8 @@ class Recording:
         if duration >= NOTABLE_PAUSE:
             self.pauses.append(Pause(self._collection_began, duration))
         here = self.here
-        if len(here.running) > here.suspended:
-            here.running[-1].event.gc_time += duration
+        if callback := here.callback:
+            callback.event.gc_time += duration
         elif here.step is not None and not here.step.event.duration:
             here.step.event.gc_time += duration
 

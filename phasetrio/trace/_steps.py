@@ -128,7 +128,8 @@ class StepRecorder(trio.abc.Instrument):
     def after_task_step(self, task: Task) -> None:
         if task is self._stepping:
             self._end_step(task, parked=True)
-        self._recording.here.suspended = 0
+        here = self._recording.here
+        here.suspended = len(here.running)
 
     def _end_step(self, task: Task, *, parked: bool) -> None:
         here, progress = self._recording.here, self._progress(task)

@@ -121,6 +121,10 @@ def test_threads_are_recorded_and_waited_for():
         (["script.py", "--html"], "expected one argument"),
         (["--limit", "0", "script.py"], "limit must be at least 1"),
         ([], "required: SCRIPT"),
+        (["-m", "missing"], "No module named 'missing'"),
+        (["-m", "missing.inner"], "No module named 'missing'"),
+        (["-m", "email"], "No module named 'email.__main__'"),
+        (["-m", "sys"], "has no Python code to run"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_script_runs(args, message):
@@ -171,3 +175,82 @@ def test_a_full_disk_costs_neither_the_table_nor_the_status():
         result = subprocess.run([*COMMAND, "script.py"], **PIPES | {"stdout": full}, timeout=60)
     assert result.returncode == 3
     assert "immediate int" in result.stderr
+
+
+@pytest.mark.parametrize("module", ["app.tool", "app"])
+def test_a_module_sees_what_python_would_show_it(module):
+    Path("app").mkdir()
+    source = "print(__name__, __file__, __spec__.name, __package__, sys.argv, sys.path[0])\n"
+    write("print(sys.argv)", "app/__init__.py")
+    for name in "app/tool.py", "app/__main__.py":
+        write(source + SIMPLE, name)
+    plain = run("-m", module, "-m", "--no-tasks", "--", command=[sys.executable])
+    ours = run("-m", module, "-m", "--chrome", "t.json", "--", "--no-tasks", "--")
+    assert ours.stdout == plain.stdout != ""
+    assert slices() == ["script", "print"]
+
+
+def test_a_program_with_no_loop_is_traced_unless_tasks_are_left_out():
+    write("from trio import run, sleep\nasync def main(): await sleep(0)\nrun(main)")
+    assert run("script.py").stdout.count("step __main__.main") == 2
+    assert run("--no-tasks", "script.py").stdout == "No events were recorded.\n"
+
+
+@pytest.mark.parametrize("wait", ["pt.set_interval(int, 3600)", "time.sleep(3600)"])
+def test_sigterm_writes_the_trace_and_then_kills(wait):
+    write(
+        f"""
+        import time
+        def ready():
+            print("ready", flush=True)
+            {wait}
+        try:
+            pt.run(pt.set_immediate, ready)
+        finally:
+            print("cleaned up")
+        """
+    )
+    command = [*COMMAND, "script.py", "--chrome", "t.json", "--html", "t.html"]
+    with subprocess.Popen(command, **PIPES) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.terminate()
+        stdout, _ = process.communicate(timeout=60)
+    assert (process.returncode, stdout) == (-signal.SIGTERM, "")
+    assert slices() == ["script", "ready"]
+    assert "Terminated: SIGTERM" in Path("t.html").read_text()
+
+
+def test_a_script_may_handle_sigterm_itself():
+    write(
+        f"""
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(9))
+        {SIMPLE}
+        signal.raise_signal(signal.SIGTERM)
+        """
+    )
+    assert run("script.py", "--chrome", "t.json").returncode == 9
+    assert slices() == ["script", "print"]
+
+
+def test_without_steps_the_json_is_laid_out_as_the_release_wrote_it():
+    def layout(path):
+        document = json.loads(Path(path).read_text())
+        for entry in document["traceEvents"]:
+            entry |= {key: 0 for key in ("ts", "dur") if key in entry}
+            args = entry.get("args", {})
+            args |= {key: 0 for key in ("late_ms", "scheduled_at") if key in args}
+            args.pop("gc_ms", None)
+        return document
+
+    write(
+        """
+        import trio.testing
+        def main():
+            pt.set_immediate(pt.next_tick, int)
+            pt.set_timeout(pt.set_timeout(str, 5).cancel, 1)
+        pt.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+        """
+    )
+    assert run("--no-tasks", "script.py", "--chrome", "t.json").returncode == 0
+    assert layout("t.json") == layout(Path(__file__).with_name("chrome_version_1.json"))

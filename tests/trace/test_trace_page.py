@@ -1,13 +1,25 @@
 """The page, in a real Chromium."""
 
+import contextlib
+import gc
+import itertools
+import os
+import random
 import shutil
+import socket
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import trio
 import trio.testing
+from random_programs import Run, random_program
 
 import phasetrio as pt
+from phasetrio import events, net
 from phasetrio.trace import record
+from phasetrio.trace._comparison import write_comparison
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -29,15 +41,22 @@ def browser():
 def show(browser, tmp_path):
     """Opens a trace, and fails the test if the page has an error or asks for anything."""
     page = browser.new_page(viewport={"width": 1280, "height": 720}, offline=True)
+    page.set_default_timeout(20_000)
     errors, requests = [], []
     page.on("pageerror", lambda error: errors.append(error))
     page.on("console", lambda message: errors.append(message.text))
     page.on("request", lambda request: requests.append(request.url))
     path = tmp_path / "trace.html"
 
-    def show(trace, **options):
-        trace.write_html(path, **options)
-        page.goto(path.as_uri())
+    def show(trace, fragment="", **options):
+        if isinstance(trace, Path):
+            trace.rename(path)
+        elif "schedule" in options:
+            write_comparison(path, failing=trace, **options)
+        else:
+            trace.write_html(path, **options)
+        page.goto("about:blank")
+        page.goto(path.as_uri() + fragment)
         return page
 
     yield show
@@ -193,3 +212,270 @@ def test_a_full_trace_makes_no_more_elements_than_a_small_one(show):
     assert press(page, "End", "ArrowLeft") == "#100009 immediate print"
     assert page.text_content("#output").endswith("100007\n100008\n")
     assert page.locator("*").count() < 1000
+    press(page, "/")
+    page.keyboard.type("77777")
+    assert press(page, "Enter") == "#77778 immediate print"
+
+
+def rows(page):
+    return page.locator(".row .name").all_text_contents()
+
+
+def troubled():
+    def parse():
+        print("\x1b[1;31mparsing\x1b[0m \x1b]0;title\x07the header")
+        int(MARKUP)
+
+    async def crunch():
+        await trio.sleep(1)
+        sum(range(500_000))
+        trio.lowlevel.current_clock().jump(3)
+
+    async def main():
+        async with pt.open_loop(on_error=id), trio.open_nursery() as nursery:
+            pt.set_immediate(parse)
+            pt.set_timeout(pt.Promise.reject, 2, KeyError("lost"))
+            pt.set_timeout(pt.set_timeout(str, 60).cancel, 5)
+            nursery.start_soon(crunch, name="crunch")
+            await trio.sleep(10)
+        raise OSError("the crash")
+
+    with pytest.raises(OSError, match="the crash"), record(tasks=True) as trace:
+        trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return trace
+
+
+def test_errors_are_listed_with_their_tracebacks(show):
+    page = show(troubled())
+    assert page.text_content("#crash") == "Ended with OSError: the crash"
+    assert 'raise OSError("the crash")' in page.text_content(".traceback")
+    assert press(page, "e").endswith("immediate parse")
+    assert rows(page) == ["immediate parse", "timeout Promise.reject", "step main"]
+    assert "int(MARKUP)" in page.text_content(".traceback")
+    assert page.text_content("#output") == "parsing the header\n"
+    press(page, "ArrowDown")
+    assert page.text_content(".failure") == "Followed by an unhandled rejection: KeyError: 'lost'"
+    page.click("#crash")
+    assert "troubled" in page.text_content(".traceback")
+    assert page.locator("img").count() == 0
+
+
+def test_search_and_sort(show):
+    trace = troubled()
+    page = show(trace)
+    for query, found in {
+        "CRUNCH step": ["step crunch"] * 2,
+        "the header": ["immediate parse"],
+        "keyerror": ["timeout Promise.reject"],
+        "other_file.py": [],
+    }.items():
+        page.fill("#search", query)
+        assert rows(page) == found
+    page.fill("#search", "page.py immediate")
+    assert press(page, "Enter").endswith("immediate parse")
+    press(page, "/", "Escape", "s")
+    slowest = max(trace.events, key=lambda event: event.duration)
+    assert page.text_content("#current").startswith(f"#{slowest.index} ")
+    assert press(page, "l").endswith("timeout Promise.reject")
+    assert "2 s late" in page.text_content("#facts")
+    page.fill("#search", "crunch")
+    press(page, "Enter")
+    page.click("#facts button")
+    assert rows(page) == ["step crunch"] * 2
+
+
+def test_any_two_events_have_a_why(show):
+    trace = traced(sample)
+    page = show(trace, "#4")
+    page.fill("#other", "timer")
+    press(page, "Enter")
+    assert page.text_content("#why") == trace.why(2, 4)
+    page.click(".row >> nth=1", modifiers=["Shift"])
+    assert page.text_content("#why") == trace.why(1, 4)
+    press(page, "p", "Home", "p", "End", "ArrowLeft")
+    assert (page.text_content("#why"), page.text_content("#verdict")) == (trace.why(0, 4), "Rule")
+    page.wait_for_url("**#4,0")
+    page.fill("#other", "nothing of the sort")
+    press(page, "Enter")
+    assert page.locator("#other:invalid").count() == 1
+    assert show(trace, "#2,4").text_content("#why") == trace.why(2, 4)
+
+
+def test_causes_are_links_and_back_returns(show):
+    page = show(traced(sample), "#3")
+    assert page.locator("#facts a").all_text_contents() == ["#0 script", "#2 timer"]
+    page.click("text=cleared by >> a")
+    sync_api.expect(page.locator("#current")).to_have_text("#2 timeout timer")
+    page.go_back()
+    sync_api.expect(page.locator("#current")).to_have_text("#3 timeout int")
+
+
+def sockets():
+    async def main():
+        server = net.create_server(lambda socket: socket.resume().end(b"hi")).listen(0)
+        await events.once(server, "listening")
+        await pt.run_in_thread(int)
+        await trio.to_thread.run_sync(int)
+        clients = [net.connect(server.address()[1]).resume() for _ in range(2)]
+        await pt.Promise.all([events.once(client, "close") for client in clients])
+        server.close()
+
+    with record(tasks=True) as trace:
+        pt.run(main)
+        pt.run(sample)
+    return trace
+
+
+def test_the_page_and_python_give_the_same_why(show):
+    traces = [sockets(), troubled()]
+    for seed in range(int(os.environ.get("PHASETRIO_WHY_PROGRAMS", "40")) // 2):
+        program = random_program(seed, tasks=seed % 4 != 0)
+        options = {"tasks": seed % 4 > 1, "limit": 12 if seed % 5 == 0 else 60}
+        traces.append(Run(program, random.Random(seed), startup=seed % 3 / 2000, **options).trace)
+    every_why = "(pairs) => pairs.map((pair) => explain(...pair.map((n) => view.recording.at(n))))"
+    verdicts = set()
+    for trace in traces:
+        pairs = list(itertools.combinations([event.index for event in trace.events], 2))
+        answers = show(trace).evaluate(every_why, pairs)
+        assert [each["sentence"] for each in answers] == [trace.why(*pair) for pair in pairs]
+        verdicts |= {each["verdict"] for each in answers}
+    assert verdicts == {"rule", "clock", "race", "doubt", "cleared"}
+
+
+def test_the_queues_have_a_listening_server_and_a_refreshed_timer_in_its_place(show):
+    def main():
+        server = net.create_server().listen(0)
+        first = pt.set_timeout(int, 10)
+        pt.set_timeout(str, 12)
+        pt.set_timeout(float, 1)
+        pt.set_timeout(first.refresh, 5)
+        pt.set_timeout(server.close, 11)
+
+    trace = traced(main)
+    [before] = (event.index for event in trace.events if event.name == "float")
+    page = show(trace, f"#{before}")
+    assert queues(page)["timers"][1:] == ["int 10 s", "Server.close 11 s", "str 12 s"]
+    [server] = queues(page)["poll"]
+    assert server.startswith("<Server on 127.0.0.1:")
+    press(page, "ArrowRight")
+    assert queues(page)["timers"] == ["Server.close 11 s", "str 12 s", "int 10 s"]
+    press(page, "ArrowRight")
+    assert "poll" not in queues(page)
+
+
+def test_output_that_no_event_made_is_credited_to_none(show):
+    async def main():
+        pt.set_timeout(int, 2)
+        await trio.sleep(1)
+        print("from a task")
+
+    page = show(traced(main), "#1")
+    assert page.text_content("#output") == "from a task\n"
+    assert page.locator("#output .marked").count() == 0
+
+
+def test_the_timeline_names_what_is_under_the_pointer(show):
+    ballast = [[] for _ in range(300_000)]
+    page = show(traced(lambda: pt.set_immediate(gc.collect)))
+    del ballast
+    middle = page.evaluate("xOf(view.recording.at(1).start + view.recording.at(1).duration / 2)")
+    page.hover("#timeline", position={"x": middle, "y": 32})
+    assert page.text_content("#tooltip b") == "Garbage collection"
+    page.click("#timeline", position={"x": middle, "y": 19})
+    assert (
+        page.text_content("#tooltip b") == page.text_content("#current") == "#1 immediate collect"
+    )
+    assert "in garbage collection" in page.text_content("#facts")
+
+
+def two_orders(first, second):
+    async def main():
+        for name, delay in ("deposit", first), ("withdraw", second):
+            pt.spawn(account, name, delay, name=name)
+
+    async def account(name, delay):
+        await trio.sleep(delay)
+        done.append(name)
+        assert done[0] == "deposit"
+
+    done = []
+    with record(tasks=True) as trace, contextlib.suppress(ExceptionGroup):
+        pt.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return trace
+
+
+def test_a_race_opens_where_the_runs_part(show):
+    failing, passing = two_orders(2, 1), two_orders(1, 2)
+    page = show(failing, passing=passing, explanation=MARKUP, schedule="pt2:x")
+    assert page.text_content("#current") == "#3 step withdraw"
+    assert page.locator(".parting .name").all_text_contents() == [
+        "step withdraw task 3",
+        "step deposit task 2",
+    ]
+    assert page.text_content("#why") == failing.why(3, 4)
+    assert (page.text_content("#explanation"), page.text_content("#schedule")) == (MARKUP, "pt2:x")
+    assert press(page, "o") == "#3 step deposit"
+    page.wait_for_url("**#passing-3")
+    page.click("#parting")
+    assert page.text_content("#current") == "#3 step withdraw"
+
+
+def test_a_failure_with_nothing_to_differ_from_opens_at_its_error(show):
+    failing = two_orders(2, 1)
+    for passing, lists in (None, 1), (two_orders(2, 1), 2):
+        page = show(failing, passing=passing, explanation="", schedule="")
+        assert page.text_content("#current") == "#3 step withdraw"
+        assert page.locator(".list").count() == lists
+
+
+@pytest.mark.parametrize("size", [(1280, 720), (360, 740)])
+def test_nothing_sticks_out_or_is_squeezed(show, size):
+    trace = troubled()
+    for options in {}, {"passing": sockets(), "explanation": MARKUP * 9, "schedule": "x" * 300}:
+        page = show(trace, **options)
+        page.set_viewport_size(dict(zip(["width", "height"], size, strict=True)))
+        press(page, "e")
+        width, height = page.evaluate(
+            "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
+        )
+        assert width == size[0]
+        assert height == size[1] or width < 980
+        for box in (each.bounding_box() for each in page.locator("main section:visible").all()):
+            assert box["width"] > 230
+            assert box["height"] > 40
+
+
+COMMAND = [sys.executable, "-m", "phasetrio", "trace", "--html", "app.html"]
+
+
+def test_a_hypercorn_app(show, tmp_path):
+    pytest.importorskip("hypercorn")
+    script = Path(__file__).with_name("shop.py")
+    subprocess.run([*COMMAND, script], cwd=tmp_path, check=True, capture_output=True, timeout=100)
+    page = show(tmp_path / "app.html")
+    assert press(page, "e").endswith("immediate audit")
+    assert page.text_content("#output").endswith("failed: KeyError('/coffee')\n")
+    press(page, "c")
+    assert "await trio.sleep(0.002)" in page.locator("#source .marked").last.text_content()
+    page.fill("#search", "_handle shop.py")
+    page.click("text=Slowest")
+    assert "await trio.sleep(0.002)" in page.locator("#source .marked").first.text_content()
+    assert page.evaluate("view.event.duration") >= 200_000
+
+
+def test_the_chat_server(show, tmp_path):
+    script = Path(__file__).parents[2] / "examples" / "chat_server.py"
+    command = [*COMMAND, script, "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as server:
+        port = int(server.stdout.readline().rpartition(":")[2])
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as client:
+            client.sendall(b"hello\n")
+            client.shutdown(socket.SHUT_WR)
+            while client.recv(1024):
+                pass
+        server.terminate()
+    page = show(tmp_path / "app.html")
+    page.fill("#search", "on_data")
+    assert press(page, "Enter").endswith("io on_data")
+    assert "'data' of <Socket" in page.text_content("#facts")
+    assert f"<Server on 127.0.0.1:{port}>" in queues(page)["poll"]

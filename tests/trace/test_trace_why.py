@@ -1,11 +1,16 @@
+import contextvars
 import functools
 import itertools
+import os
 import random
 import socket
+import threading
+import time
 
 import pytest
 import trio
 import trio.testing
+from random_programs import Run, random_program
 
 import phasetrio as pt
 from phasetrio.trace import record
@@ -191,50 +196,225 @@ def test_another_traces_event_is_refused():
         traced((SOON, a)).why(0, traced((SOON, a)).events[1])
 
 
-def random_program(chance, names, depth=3):
-    kinds = [TICK, MICRO, SOON, SOON, pt.set_pending, 0.001, 0.001, 0.002, 0.003, 0.02]
-    return [
-        (chance.choice(kinds), f"c{next(names)}", random_program(chance, names, depth - 1))
-        for _ in range(chance.randint(depth == 3, depth + 1) if depth else 0)
-    ]
+def test_what_was_dropped_is_not_taken_for_a_rule():
+    def chain(left, end):
+        pt.set_immediate(*((chain, left - 1, end) if left else (end,)))
+
+    assert "cannot tell" in traced((chain, 30, a), (chain, 30, b), limit=5).why(a, b)
 
 
-def run_with_stalls(program, startup, chance):
-    """Stall at random, for less than what `why` calls a close call in all."""
-    clock = trio.testing.MockClock(autojump_threshold=0)
-    stalls = [0.0013] * 3
+def test_a_gap_that_a_stall_made_is_no_margin():
+    """With no stall, `b` would be due first."""
+    stall = (lambda: trio.lowlevel.current_clock().jump(0.05),)
+    sentence = traced((TIMER, a, 0.01), stall, (TIMER, b, 0.005)).why(a, b)
+    assert "a race: #2 was not due for another 45 ms, but that depends on" in sentence
 
-    def stall():
-        if stalls and chance.random() < 0.15:
-            clock.jump(stalls.pop())
 
-    def schedule(children):
-        for kind, name, grandchildren in children:
+def test_an_order_that_the_clock_gives_comes_with_its_margin():
+    sentence = traced((TIMER, b, 0.1), (TIMER, a, 0.01)).why(a, b)
+    assert sentence.endswith("it would take a stall of 90 ms to change that.")
 
-            def callback(grandchildren=grandchildren):
-                schedule(grandchildren)
 
-            callback.__qualname__ = name
-            stall()
-            kind(callback) if callable(kind) else pt.set_timeout(callback, kind)
-        stall()
+def test_a_timer_that_shared_its_phase_by_chance():
+    trace = traced((TIMER, TIMER, 0.002, b), (TIMER, SOON, 0.002, a))
+    assert "a race: #1, which set the timer, and #2 happened to share" in trace.why(a, b)
 
+
+# Loops
+
+
+async def in_a_loop(callback, before=0, inside=0):
+    await trio.sleep(before)
+    async with pt.open_loop():
+        pt.set_timeout(callback, inside)
+
+
+@pytest.mark.parametrize("tasks", [False, True])
+async def test_loops_in_one_trio_run(clock, tasks):
+    with record(tasks=tasks) as in_turn:
+        await in_a_loop(a)
+        await in_a_loop(b)
+    with record(tasks=tasks) as together:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(in_a_loop, a)
+            nursery.start_soon(in_a_loop, b)
+    assert "because #" in in_turn.why(a, b)
+    assert "whose block had to end" in in_turn.why(a, b)
+    assert "a race: they are in different loops" in together.why(a, b)
+
+
+def test_runs_on_different_threads():
+    def on_a_thread(*args):
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[pt.run, *args])
+        thread.start()
+        thread.join()
+
+    with record() as apart:
+        on_a_thread(SOON, a)
+        on_a_thread(SOON, b)
+    assert "cannot tell whether it had to: the one thread's run was done" in apart.why(a, b)
+    together = traced((SOON, a), (SOON, on_a_thread, SOON, b), (SOON, int))
+    assert "a race: they are on different threads" in together.why(a, b)
+
+
+# Tasks. Each program prints "a" and "b", in the two events that are to be compared.
+
+
+async def sleep_then(seconds, *steps):
+    await trio.sleep(seconds)
+    do(*steps)
+
+
+async def after(wait, *steps):
+    await wait()
+    do(*steps)
+
+
+async def started_together(nursery):
+    nursery.start_soon(sleep_then, 0, (print, "a"))
+    nursery.start_soon(sleep_then, 0, (print, "b"))
+
+
+async def equal_sleeps(nursery):
+    nursery.start_soon(sleep_then, 1, (print, "a"))
+    nursery.start_soon(sleep_then, 1, (print, "b"))
+
+
+async def unequal_sleeps(nursery):
+    nursery.start_soon(sleep_then, 1, (print, "a"))
+    nursery.start_soon(sleep_then, 3, (print, "b"))
+
+
+async def one_task(nursery):
+    await sleep_then(1, (print, "a"))
+    await sleep_then(0, (print, "b"))
+
+
+async def an_event(nursery):
+    event = trio.Event()
+    nursery.start_soon(after, event.wait, (print, "b"))
+    await sleep_then(1, (print, "a"), (event.set,))
+
+
+async def an_event_that_was_already_set(nursery):
+    event = trio.Event()
+    nursery.start_soon(sleep_then, 1, (print, "a"), (event.set,))
+    await trio.sleep(1.001)
+    await after(event.wait, (print, "b"))
+
+
+async def a_child_that_was_not_the_last(nursery):
+    async with trio.open_nursery() as inner:
+        inner.start_soon(sleep_then, 0, (print, "a"))
+        inner.start_soon(sleep_then, 0.001)
+    print("b")
+
+
+async def a_scope(nursery):
+    async with pt.open_scope():
+        pt.set_immediate(print, "a")
+        pt.set_timeout(int, 0.002)
+    print("b")
+
+
+async def a_tick(nursery):
+    await sleep_then(1, (TICK, print, "a"))
+    await sleep_then(0, (print, "b"))
+
+
+async def an_immediate(nursery):
+    async def child():
+        print("a")
+
+    nursery.start_soon(child)
+    pt.set_immediate(print, "b")
+
+
+async def hold(lock, name):
+    async with lock:
+        await sleep_then(1, (print, name))
+
+
+async def a_contended_lock(nursery):
+    lock = trio.Lock()
+    nursery.start_soon(hold, lock, "a")
+    nursery.start_soon(hold, lock, "b")
+
+
+async def a_lock_that_was_taken_first(nursery):
+    async with (lock := trio.Lock()):
+        nursery.start_soon(hold, lock, "b")
+        await sleep_then(5, (print, "a"))
+
+
+async def a_thread(nursery):
+    nursery.start_soon(sleep_then, 0, (print, "a"))
+    await trio.to_thread.run_sync(time.sleep, 0.02)
+    print("b")
+
+
+async def phases_from_a_task(nursery):
+    await sleep_then(1, (SOON, print, "a"), (pt.set_pending, print, "b"))
+
+
+@pytest.mark.parametrize(
+    ("program", "verdict", "reason"),
+    [
+        (started_together, "race", "trio promises no order"),
+        (equal_sleeps, "race", "woken by a deadline"),
+        (unequal_sleeps, "rule", "due 2000 ms earlier"),
+        (one_task, "rule", "steps of one task"),
+        (an_event, "rule", "woke it"),
+        (an_event_that_was_already_set, "doubt", "found an event set"),
+        (a_child_that_was_not_the_last, "rule", "whose block had to end"),
+        (a_scope, "rule", "whose block had to end"),
+        (a_tick, "rule", "ticks are drained before any task takes its next step"),
+        (an_immediate, "rule", "runnable when an immediate is set"),
+        (a_contended_lock, "race", "follows a race between"),
+        (a_lock_that_was_taken_first, "rule", "held a lock"),
+        (a_thread, "race", "I/O, a thread or a signal"),
+        (phases_from_a_task, "race", "may do so in any phase"),
+    ],
+)
+def test_the_order_of_tasks(program, verdict, reason):
+    async def main():
+        async with trio.open_nursery() as nursery:
+            await program(nursery)
+
+    for _ in range(6):
+        with record(tasks=True) as trace:
+            pt.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+        sentence = trace.why(*{write.position for write in trace._output.writes})
+        assert (verdict_of(sentence), reason in sentence) == (verdict, True), sentence
+
+
+async def test_a_task_that_is_not_recorded_may_have_waited(clock):
     with record() as trace:
-        pt.run(schedule, program, clock=clock, startup=startup)
-    return trace
+        async with pt.open_loop():
+            done = trio.Event()
+            pt.set_immediate(do, (done.set,))
+            await after(done.wait, (SOON, b))
+    assert "cannot tell" in trace.why(do, b)
 
 
-@pytest.mark.parametrize("startup", [0, 0.001])
-def test_what_is_called_a_rule_survives_stalls(startup):
-    swapped = 0
-    for seed in range(60):
-        chance = random.Random(seed)
-        program = random_program(chance, itertools.count())
-        traces = [run_with_stalls(program, startup, chance) for _ in range(8)]
-        places = [{event.name: event.index for event in trace.events} for trace in traces]
-        for x, y in itertools.combinations(places[0], 2):
-            if any(place[x] > place[y] for place in places):
-                swapped += 1
-                for trace in traces:
-                    assert "a race" in trace.why(x, y), seed
-    assert swapped > 100
+def verdict_of(sentence):
+    return "race" if "a race" in sentence else "doubt" if "cannot tell" in sentence else "rule"
+
+
+@pytest.mark.parametrize("tasks", [False, True])
+def test_what_is_called_a_rule_survives_stalls_and_shuffles(tasks):
+    swapped = rules = 0
+    for seed in range(int(os.environ.get("PHASETRIO_WHY_PROGRAMS", "40"))):
+        program, chance = random_program(seed, tasks=tasks), random.Random(seed)
+        runs = [Run(program, chance, startup=seed % 2 / 1000, tasks=tasks) for _ in range(8)]
+        for x, y in itertools.combinations(runs[0].marks, 2):
+            pairs = [(run.marks[x], run.marks[y]) for run in runs]
+            if any(one is other for one, other in pairs):
+                continue
+            if len({one.index < other.index for one, other in pairs}) == 1:
+                rules += verdict_of(runs[0].trace.why(*pairs[0])) == "rule"
+                continue
+            swapped += 1
+            for run, pair in zip(runs, pairs, strict=True):
+                assert verdict_of(run.trace.why(*pair)) != "rule", (seed, run.trace.why(*pair))
+    assert rules > swapped > 100

@@ -9,8 +9,8 @@ import attrs
 
 from .._events import label
 from .._tickets import Ticket, Wake
-from ._history import History, is_timer, ran_at, was_waiting
-from ._rules import CLOSE_CALL, Finding, Pair, compare, find, span
+from ._history import CLOSE_CALL, History, is_timer, ran_at, was_waiting
+from ._rules import Finding, Pair, compare, find, span
 from ._sentences import FRAMES, RACES, RULES
 
 # After one of these, a task may have waited for something without the recording seeing it.

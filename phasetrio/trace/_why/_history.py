@@ -9,6 +9,9 @@ from .._tickets import JOBS, QUEUES, TURNS, Ticket, Wake, microseconds
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+# A stall of so many microseconds is ordinary, so an order that it could change is a race.
+CLOSE_CALL = 5000
+
 
 def was_waiting(b: Ticket, a: Ticket) -> bool:
     """Whether `b` was in its queue when `a` started."""
@@ -79,6 +82,29 @@ class History:
             if ticket.event.index in self._leads_to and not was_waiting(ticket, a):
                 yield ticket
 
+    def rival_turn(self, job: Ticket) -> Ticket | None:
+        """Another task's turn, for which the drain could have waited as a step queued this."""
+        source = self.issuer(self.root(job, past_turns=False))
+        if source is None or source.kind != "step":
+            return None
+        task, index = source.event.task, source.event.index
+        for turn in reversed(self._tickets):
+            if turn.kind not in ("task", "await") or turn.loop != job.loop:
+                continue
+            if turn.event.task == task or abs(ran_at(turn) - ran_at(job)) > CLOSE_CALL:
+                continue
+            if turn.event.index < index:
+                if not self.step_towards(turn, source):
+                    return turn
+            elif not self._comes_from(turn, source.event.index):
+                return turn
+        return None
+
+    def _comes_from(self, ticket: Ticket, index: int | None) -> bool:
+        while (issuer := self.issuer(ticket)) and index is not None and issuer.event.index > index:
+            ticket = issuer
+        return ticket.issuer == index
+
     def are_apart(self, a: Ticket, b: Ticket, group: Callable[[Ticket], int]) -> bool:
         """Whether all of `a`'s loop, or run, came before all of `b`'s."""
         begun = False
@@ -96,7 +122,9 @@ class History:
         """
         x, y, waits = a, b, 0
         while True:
-            if QUEUES.get(x.kind) == "poll" or x.wake in (Wake.OUTSIDE, Wake.UNSEEN):
+            if QUEUES.get(x.kind) == "poll" or x.wake is Wake.OUTSIDE:
+                return None
+            if Wake.LOCK in (x.wake, y.wake):
                 return None
             above_x, above_y = self.issuer(x), self.issuer(y)
             if above_x is above_y:
@@ -113,24 +141,25 @@ class History:
         return min(x.set_at, y.set_at) + waits + _wait(y) - latest
 
     def last_list_mate(self, a: Ticket, b: Ticket) -> int | None:
-        """Until when an older timer could have carried `b`'s list ahead of `a`'s."""
+        """Until when another timer could have carried `b`'s list ahead of `a`'s."""
         forebears, forebear = set(), self.issuer(b)
         while forebear is not None:
             forebears.add(forebear.serial)
             forebear = self.issuer(forebear)
-        times = [
-            ran_at(mate) if mate.until is None and not mate.event.cleared else mate.due
-            for mate in (*self._tickets, *self._withdrawn)
-            if mate.delay == b.delay and mate.loop == b.loop and mate.serial < b.serial
-            if mate.due is not None and mate.serial not in forebears and not _follows(mate, a)
-        ]
+        times = []
+        for mate in *self._tickets, *self._withdrawn:
+            if mate.delay != b.delay or mate.loop != b.loop or mate.due is None or mate is b:
+                continue
+            # One that was set later might be set earlier next time.
+            is_near = mate.serial < b.serial or mate.due - (a.due or 0) <= CLOSE_CALL
+            if is_near and mate.serial not in forebears and not self._is_due_after(mate, a):
+                ran = mate.until is None and not mate.event.cleared
+                times.append(ran_at(mate) if ran else mate.due)
         return min(ran_at(a), max(times)) if times else None
 
-
-def _follows(timer: Ticket, a: Ticket) -> bool:
-    """Whether it is sure to be due after `a`, being set later by the same event, for longer."""
-    longer = (timer.delay or 0) > (a.delay or 0)
-    return timer.issuer == a.issuer and timer.serial > a.serial and longer
+    def _is_due_after(self, timer: Ticket, a: Ticket) -> bool:
+        longer = (timer.delay or 0) > (a.delay or 0)
+        return longer and timer.serial > a.serial and self._comes_from(timer, a.issuer)
 
 
 def _wait(ticket: Ticket) -> int:

@@ -13,16 +13,14 @@ import attrs
 from ..._core import Phase
 from .._events import label
 from .._tickets import JOBS, QUEUES, TICKS, TURNS, Ticket, Wake, microseconds
-from ._history import History, is_timer, ran_at, was_waiting
+from ._history import CLOSE_CALL, History, is_timer, ran_at, was_waiting
 from ._sentences import DOUBTS, RACES, RULES
-
-# A stall of so many microseconds is ordinary, so an order that it could change is a race.
-CLOSE_CALL = 5000
 
 Pair: TypeAlias = tuple[Ticket, Ticket]
 
 _RANK = {phase: rank for rank, phase in enumerate(Phase)}
 _DESCRIPTORS = ("watcher", "io")
+_UNCLEAR = (Wake.UNSEEN, Wake.LOCK)
 _REASONS = RULES | RACES | DOUBTS
 
 
@@ -97,7 +95,7 @@ def _queued_later(history: History, a: Ticket, b: Ticket) -> Finding:
             asked, then = history.at(forebear.rival), history.at(forebear.previous)
             if asked and then and asked.event.index < then.event.index:
                 return find("lock", a, b, (asked, then), child=label(forebear.event))
-        if issuer is None or issuer.event.index <= a.event.index:
+        if forebear.wake is Wake.LOCK or issuer is None or issuer.event.index <= a.event.index:
             break
         forebear = issuer
     if forebear is not b:
@@ -118,8 +116,10 @@ def _job_before_step(history: History, a: Ticket, b: Ticket) -> Finding:
     source = history.issuer(history.root(a, past_turns=False))
     if source is None:
         return find("dropped_cause", a, b)
-    if any(each.kind in TURNS for each in history.between(source, a)):
+    if any(each.event.task for each in history.between(source, a)):
         return find("drain_waited", a, b)
+    if turn := history.rival_turn(a):
+        return find("drain_may_wait", a, b, child=label(turn.event))
     return find("drain_first", a, b, (source, b))
 
 
@@ -132,7 +132,7 @@ def _with_step(history: History, a: Ticket, b: Ticket) -> Finding:
     for each in b, a:
         if each.wake is Wake.DEADLINE:
             return find("deadline", a, b, which=each.event.index)
-    if b.kind == "immediate" and b.witnessed and a.serial < b.serial:
+    if b.kind == "immediate" and b.witnessed and a.serial < b.serial and a.wake not in _UNCLEAR:
         return _resting(history, find("runnable_first", a, b), a, b)
     return find("tasks" if a.kind == b.kind else "unheld", a, b)
 
@@ -174,6 +174,8 @@ def _jobs(history: History, a: Ticket, b: Ticket) -> Finding:
         rule = find("job_order", a, b)
     else:
         rule = find("ticks_first" if QUEUES[a.kind] == TICKS else "microtasks_finish", a, b)
+    if rule.key != "job_order" and (turn := history.rival_turn(a)):
+        return find("drain_may_wait", a, b, child=label(turn.event))
     x, y = history.root(a), history.root(b)
     # Within one drain nothing is left to chance, unless a task adds to it while it waits.
     if x is y or (x.issuer is not None and x.issuer == y.issuer):
@@ -181,7 +183,7 @@ def _jobs(history: History, a: Ticket, b: Ticket) -> Finding:
     if x.scheduler is not None and x.scheduler == y.scheduler:
         return rule
     if _is_from_a_task(history, a) or _is_from_a_task(history, b):
-        return find("unheld", a, b) if x.serial > y.serial else _resting(history, rule, x, y)
+        return find("unheld", a, b) if a.serial > b.serial else _resting(history, rule, a, b)
     return rule
 
 
@@ -205,6 +207,9 @@ def _callbacks(history: History, a: Ticket, b: Ticket) -> Finding:
         rule = find("phase_order" if _RANK[first] < _RANK[second] else "phase_round", a, b)
         if _is_from_a_task(history, a) or _is_from_a_task(history, b):
             return find("phase_by_chance", a, b, reason=rule.reason)
+        x, y = (history.issuer(history.root(each)) for each in (a, b))
+        if is_timer(b) and x and y and is_timer(x) and y.event.index < x.event.index:
+            return find("split_phase", a, b, x=x.event.index, y=y.event.index)
         return _resting(history, rule, a, b)
     if second is Phase.POLL:
         return find("sooner", a, b, world=_world(b))

@@ -56,6 +56,8 @@ RACES = {
     "that their watchers were made, but either could have been ready sooner",
     "nearly_due": "the timer was not quite due when the loop passed the timers phase; after a "
     "short stall it would have been first",
+    "split_phase": "#{y}, which set the timer, and #{x} happened to share one timers phase; had "
+    "#{x} waited for the next, the timer could have been first",
     "happened_due": "the timer happened to be due when the loop reached the timers phase; had the "
     "loop been quicker, the {second} phase would have come first",
     "whole_list": "#{b} was due {gap} earlier, but the loop was late, and one delay's list runs "
@@ -74,6 +76,7 @@ DOUBTS = {
     "without `tasks=True`",
     "unseen_waker": "{child} was woken by code that is not recorded, which may have waited for it",
     "passed": "{child} found an event set or a channel ready, perhaps thanks to it",
+    "drain_may_wait": "the drain might have been waiting for a turn such as {child}",
     "other_lock": "{child} had to wait for a lock",
     "dropped": "{reason}, but what queued them has been dropped",
     "dropped_cause": "what led to it has been dropped",

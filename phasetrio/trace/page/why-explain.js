@@ -1,6 +1,6 @@
 // The twin of `_why/_explain.py`, which has the reasons.
-import { forebearsSince, isTimer, marginOf, wasWaiting } from "./why-history.js";
-import { CLOSE_CALL, compare, FRAMES, fill, find, RACES, RULES, span } from "./why-rules.js";
+import { CLOSE_CALL, forebearsSince, isTimer, marginOf, wasWaiting } from "./why-history.js";
+import { compare, FRAMES, fill, find, RACES, RULES, span } from "./why-rules.js";
 
 const BLIND_SPOTS = { passed: "passed", unseen: "unseen_waker", lock: "other_lock" };
 

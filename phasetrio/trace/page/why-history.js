@@ -1,5 +1,7 @@
 // The twin of `_why/_history.py`, which has the reasons.
 
+export const CLOSE_CALL = 5000;
+
 export const wasWaiting = (b, a) => b.waitingBy <= a.index;
 export const isTimer = (ticket) => ticket.queue === "timers";
 export const isJob = (ticket) => ticket.queue === "ticks" || ticket.queue === "microtasks";
@@ -45,6 +47,22 @@ export function forebearsSince(a, b) {
   );
 }
 
+function comesFrom(descendant, index) {
+  let ticket = descendant;
+  while (index !== null && issuerOf(ticket)?.index > index) ticket = issuerOf(ticket);
+  return ticket.issuer === index;
+}
+
+export function rivalTurn(job) {
+  const source = issuerOf(rootOf(job, { pastTurns: false }));
+  if (source?.kind !== "step") return null;
+  return job.recording.events.findLast((turn) => {
+    if (Math.abs(turn.ranAt - job.ranAt) > CLOSE_CALL || turn.task === source.task) return false;
+    if ((turn.kind !== "task" && turn.kind !== "await") || turn.loop !== job.loop) return false;
+    return turn.index < source.index ? !stepTowards(turn, source) : !comesFrom(turn, source.index);
+  });
+}
+
 export function areApart(a, b, group) {
   const groups = a.recording.columns[group].subarray(0, a.recording.count);
   return groups.lastIndexOf(a[group]) < groups.indexOf(b[group]);
@@ -53,7 +71,8 @@ export function areApart(a, b, group) {
 export function marginOf(a, b) {
   let [x, y, waits] = [a, b, 0];
   for (;;) {
-    if (x.queue === "poll" || x.wake === "outside" || x.wake === "unseen") return null;
+    if (x.queue === "poll" || x.wake === "outside") return null;
+    if (x.wake === "lock" || y.wake === "lock") return null;
     const [aboveX, aboveY] = [issuerOf(x), issuerOf(y)];
     if (aboveX === aboveY) break;
     if (aboveX && (!aboveY || aboveX.index > aboveY.index)) x = aboveX;
@@ -70,10 +89,10 @@ export function lastListMate(a, b) {
   const { delay, loop, serial } = b;
   let last = null;
   for (const mate of b.recording.tickets) {
-    if (mate.delay !== delay || mate.loop !== loop || mate.serial >= serial) continue;
-    if (mate.due === null || forebears.has(mate)) continue;
+    if (mate.delay !== delay || mate.loop !== loop || mate.due === null || mate === b) continue;
     if (mate.index === null && mate.until === null) continue;
-    if (mate.issuer === a.issuer && mate.serial > a.serial && mate.delay > a.delay) continue;
+    if ((mate.serial > serial && mate.due - a.due > CLOSE_CALL) || forebears.has(mate)) continue;
+    if (delay > a.delay && mate.serial > a.serial && comesFrom(mate, a.issuer)) continue;
     const time = mate.until === null && !mate.cleared ? mate.ranAt : mate.due;
     last = Math.max(last ?? time, time);
   }

@@ -3,17 +3,18 @@ import { trace } from "./run.js";
 import {
   areApart,
   between,
+  CLOSE_CALL,
   isJob,
   issuerOf,
   isTimer,
   isTurn,
   lastListMate,
+  rivalTurn,
   rootOf,
   stepTowards,
   wasWaiting,
 } from "./why-history.js";
 
-export const CLOSE_CALL = 5000;
 export const { rule: RULES, race: RACES, doubt: DOUBTS, frame: FRAMES } = trace.sentences;
 const REASONS = { ...RULES, ...RACES, ...DOUBTS };
 
@@ -81,7 +82,7 @@ function queuedLater(a, b) {
         return find("lock", a, b, { child: forebear.label }, [asked, then]);
       }
     }
-    if (!issuer || issuer.index <= a.index) break;
+    if (forebear.wake === "lock" || !issuer || issuer.index <= a.index) break;
     forebear = issuer;
   }
   if (forebear !== b) {
@@ -97,7 +98,9 @@ function queuedLater(a, b) {
 function jobBeforeStep(a, b) {
   const source = issuerOf(rootOf(a, { pastTurns: false }));
   if (!source) return find("dropped_cause", a, b);
-  if (between(source, a).some(isTurn)) return find("drain_waited", a, b);
+  if (between(source, a).some((each) => each.task)) return find("drain_waited", a, b);
+  const turn = rivalTurn(a);
+  if (turn) return find("drain_may_wait", a, b, { child: turn.label });
   return find("drain_first", a, b, {}, [source, b]);
 }
 
@@ -107,7 +110,8 @@ function withStep(a, b) {
   if (toGo(a, b) > CLOSE_CALL) return find("moved_deadline", a, b, { gap: span(toGo(a, b)) });
   const sleeper = [b, a].find((each) => each.wake === "deadline");
   if (sleeper) return find("deadline", a, b, { which: sleeper.index });
-  if (b.kind === "immediate" && b.witnessed && a.serial < b.serial) {
+  const isClear = a.wake !== "unseen" && a.wake !== "lock";
+  if (b.kind === "immediate" && b.witnessed && a.serial < b.serial && isClear) {
     return resting(find("runnable_first", a, b), a, b);
   }
   return find(a.kind === b.kind ? "tasks" : "unheld", a, b);
@@ -143,11 +147,13 @@ function jobs(a, b) {
   if (!b.witnessed) return find("awaited_drain", a, b);
   const unlike = a.queue === "ticks" ? "ticks_first" : "microtasks_finish";
   const rule = find(a.queue === b.queue ? "job_order" : unlike, a, b);
+  const turn = rule.key !== "job_order" && rivalTurn(a);
+  if (turn) return find("drain_may_wait", a, b, { child: turn.label });
   const [x, y] = [rootOf(a), rootOf(b)];
   if (x === y || (x.issuer !== null && x.issuer === y.issuer)) return rule;
   if (x.scheduler !== null && x.scheduler === y.scheduler) return rule;
   if (!isFromATask(a) && !isFromATask(b)) return rule;
-  return x.serial > y.serial ? find("unheld", a, b) : resting(rule, x, y);
+  return a.serial > b.serial ? find("unheld", a, b) : resting(rule, a, b);
 }
 
 function callbacks(a, b) {
@@ -168,6 +174,10 @@ function callbacks(a, b) {
     const rule = find(rank(first) < rank(second) ? "phase_order" : "phase_round", a, b);
     if (isFromATask(a) || isFromATask(b)) {
       return find("phase_by_chance", a, b, { reason: rule.reason });
+    }
+    const [x, y] = [issuerOf(rootOf(a)), issuerOf(rootOf(b))];
+    if (isTimer(b) && x && y && isTimer(x) && y.index < x.index) {
+      return find("split_phase", a, b, { x: x.index, y: y.index });
     }
     return resting(rule, a, b);
   }
