@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import Engine, Handle, Observer, Phase, Work, describe, name_of
+from .._core import Engine, Handle, Observer, Phase, Work, describe, name_of, nursery_of
 from ._code import function_behind, is_internal, line_of
 from ._events import Event
 from ._recording import blame
@@ -27,10 +27,6 @@ if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
 
     from ._runs import RunLog
-
-
-def nursery_of(work: Work) -> trio.Nursery:
-    return work._owner.nursery
 
 
 _REPEATING = frozenset(["interval", "idle", "prepare", "watcher", "io"])
