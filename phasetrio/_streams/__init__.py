@@ -3,6 +3,7 @@
 from ._descriptor import READS_PER_POLL, Descriptor, DescriptorTransport, PipeEnd
 from ._duplex import Duplex
 from ._endpoint import Callback, Dispatcher, Endpoint, arguments_for, check_callback
+from ._link import already
 from ._pipe import Pipe
 from ._readable import Chunks, check_encoding
 from ._tls import TlsSession, TlsTransport
@@ -24,6 +25,7 @@ __all__ = [
     "TlsSession",
     "TlsTransport",
     "TrioStreamTransport",
+    "already",
     "arguments_for",
     "check_callback",
     "check_encoding",

@@ -1,7 +1,9 @@
 """What the two halves of a socket share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+import trio
 
 from .. import _core
 from ._endpoint import Dispatcher
@@ -72,3 +74,13 @@ class Waiters:
         if self._waiting is not None:
             (_, resolve, _), self._waiting = self._waiting, None
             resolve(value)
+
+
+def already(value: object) -> _core.Promise[Any]:
+    """A settled promise or, for a task that has no loop to make one, a mere awaitable."""
+
+    async def give() -> object:
+        await trio.lowlevel.checkpoint()
+        return value
+
+    return _core.Promise.resolve(value) if _core.live_engine() else cast("Any", give())

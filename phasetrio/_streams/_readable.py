@@ -15,8 +15,7 @@ from typing import Any, Self
 
 from trio.lowlevel import enable_ki_protection
 
-from .. import _core
-from ._link import HIGH_WATER_MARK, Link, Waiters
+from ._link import HIGH_WATER_MARK, Link, Waiters, already
 
 _LARGEST_PIPE = 1 << 20  # What Linux lets a process make one hold.
 
@@ -206,7 +205,7 @@ async def _next_chunk(source: ReadableHalf, leave: Callable[[], object]) -> byte
     link = source.link
     source.add_iterator()  # The caller may have dropped it, as in `anext(aiter(socket))`.
     try:
-        await _core.Promise.resolve()  # A checkpoint that an async function may use too.
+        await already(None)  # A checkpoint that an async function may use too.
         # Once destroyed, this waits for "close", so as to be there for an "error" before it.
         while not (source.inbox or source.ended or link.closed):
             await source.changes.wait()

@@ -150,7 +150,7 @@ class ChildProcess(Endpoint):
             (pipe.ref if self.has_ref() else pipe.unref)()
 
     def _make_pipe(self, name: str) -> Socket:
-        pipe, duplex = new_socket()
+        pipe, duplex = new_socket(label=f"{name} of {self.args[0]}")
         duplex.restrict(reads=name != "stdin", writes=name == "stdin")
         duplex.begin_connecting()
         duplex.after_close = self._close_if_done

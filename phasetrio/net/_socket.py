@@ -21,6 +21,7 @@ from .._streams import (
     Pipe,
     TlsSession,
     TlsTransport,
+    already,
     check_callback,
     check_encoding,
     to_bytes,
@@ -342,7 +343,7 @@ class Socket(Endpoint):
         """
         if self.writable_need_drain:
             return self._duplex.writable.drains.wait()
-        return _core.Promise.resolve(self.writable)
+        return already(self.writable)
 
     @enable_ki_protection
     def end(
@@ -472,11 +473,11 @@ class Socket(Endpoint):
 
 
 def new_socket(
-    sock: Any = None, peer: Any = None, tls: TlsSession | None = None
+    sock: Any = None, peer: Any = None, tls: TlsSession | None = None, *, label: str = ""
 ) -> tuple[Socket, Duplex]:
     """A socket and its inside, for the package to give a transport. `sock` has its options."""
     made = Socket()
-    made._tls = tls
+    made._tls, made._target = tls, Target(label) if label else None
     if sock is not None:
         made._use(sock, peer)
     return made, made._duplex

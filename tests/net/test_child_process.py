@@ -165,7 +165,10 @@ async def test_writing_to_a_child_that_has_closed_its_stdin_is_an_error():
         await events.once(child.stdout, "data")
         child.stdin.write("x")
         (error,) = await events.once(child.stdin, "error")
-    assert type(error) is BrokenPipeError
+    assert (type(error), repr(child.stdin)) == (
+        BrokenPipeError,
+        "<Socket closed, peer stdin of sh>",
+    )
 
 
 async def test_running_out_of_descriptors_for_the_pipes_hangs_nothing(monkeypatch):

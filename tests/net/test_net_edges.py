@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import socket as stdlib
+import sys
 import warnings
 
 import pytest
@@ -366,3 +367,15 @@ async def test_a_socket_that_connects_again_keeps_its_listeners_and_its_encoding
         for _ in range(2):
             await events.once(client.connect(server.address()[1]), "close")
     assert texts == ["é", "é"]
+
+
+async def test_a_callbacks_annotations_are_not_evaluated():
+    """From Python 3.14, they may name what only a type checker has imported."""
+    got, scope = [], {}
+    annotation = "Missing" if sys.version_info >= (3, 14) else "'Missing'"
+    exec(f"def written(error: {annotation}): got.append(error)", {"got": got}, scope)
+    async with pt.open_loop():
+        client, accepted = await connected_pair()
+        client.end("x", scope["written"])
+        accepted.resume()
+    assert got == [None]

@@ -268,3 +268,16 @@ async def test_5000_connections_lose_no_byte_and_leak_no_descriptor(limit_descri
             client.end(f"{n}," * 100)
     assert received == [f"{n},".encode() * 100 for n in range(count)]
     assert open_descriptors() == before
+
+
+async def test_a_plain_task_with_no_loop_can_use_a_nurserys_sockets(shuffled):
+    async with trio.open_nursery() as nursery:
+        scope = pt.scope_of(nursery)
+        server = scope.run(net.create_server(echo).listen, 0)
+        await events.once(server, "listening")
+        client = scope.run(net.connect, server.address()[1])
+        client.write("hi")
+        assert await client.drained()
+        assert await read_all(client.end()) == b"hi"
+        nursery.cancel_scope.cancel()
+    assert (await read_all(client), await client.drained()) == (b"", False)
