@@ -25,7 +25,12 @@ class TlsSession:
     ) -> None:
         if not isinstance(context, ssl.SSLContext):
             raise TypeError(f"ssl_context must be an ssl.SSLContext, not {context!r}")
-        if context.check_hostname and not server_side and hostname is None:
+        if context.check_hostname and server_side:
+            raise ValueError(
+                "this is a client's context. For a server, begin with "
+                "ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)"
+            )
+        if context.check_hostname and hostname is None:
             # `wrap_bio` would accept any name.
             raise ValueError("give server_hostname: the certificate must be checked against it")
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()

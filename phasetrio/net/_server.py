@@ -275,8 +275,8 @@ class Server(Endpoint):
         if family == socket.AF_UNIX and not address.startswith("\0"):
             self._socket_file = os.path.abspath(address)
         sock.listen(max(0, min(backlog, _LARGEST_BACKLOG)))
-        self._listener.set_reading(True)
         self._address = to_address(sock.getsockname())
+        self._listener.set_reading(True)  # Last, since a trace takes our repr now.
 
     def _emit_listening(self) -> None:
         if self.listening:

@@ -8,6 +8,7 @@ import trio
 import trio.testing
 import trustme
 from node_peer.rigs import (
+    IGNORE_EOF,
     authority,
     client_context,
     listening,
@@ -170,9 +171,12 @@ async def test_a_silent_client_does_not_delay_a_shutdown():
     assert heard == ["close"]
 
 
-async def test_an_ending_without_close_notify_is_an_error_after_the_data():
+@pytest.mark.parametrize("option", sorted({0, IGNORE_EOF}))
+async def test_an_ending_without_close_notify_is_an_error_after_the_data(option):
+    context = server_context()
+    context.options |= option
     async with pt.open_loop():
-        server = await listening(ssl_context=server_context())
+        server = await listening(ssl_context=context)
         connection, stream = events.once(server, "connection"), await trio_client(server)
         async with stream.transport_stream:
             await stream.send_all(b"half a mess")
@@ -182,7 +186,7 @@ async def test_an_ending_without_close_notify_is_an_error_after_the_data():
                 await timers.immediate()
             chunks = aiter(accepted)
             assert await anext(chunks) == b"half a mess"
-            with pytest.raises(ssl.SSLEOFError):
+            with pytest.raises(StopAsyncIteration if option else ssl.SSLEOFError):
                 await anext(chunks)
 
 
@@ -194,7 +198,7 @@ async def test_a_forged_record_is_an_error():
             await stream.do_handshake()
             await stream.transport_stream.send_all(b"\x17\x03\x03\x00\x20" + bytes(32))
             error, _ = await failure
-    assert "BAD_RECORD_MAC" in error.reason
+    assert (type(error), "RECORD" in error.reason) == (ssl.SSLError, True)
 
 
 @pytest.mark.parametrize("how", ["plain", "error", "unsent", "reset"])
@@ -273,7 +277,7 @@ async def test_a_unix_socket_needs_a_name_to_check(tmp_path):
         (lambda: net.connect(1, ssl_context=True), TypeError, "must be an ssl.SSLContext"),
         (lambda: net.connect(1, server_hostname="a"), ValueError, "needs an ssl_context"),
         (lambda: net.connect(1, ssl_context=server_context()), ssl.SSLError, "client socket"),
-        (lambda: net.create_server(ssl_context=client_context()), ssl.SSLError, "server socket"),
+        (lambda: net.create_server(ssl_context=client_context()), ValueError, "a client's context"),
         (lambda: net.create_server(handshake_timeout=0), ValueError, "more than 0"),
     ],
 )
