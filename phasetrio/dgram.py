@@ -6,7 +6,7 @@ import errno
 import socket
 from collections import deque
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
 import attrs
 import outcome
@@ -32,9 +32,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from enum import Enum
 
-    from ._streams._listener_types import Bare, EmitterEvent, OnError, like
+    from ._streams._listener_types import Bare, Emitter, EmitterEvent, OnError
 
     OnMessage = Callable[[bytes, tuple[str, int]], object]
+
+    class _Listen(Protocol[Emitter]):
+        @overload
+        def __call__(self, name: Literal["message"], listener: OnMessage) -> Emitter: ...
+        @overload
+        def __call__(
+            self, name: Literal["listening", "connect", "close"], listener: Bare
+        ) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["error"], listener: OnError) -> Emitter: ...
+        @overload
+        def __call__(self, name: EmitterEvent | Enum, listener: Callback) -> Emitter: ...
+
 
 __all__ = ["Socket", "create_socket"]
 
@@ -214,23 +227,11 @@ class Socket(Endpoint):
         return self
 
     if TYPE_CHECKING:
-
-        @overload  # type: ignore[override, no-overload-impl]
-        def on(self, name: Literal["message"], listener: OnMessage) -> Self: ...
-        @overload
-        def on(self, name: Literal["listening", "connect", "close"], listener: Bare) -> Self: ...
-        @overload
-        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
-        @overload
-        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-        @like(on)
-        def once(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def add_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
+        on: _Listen[Self]  # type: ignore[assignment]
+        once: _Listen[Self]  # type: ignore[assignment]
+        add_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     def _is_usable(self) -> bool:
         """Closing by the scope is no mistake of the caller's, so that raises nothing."""

@@ -1,15 +1,14 @@
-"""For the overloads that check listeners. Only type checkers import this."""
+"""For the overloads that check listeners. Only type checkers import this.
+
+Each class lists its events once, in a protocol, which is the type of all five ways to add
+a listener.
+"""
 
 from collections.abc import Callable
 from typing import Literal, TypeAlias, TypeVar
 
-Method = TypeVar("Method")
+Emitter = TypeVar("Emitter", covariant=True)
 
 Bare: TypeAlias = Callable[[], object]
 OnError: TypeAlias = Callable[[BaseException], object]
 EmitterEvent: TypeAlias = Literal["new_listener", "remove_listener"]
-
-
-def like(model: Method) -> Callable[[object], Method]:
-    """Give a method the overloads of another. Pyright would not follow ``once = on``."""
-    return lambda _: model

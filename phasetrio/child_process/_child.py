@@ -10,7 +10,7 @@ from __future__ import annotations
 import subprocess
 from contextlib import ExitStack
 from signal import SIGTERM, Signals, valid_signals
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -26,10 +26,20 @@ if TYPE_CHECKING:
     from enum import Enum
 
     from .._streams import Callback
-    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
+    from .._streams._listener_types import Bare, Emitter, EmitterEvent, OnError
     from ..net._addresses import PathLike
 
     OnExit = Callable[[int | None, int | None], object]
+
+    class _Listen(Protocol[Emitter]):
+        @overload
+        def __call__(self, name: Literal["exit", "close"], listener: OnExit) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["spawn"], listener: Bare) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["error"], listener: OnError) -> Emitter: ...
+        @overload
+        def __call__(self, name: EmitterEvent | Enum, listener: Callback) -> Emitter: ...
 
 
 def _named(signum: int) -> int:
@@ -126,23 +136,11 @@ class ChildProcess(Endpoint):
         return self
 
     if TYPE_CHECKING:
-
-        @overload  # type: ignore[override, no-overload-impl]
-        def on(self, name: Literal["exit", "close"], listener: OnExit) -> Self: ...
-        @overload
-        def on(self, name: Literal["spawn"], listener: Bare) -> Self: ...
-        @overload
-        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
-        @overload
-        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-        @like(on)
-        def once(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def add_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
+        on: _Listen[Self]  # type: ignore[assignment]
+        once: _Listen[Self]  # type: ignore[assignment]
+        add_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     def _update_hold(self) -> None:
         self._dispatcher.hold_scope(not self._ended)

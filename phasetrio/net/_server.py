@@ -7,7 +7,7 @@ import errno
 import os
 import socket
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Self, overload
+from typing import TYPE_CHECKING, Literal, Protocol, Self, overload
 
 import outcome
 from trio.lowlevel import enable_ki_protection
@@ -33,12 +33,27 @@ if TYPE_CHECKING:
     from enum import Enum
 
     from .._streams import Callback
-    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
+    from .._streams._listener_types import Bare, Emitter, EmitterEvent, OnError
     from ._addresses import Address, Candidate, PathLike
     from ._socket import OnSocket
 
     OnClientError = Callable[[BaseException, Socket], object]
     OnDrop = Callable[[Address | None], object]
+
+    class _Listen(Protocol[Emitter]):
+        @overload
+        def __call__(self, name: Literal["connection"], listener: OnSocket) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["listening", "close"], listener: Bare) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["error"], listener: OnError) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["client_error"], listener: OnClientError) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["drop"], listener: OnDrop) -> Emitter: ...
+        @overload
+        def __call__(self, name: EmitterEvent | Enum, listener: Callback) -> Emitter: ...
+
 
 # The system cuts this down to its own limit. `socket.SOMAXCONN` is only the limit on the
 # machine that built Python.
@@ -215,27 +230,11 @@ class Server(Endpoint):
         return self
 
     if TYPE_CHECKING:
-
-        @overload  # type: ignore[override, no-overload-impl]
-        def on(self, name: Literal["connection"], listener: OnSocket) -> Self: ...
-        @overload
-        def on(self, name: Literal["listening", "close"], listener: Bare) -> Self: ...
-        @overload
-        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
-        @overload
-        def on(self, name: Literal["client_error"], listener: OnClientError) -> Self: ...
-        @overload
-        def on(self, name: Literal["drop"], listener: OnDrop) -> Self: ...
-        @overload
-        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-        @like(on)
-        def once(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def add_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
+        on: _Listen[Self]  # type: ignore[assignment]
+        once: _Listen[Self]  # type: ignore[assignment]
+        add_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     def _update_hold(self) -> None:
         if self._running:

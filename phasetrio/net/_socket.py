@@ -6,7 +6,7 @@ import codecs
 import contextlib
 import socket
 import struct
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, overload
 
 from trio.lowlevel import enable_ki_protection
 
@@ -43,12 +43,33 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable, Hashable
     from enum import Enum
 
-    from .._streams._listener_types import Bare, EmitterEvent, OnError, like
+    from .._streams._listener_types import Bare, Emitter, EmitterEvent, OnError
 
     OnSocket = Callable[["Socket"], object]
     BareEvent = Literal[
         "connect", "ready", "secure_connect", "drain", "end", "finish", "timeout", "pause", "resume"
     ]
+
+    class _Listen(Protocol[Emitter]):
+        @overload
+        def __call__(
+            self, name: Literal["data"], listener: Callable[[bytes], object]
+        ) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["data"], listener: Callable[[str], object]) -> Emitter: ...
+        @overload
+        def __call__(self, name: BareEvent, listener: Bare) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["error"], listener: OnError) -> Emitter: ...
+        @overload
+        def __call__(
+            self, name: Literal["close"], listener: Callable[[bool], object]
+        ) -> Emitter: ...
+        @overload
+        def __call__(self, name: Literal["pipe", "unpipe"], listener: OnSocket) -> Emitter: ...
+        @overload
+        def __call__(self, name: EmitterEvent | Enum, listener: Callback) -> Emitter: ...
+
 
 Destination = TypeVar("Destination", bound=events.EventEmitter)
 
@@ -396,29 +417,11 @@ class Socket(Endpoint):
         return self
 
     if TYPE_CHECKING:
-
-        @overload  # type: ignore[override, no-overload-impl]
-        def on(self, name: Literal["data"], listener: Callable[[bytes], object]) -> Self: ...
-        @overload
-        def on(self, name: Literal["data"], listener: Callable[[str], object]) -> Self: ...
-        @overload
-        def on(self, name: BareEvent, listener: Bare) -> Self: ...
-        @overload
-        def on(self, name: Literal["error"], listener: OnError) -> Self: ...
-        @overload
-        def on(self, name: Literal["close"], listener: Callable[[bool], object]) -> Self: ...
-        @overload
-        def on(self, name: Literal["pipe", "unpipe"], listener: OnSocket) -> Self: ...
-        @overload
-        def on(self, name: EmitterEvent | Enum, listener: Callback) -> Self: ...
-        @like(on)
-        def once(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def add_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_listener(self) -> None: ...  # type: ignore[override]
-        @like(on)
-        def prepend_once_listener(self) -> None: ...  # type: ignore[override]
+        on: _Listen[Self]  # type: ignore[assignment]
+        once: _Listen[Self]  # type: ignore[assignment]
+        add_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_listener: _Listen[Self]  # type: ignore[assignment]
+        prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     else:
 
