@@ -156,7 +156,8 @@ class LoopRecorder(Observer):
             here.suspended = min(here.suspended, len(here.running))
             if here.step is not None and not here.step.event.duration:
                 # This came before the step, and is no part of it.
-                here.step.event.start, here.step.event.time = now, self._state.seconds()
+                step = here.step.event
+                step.start, step.time, step.gc_time = now, self._state.seconds(), 0.0
         return ticket
 
     def _describe(self, work: Work) -> Ticket:

@@ -84,10 +84,7 @@ class StepRecorder(trio.abc.Instrument):
         self._waker = Wake.DEADLINE
 
     def task_spawned(self, task: Task) -> None:
-        progress = self._progress(task)
-        progress.wake = Wake.START
-        if progress.role is _Role.USER:
-            self._run.number_of(task)  # In the order of their birth, which varies least.
+        self._progress(task).wake = Wake.START
 
     def task_scheduled(self, task: Task) -> None:
         progress = self._progress(task)
@@ -166,6 +163,8 @@ class StepRecorder(trio.abc.Instrument):
         if progress is None:
             log = self._run.log_of(task)
             progress = self._tasks[task] = _Progress(_Role.OWN if log.is_own else _role(task), log)
+            if progress.role is _Role.USER:
+                self._run.number_of(task)  # In the order of their birth, which varies least.
         return progress
 
     def _may_show(self, progress: _Progress) -> bool:

@@ -14,6 +14,7 @@ from random_programs import Run, random_program
 
 import phasetrio as pt
 from phasetrio.trace import record
+from phasetrio.trace._why._history import History
 
 
 def a(*_):
@@ -418,3 +419,24 @@ def test_what_is_called_a_rule_survives_stalls_and_shuffles(tasks):
             for run, pair in zip(runs, pairs, strict=True):
                 assert verdict_of(run.trace.why(*pair)) != "rule", (seed, run.trace.why(*pair))
     assert rules > swapped > 100
+
+
+def test_long_chains_of_turns_are_each_walked_once(monkeypatch):
+    async def chain():
+        await trio.lowlevel.checkpoint()
+        for _ in range(500):
+            await pt.Promise.resolve()
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(chain)
+            nursery.start_soon(chain)
+
+    with record(tasks=True) as trace:
+        pt.run(main)
+    turns = [event for event in trace.events if event.kind == "await"]
+    last_of_each = {event.task: event for event in turns}.values()
+    lookups, at = itertools.count(), History.at
+    monkeypatch.setattr(History, "at", lambda *args: (next(lookups), at(*args))[1])
+    assert "a race" in trace.why(*last_of_each)
+    assert next(lookups) < 30 * len(turns)

@@ -31,6 +31,7 @@ class History:
         self._tickets = tickets
         self._withdrawn = withdrawn
         self._dropped = tickets[0].event.index
+        self._roots: dict[Ticket, Ticket] = {}
         # The search for the forebears of one event, which goes on as far back as is asked.
         self._heir: Ticket | None = None
         self._searched = 0
@@ -48,13 +49,30 @@ class History:
     def issuer(self, ticket: Ticket) -> Ticket | None:
         return self.at(ticket.issuer)
 
-    def root(self, ticket: Ticket, *, past_turns: bool = True) -> Ticket:
+    def root(self, ticket: Ticket) -> Ticket:
         """The earliest job that led to this event without leaving the drain."""
-        while (issuer := self.issuer(ticket)) and issuer.kind in JOBS:
-            if issuer.kind in TURNS and not past_turns:
-                break
+        path = []
+        while ticket not in self._roots and (issuer := self.issuer(ticket)) and issuer.kind in JOBS:
+            path.append(ticket)
             ticket = issuer
-        return ticket
+        root = self._roots.get(ticket, ticket)
+        self._roots.update(dict.fromkeys(path, root))
+        return root
+
+    def source(self, job: Ticket) -> Ticket | None:
+        """The callback, step or turn whose drain this job is in."""
+        source = self.issuer(job)
+        while source and source.kind in JOBS and source.kind not in TURNS:
+            source = self.issuer(source)
+        return source
+
+    def offspring(self, index: int | None) -> set[int | None]:
+        """An event, and all that it scheduled, however indirectly."""
+        found = {index}
+        for ticket in self._tickets if index is not None else ():
+            if ticket.issuer in found:
+                found.add(ticket.event.index)
+        return found
 
     def step_towards(self, a: Ticket, b: Ticket) -> Ticket | None:
         """If `b` could not have run without `a`, the next event on the way from `a` to `b`."""
@@ -84,26 +102,19 @@ class History:
 
     def rival_turn(self, job: Ticket) -> Ticket | None:
         """Another task's turn, for which the drain could have waited as a step queued this."""
-        source = self.issuer(self.root(job, past_turns=False))
+        source = self.source(job)
         if source is None or source.kind != "step":
             return None
-        task, index = source.event.task, source.event.index
+        index, offspring = source.event.index, self.offspring(source.event.index)
         for turn in reversed(self._tickets):
             if turn.kind not in ("task", "await") or turn.loop != job.loop:
                 continue
-            if turn.event.task == task or abs(ran_at(turn) - ran_at(job)) > CLOSE_CALL:
+            if turn.event.task == source.event.task or abs(ran_at(turn) - ran_at(job)) > CLOSE_CALL:
                 continue
-            if turn.event.index < index:
-                if not self.step_towards(turn, source):
-                    return turn
-            elif not self._comes_from(turn, source.event.index):
+            is_past = turn.event.index < index and self.step_towards(turn, source)
+            if not is_past and turn.issuer not in offspring:
                 return turn
         return None
-
-    def _comes_from(self, ticket: Ticket, index: int | None) -> bool:
-        while (issuer := self.issuer(ticket)) and index is not None and issuer.event.index > index:
-            ticket = issuer
-        return ticket.issuer == index
 
     def are_apart(self, a: Ticket, b: Ticket, group: Callable[[Ticket], int]) -> bool:
         """Whether all of `a`'s loop, or run, came before all of `b`'s."""
@@ -146,20 +157,18 @@ class History:
         while forebear is not None:
             forebears.add(forebear.serial)
             forebear = self.issuer(forebear)
-        times = []
+        times, offspring = [], self.offspring(a.issuer)
+        is_longer = (b.delay or 0) > (a.delay or 0)
         for mate in *self._tickets, *self._withdrawn:
             if mate.delay != b.delay or mate.loop != b.loop or mate.due is None or mate is b:
                 continue
             # One that was set later might be set earlier next time.
             is_near = mate.serial < b.serial or mate.due - (a.due or 0) <= CLOSE_CALL
-            if is_near and mate.serial not in forebears and not self._is_due_after(mate, a):
+            is_due_after_a = is_longer and mate.serial > a.serial and mate.issuer in offspring
+            if is_near and mate.serial not in forebears and not is_due_after_a:
                 ran = mate.until is None and not mate.event.cleared
                 times.append(ran_at(mate) if ran else mate.due)
         return min(ran_at(a), max(times)) if times else None
-
-    def _is_due_after(self, timer: Ticket, a: Ticket) -> bool:
-        longer = (timer.delay or 0) > (a.delay or 0)
-        return longer and timer.serial > a.serial and self._comes_from(timer, a.issuer)
 
 
 def _wait(ticket: Ticket) -> int:

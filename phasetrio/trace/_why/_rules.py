@@ -113,7 +113,7 @@ def _queued_later(history: History, a: Ticket, b: Ticket) -> Finding:
 
 
 def _job_before_step(history: History, a: Ticket, b: Ticket) -> Finding:
-    source = history.issuer(history.root(a, past_turns=False))
+    source = history.source(a)
     if source is None:
         return find("dropped_cause", a, b)
     if any(each.event.task for each in history.between(source, a)):

@@ -13,13 +13,35 @@ export function between(a, b) {
   return a.recording.events.slice(a.row + 1, b.row + 1);
 }
 
-export function rootOf(job, { pastTurns = true } = {}) {
+const roots = new Map();
+
+export function rootOf(job) {
+  const path = [];
   let ticket = job;
-  for (let issuer = issuerOf(job); issuer && isJob(issuer); issuer = issuerOf(issuer)) {
-    if (isTurn(issuer) && !pastTurns) break;
-    ticket = issuer;
+  for (
+    ;
+    !roots.has(ticket) && issuerOf(ticket) && isJob(issuerOf(ticket));
+    ticket = issuerOf(ticket)
+  ) {
+    path.push(ticket);
   }
-  return ticket;
+  const root = roots.get(ticket) ?? ticket;
+  for (const each of path) roots.set(each, root);
+  return root;
+}
+
+export function sourceOf(job) {
+  let source = issuerOf(job);
+  while (source && isJob(source) && !isTurn(source)) source = issuerOf(source);
+  return source;
+}
+
+function offspringOf(recording, index) {
+  const found = new Set([index]);
+  for (const ticket of index === null ? [] : recording.events) {
+    if (found.has(ticket.issuer)) found.add(ticket.index);
+  }
+  return found;
 }
 
 let search = { heir: null };
@@ -47,19 +69,15 @@ export function forebearsSince(a, b) {
   );
 }
 
-function comesFrom(descendant, index) {
-  let ticket = descendant;
-  while (index !== null && issuerOf(ticket)?.index > index) ticket = issuerOf(ticket);
-  return ticket.issuer === index;
-}
-
 export function rivalTurn(job) {
-  const source = issuerOf(rootOf(job, { pastTurns: false }));
+  const source = sourceOf(job);
   if (source?.kind !== "step") return null;
+  const offspring = offspringOf(job.recording, source.index);
   return job.recording.events.findLast((turn) => {
     if (Math.abs(turn.ranAt - job.ranAt) > CLOSE_CALL || turn.task === source.task) return false;
     if ((turn.kind !== "task" && turn.kind !== "await") || turn.loop !== job.loop) return false;
-    return turn.index < source.index ? !stepTowards(turn, source) : !comesFrom(turn, source.index);
+    const isPast = turn.index < source.index && stepTowards(turn, source);
+    return !isPast && !offspring.has(turn.issuer);
   });
 }
 
@@ -87,12 +105,13 @@ export function lastListMate(a, b) {
   const forebears = new Set();
   for (let each = issuerOf(b); each; each = issuerOf(each)) forebears.add(each);
   const { delay, loop, serial } = b;
+  const offspring = offspringOf(a.recording, a.issuer);
   let last = null;
   for (const mate of b.recording.tickets) {
     if (mate.delay !== delay || mate.loop !== loop || mate.due === null || mate === b) continue;
     if (mate.index === null && mate.until === null) continue;
     if ((mate.serial > serial && mate.due - a.due > CLOSE_CALL) || forebears.has(mate)) continue;
-    if (delay > a.delay && mate.serial > a.serial && comesFrom(mate, a.issuer)) continue;
+    if (delay > a.delay && mate.serial > a.serial && offspring.has(mate.issuer)) continue;
     const time = mate.until === null && !mate.cleared ? mate.ranAt : mate.due;
     last = Math.max(last ?? time, time);
   }

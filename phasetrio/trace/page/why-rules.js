@@ -11,6 +11,7 @@ import {
   lastListMate,
   rivalTurn,
   rootOf,
+  sourceOf,
   stepTowards,
   wasWaiting,
 } from "./why-history.js";
@@ -96,7 +97,7 @@ function queuedLater(a, b) {
 }
 
 function jobBeforeStep(a, b) {
-  const source = issuerOf(rootOf(a, { pastTurns: false }));
+  const source = sourceOf(a);
   if (!source) return find("dropped_cause", a, b);
   if (between(source, a).some((each) => each.task)) return find("drain_waited", a, b);
   const turn = rivalTurn(a);
