@@ -120,3 +120,41 @@ class Run:
 def callbacks_only(children):
     """A task in the outer nursery would outlive the scope that it inherits."""
     return [(how, name, callbacks_only(body)) for how, name, body in children if how not in TASKS]
+
+
+def jobs_from_tasks(*, tasks):
+    """A trace with what the random programs lack: `flush`, and two tasks' jobs in one drain."""
+
+    def mark(name):
+        def callback():
+            pass
+
+        callback.__qualname__ = name
+        return callback
+
+    async def turns():
+        for _ in range(5):
+            await pt.Promise.resolve()
+
+    async def queue(name):
+        await trio.sleep(1)
+        pt.spawn(turns)
+        pt.queue_microtask(mark(f"{name}_microtask"))
+        await trio.lowlevel.checkpoint()
+        pt.next_tick(mark(f"{name}_tick"))
+        await pt.flush()
+
+    async def main():
+        async with pt.open_loop(), trio.open_nursery() as nursery:
+            nursery.start_soon(queue, "one")
+            nursery.start_soon(queue, "other")
+            pt.set_timeout(pt.set_immediate, 2, mark("by_callback"))
+            await trio.sleep(2)
+            pt.set_immediate(mark("by_task"))
+            pt.next_tick(mark("early"))
+            await trio.sleep(1)
+            pt.next_tick(mark("late"))
+
+    with record(tasks=tasks) as trace:
+        trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return trace

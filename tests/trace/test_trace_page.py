@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import trio
 import trio.testing
-from random_programs import Run, random_program
+from random_programs import Run, jobs_from_tasks, random_program
 
 import phasetrio as pt
 from phasetrio import events, net
@@ -327,7 +327,7 @@ def sockets():
 
 
 def test_the_page_and_python_give_the_same_why(show):
-    traces = [sockets(), troubled()]
+    traces = [sockets(), troubled(), jobs_from_tasks(tasks=False), jobs_from_tasks(tasks=True)]
     for seed in range(int(os.environ.get("PHASETRIO_WHY_PROGRAMS", "40")) // 2):
         program = random_program(seed, tasks=seed % 4 != 0)
         options = {"tasks": seed % 4 > 1, "limit": 12 if seed % 5 == 0 else 60}
@@ -459,7 +459,7 @@ def test_a_hypercorn_app(show, tmp_path):
     assert "await trio.sleep(0.002)" in page.locator("#source .marked").last.text_content()
     page.fill("#search", "_handle shop.py")
     page.click("text=Slowest")
-    assert "await trio.sleep(0.002)" in page.locator("#source .marked").first.text_content()
+    assert page.text_content("#current").endswith("_handle")
     assert page.evaluate("view.event.duration") >= 200_000
 
 

@@ -120,6 +120,14 @@ async def test_a_recording_inside_a_run_has_its_first_and_last_step(autojump_clo
     assert first.task == last.task != other.task
 
 
+async def test_a_recording_covers_a_shared_loop_that_is_already_running(autojump_clock):
+    async with pt.open_nursery():
+        pt.set_timeout(work, 1)
+        with record(tasks=True) as trace:
+            await trio.sleep(2)
+    assert [event.kind for event in trace.events] == ["step", "timeout", "step"]
+
+
 def test_the_librarys_tasks_are_left_out_and_a_turn_is_not_counted_twice():
     async def job():
         await trio.sleep(1)

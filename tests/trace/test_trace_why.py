@@ -10,7 +10,7 @@ import time
 import pytest
 import trio
 import trio.testing
-from random_programs import Run, random_program
+from random_programs import Run, jobs_from_tasks, random_program
 
 import phasetrio as pt
 from phasetrio.trace import record
@@ -396,6 +396,15 @@ async def test_a_task_that_is_not_recorded_may_have_waited(clock):
             pt.set_immediate(do, (done.set,))
             await after(done.wait, (SOON, b))
     assert "cannot tell" in trace.why(do, b)
+
+
+@pytest.mark.parametrize("tasks", [False, True])
+def test_jobs_that_tasks_queued(tasks):
+    for _ in range(10):
+        trace = jobs_from_tasks(tasks=tasks)
+        assert verdict_of(trace.why("one_microtask", "other_microtask")) != "rule"
+        assert verdict_of(trace.why("by_callback", "by_task")) != "rule"
+        assert verdict_of(trace.why("early", "late")) == "rule"
 
 
 def verdict_of(sentence):

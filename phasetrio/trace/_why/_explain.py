@@ -19,9 +19,10 @@ _BLIND_SPOTS = {Wake.PASSED: "passed", Wake.UNSEEN: "unseen_waker", Wake.LOCK: "
 
 def explain(tickets: list[Ticket], withdrawn: list[Ticket], a: Ticket, b: Ticket) -> str:
     a, b = sorted([a, b], key=lambda ticket: ticket.event.index)
+    history = History(tickets, withdrawn)
     if cleared := [ticket for ticket in (a, b) if ticket.event.cleared]:
-        return " ".join(map(_clearing, cleared))
-    walk = _walk(History(tickets, withdrawn), a, b)
+        return " ".join(_clearing(history, ticket) for ticket in cleared)
+    walk = _walk(history, a, b)
     (x, y), last = walk[-1]
     names = {"first": a, "second": b, "x": x, "y": y}
     words = {key: label(ticket.event) for key, ticket in names.items()}
@@ -39,9 +40,10 @@ def explain(tickets: list[Ticket], withdrawn: list[Ticket], a: Ticket, b: Ticket
     return FRAMES["rule"].format(**words, reason=reason, margin=margin)
 
 
-def _clearing(ticket: Ticket) -> str:
-    event = ticket.event
-    by = f" by {label(event.cleared_by)}" if event.cleared_by else ""
+def _clearing(history: History, ticket: Ticket) -> str:
+    event, by = ticket.event, ""
+    if culprit := event.cleared_by:
+        by = f" by {label(culprit)}" if history.at(culprit.index) else f" by #{culprit.index}"
     return FRAMES["cleared"].format(event=label(event), by=by, phase=event.phase.value)
 
 
