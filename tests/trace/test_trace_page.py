@@ -356,7 +356,7 @@ def test_the_queues_have_a_listening_server_and_a_refreshed_timer_in_its_place(s
     page = show(trace, f"#{before}")
     assert queues(page)["timers"][1:] == ["int 10 s", "Server.close 11 s", "str 12 s"]
     [server] = queues(page)["poll"]
-    assert server.startswith("<Server")
+    assert server.startswith("<Server on 127.0.0.1:")
     press(page, "ArrowRight")
     assert queues(page)["timers"] == ["Server.close 11 s", "str 12 s", "int 10 s"]
     press(page, "ArrowRight")
