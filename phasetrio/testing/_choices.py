@@ -14,7 +14,7 @@ import trio
 from .._core import find_origin
 from ._director import DIRECTOR
 from ._schedule import Kind
-from ._waits import line_of, name_task, users_frame, would_hear_of_cancel
+from ._waits import frames_of, is_users, line_of, name_task, would_hear_of_cancel
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
@@ -149,10 +149,10 @@ class Canceller:
 
 
 def _where(task: Task) -> str:
-    frame = users_frame(task)
-    if frame is None:
-        return name_task(task)
-    return f"{line_of(frame)} in `{frame.f_code.co_name}`"
+    """Such as "pool.py:57 in `acquire`, from app.py:12 in `main`"."""
+    frames = [frame for frame in reversed(frames_of(task)) if is_users(frame)]
+    calls = [f"{line_of(frame)} in `{frame.f_code.co_name}`" for frame in frames]
+    return ", from ".join(calls[:2] + calls[2:][-1:]) or name_task(task)
 
 
 CANCELLER = trio.lowlevel.RunVar[Canceller | None]("phasetrio canceller", default=None)

@@ -24,6 +24,8 @@ Words: TypeAlias = "Callable[[int], str]"
 # A run with more choices than this is never searched to the end, and need not list the rest.
 _MOST_FORKS = 20_000
 
+_SELDOM_MATTER = frozenset({Kind.SLOT, Kind.LATE, Kind.CANCEL_AT_ENTRY})
+
 
 def check_count(name: str, count: object, least: int) -> None:
     if not isinstance(count, int) or isinstance(count, bool) or count < least:
@@ -80,20 +82,32 @@ Fork: TypeAlias = Pick | Comparison
 class Director:
     """Makes each choice as `plan` says, or at random if it has a sampler.
 
-    A `stored` plan is followed even where it goes beyond `limits`.
+    A `stored` plan is followed even where it goes beyond `limits`. With `planned`, the plan
+    makes that many choices, and the sampler only those later ones that are sure to matter.
     """
 
     def __init__(
-        self, limits: Limits, plan: Plan, sampler: Sampler | None = None, *, stored: bool = False
+        self,
+        limits: Limits,
+        plan: Plan,
+        sampler: Sampler | None = None,
+        *,
+        planned: int = 0,
+        stored: bool = False,
     ) -> None:
-        self.stored = stored
         self.limits = limits
         self.plan = plan
-        self.sampler = sampler
+        self.stored = stored
+        # Words take time, and a sampled run is run again from its plan before it is shown.
+        self.is_sampled = sampler is not None and not planned
+        self.sampler = sampler if self.is_sampled else None
+        self._planned = planned
+        self._next_sampler = sampler
         self.forks: list[Fork] = []
         self.departures: dict[Place, Departure] = {}
         self.beyond_control: str | None = None  # The first such thing that took part.
         self.uncontrolled = False
+        self.has_countless_ways = False  # More than `forks` lists.
         self._counts: Counter[Kind] = Counter()
 
         # The loop's stalls, in whole milliseconds.
@@ -127,35 +141,50 @@ class Director:
         self, place: Place, count: int, words: Words, *, wish: int | None = None, stake: str = ""
     ) -> Pick:
         """Take one of `count` options. `wish` is the sampler's, if it has been asked already."""
+        kind = place[0]
         if self.sampler is None:
             wish = self.plan.get(place, 0)
-        elif len(self.forks) >= _MOST_FORKS or count == 1:
+        elif count == 1 or (self._planned and kind in _SELDOM_MATTER):
             wish = 0
         elif wish is None:
-            wish = self.sampler.value(place[0], count)
+            wish = self.sampler.value(kind, count)
         pick = Pick(place, wish if wish < count else 0, range(count))
         self.note(pick)
         if pick.value:
-            self.depart(place, pick.value, count - 1, stake or f"{place[0]}{count}", words)
+            self.depart(place, pick.value, count - 1, stake or f"{kind}{count}", words)
         return pick
+
+    def choose_some(self, first: Place, count: int, words: Words) -> list[int]:
+        """Any of the numbers below `count` but 0, each of which has a place after `first`."""
+        kind, subject, base = first
+        if self.sampler is not None:
+            chosen = self.sampler.cuts(count)
+        else:
+            named = (n - base for k, s, n in self.plan if k is kind and s == subject)
+            chosen = sorted(number for number in named if 0 < number < count)
+        self.has_countless_ways |= count > 1
+        for number in chosen:
+            self.depart((kind, subject, base + number), 1, 1, kind, lambda _, n=number: words(n))  # type: ignore[misc]
+        return chosen
 
     def note(self, pick: Pick) -> None:
         if len(self.forks) < _MOST_FORKS:
             self.forks.append(pick)
+            if len(self.forks) == self._planned:
+                self.sampler = self._next_sampler
         else:
-            self.lose_control(f"more than {_MOST_FORKS:,} choices in one run")
+            self.has_countless_ways = True
             self.sampler = None
 
     def depart(self, place: Place, value: int, most: int, stake: str, words: Words) -> None:
-        # Words take time, and a sampled run is run again from its plan before it is shown.
-        said = words(value) if self.sampler is None else ""
+        said = "" if self.is_sampled else words(value)
         self.departures[place] = Departure(place, value, most, stake, said)
 
     # The loop's choices
 
     def stall(self, place: Place, after: Shift, most: int, stake: str, words: Words) -> Shift:
         value = self.demanded(place) or min(most, self.plan.get(place, 0))
-        if self.sampler is not None and most:
+        if self.sampler is not None and self.is_sampled and most:
             value = self.sampler.value(place[0], most + 1)
         if value:
             self.stalled += value

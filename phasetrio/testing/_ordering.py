@@ -50,7 +50,7 @@ class Ordering:
             [director.limits.max_lag]
             + [passes for (kind, _, _), passes in director.plan.items() if kind is Kind.LAG]
         )
-        self._lagging: dict[Runnable, tuple[int, int]] = {}  # Passes so far, and wished for.
+        self._lagging: dict[Runnable, tuple[int, int | None]] = {}  # Passes so far, and wished for.
         self._fixed_waited = 0
         self._yielding: set[Runnable] = set()
 
@@ -93,12 +93,14 @@ class Ordering:
                 continue
             place = each.place(Kind.LAG)
             if wish is None:
-                sampler = director.sampler
-                wish = director.plan.get(place, 0)
-                wish = wish if sampler is None else sampler.lag(each.number, self._max_lag)
+                if director.sampler is None:
+                    wish = director.plan.get(place, 0)
+                else:
+                    wish = passes + director.sampler.lag(each.number, self._max_lag)
+            planned = director.sampler is None  # A sampler may take over in mid-lag.
             director.note(Pick(place, passes + (wish > passes), range(passes, passes + 2)))
             if wish > passes:
-                self._lagging[each] = passes + 1, wish
+                self._lagging[each] = passes + 1, None if planned else wish
             else:
                 going.add(each)
         ahead = [each for each in users if each in going]

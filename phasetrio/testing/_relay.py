@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import reprlib
 import socket
 import struct
 from contextlib import asynccontextmanager, suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias, final
 
 import attrs
@@ -25,6 +25,7 @@ _Chunk: TypeAlias = tuple[bytes | None, float]
 
 _DELAYS = 8  # A delay is so many eighths of the longest.
 _BACKLOG = 16  # Chunks on their way in one direction, before the sender is made to wait.
+_SHORTEST = 1e-7
 _PASSES_TO_READ = 8
 _PEER_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 
@@ -99,9 +100,10 @@ class _Link:
         async def pass_on(source: trio.SocketStream, sink: trio.SocketStream, to: str) -> None:
             sender, receiver = trio.open_memory_channel[_Chunk](_BACKLOG)
             nursery.start_soon(self._read, source, sender, name="the relay")
+            direction = _Direction(self, sink, to)
             async for data, latest in receiver:
                 try:
-                    if data is None or not await self._deliver(data, latest, sink, to):
+                    if data is None or not await direction.deliver(data, latest):
                         break
                     if not data:
                         ended.append(to)
@@ -133,49 +135,66 @@ class _Link:
             if not data:
                 return
 
-    async def _deliver(self, data: bytes, latest: float, sink: trio.SocketStream, to: str) -> bool:
-        """Send `data` in pieces, all before the time `latest`. False to reset the connection."""
-        apart = False
-        while True:
-            what = f"{reprlib.repr(data[:60]) if data else 'the end of the stream'} to the {to}"
-            piece = await self._piece(data, latest, what, apart=apart)
-            if piece is None:
-                return False
-            if piece:
-                await sink.send_all(piece)
-            data, apart = data[len(piece) :], True
-            if not data:
-                return True
 
-    async def _piece(self, data: bytes, latest: float, what: str, *, apart: bool) -> bytes | None:
-        """Wait for the time to send the next piece, which must be read `apart` from the last."""
-        unit = max(0, latest - trio.current_time()) / (_DELAYS + apart)
+class _Direction:
+    """One way along one connection. Its choices are counted by the byte, however it is read."""
+
+    def __init__(self, link: _Link, sink: trio.SocketStream, to: str) -> None:
+        self._link = link
+        self._sink = sink
+        self._to = to
+        self._number = link.director.next_place(Kind.SPLIT)[2] if link.director else 0
+        self._sent = 0
+
+    async def deliver(self, data: bytes, latest: float) -> bool:
+        """Send `data`, all of it before the time `latest`. False to reset the connection."""
+        director = self._link.director
+        cuts = self._choose_cuts(director, data) if director and self._link.split else []
+        for index, (start, end) in enumerate(pairwise([0, *cuts, len(data)])):
+            piece = data[start:end]
+            if director is not None:
+                left = len(cuts) + 1 - index if index else 0
+                await self._wait(director, piece, latest - trio.current_time(), left)
+                if self._link.reset and self._choose(
+                    director, Kind.RESET, 2, piece, lambda _: "reset the connection in place of"
+                ):
+                    return False
+            if piece:
+                await self._sink.send_all(piece)
+            self._sent += len(piece)
+        return True
+
+    def _choose_cuts(self, director: Director, data: bytes) -> list[int]:
+        def words(cut: int) -> str:
+            before, after = data[max(0, cut - 12) : cut], data[cut : cut + 12]
+            return f"the relay split the bytes to the {self._to} between {before!r} and {after!r}"
+
+        return director.choose_some((Kind.SPLIT, self._number, self._sent + 1), len(data), words)
+
+    async def _wait(self, director: Director, piece: bytes, longest: float, left: int) -> None:
+        """If pieces are `left` after a cut, then at least until the last has been read."""
+        unit = max(0, longest) / _DELAYS
         eighths = self._choose(
+            director,
             Kind.DELAY,
-            _DELAYS if self.max_delay else 1,
-            lambda n: f"the relay delayed {what} by {(n + apart) * unit * 1000:.3g} ms",
+            _DELAYS if self._link.max_delay else 1,
+            piece,
+            lambda eighths: f"waited {eighths * unit * 1000:.3g} ms before",
         )
-        if delay := (eighths + apart) * unit:
+        if (delay := max(eighths * unit, unit / left if left else 0)) > _SHORTEST:
             await trio.sleep(delay)
-        elif apart:
+        elif left:
             for _ in range(_PASSES_TO_READ):
                 await trio.lowlevel.checkpoint()
-        if self._choose(
-            Kind.RESET, 1 + self.reset, lambda _: f"the relay reset, not sending {what}"
-        ):
-            return None
-        size = self._choose(
-            Kind.SPLIT,
-            len(data) if self.split else 1,
-            lambda size: f"the relay split {what} after {size} byte{'s' * (size > 1)}",
-        )
-        return data[: size or None]
 
-    def _choose(self, kind: Kind, count: int, words: Words) -> int:
-        if self.director is None or count < 2:
-            return 0
-        # The count is no part of the stake: a date or a port may change a message's length.
-        return self.director.choose(self.director.next_place(kind), count, words, stake=kind).value
+    def _choose(self, director: Director, kind: Kind, count: int, piece: bytes, did: Words) -> int:
+        def words(value: int) -> str:
+            what = (
+                f"{piece[:24]!r}{'...' * (len(piece) > 24)}" if piece else "the end of the stream"
+            )
+            return f"the relay {did(value)} sending {what} to the {self._to}"
+
+        return director.choose((kind, self._number, self._sent + 1), count, words).value
 
 
 def _reset(stream: trio.SocketStream) -> None:

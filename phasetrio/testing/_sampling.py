@@ -54,10 +54,17 @@ class Sampler:
             return 0
         if kind in _STALLS and random.random() < 0.5:
             return count - 1
-        if kind is Kind.SPLIT and random.random() < 0.5:
-            # Lengths and delimiters are at the ends of a message.
-            return random.choice([1, -1]) * random.randint(1, min(4, count - 1)) % count
         return random.randrange(1, count)
+
+    def cuts(self, length: int) -> list[int]:
+        """Where to split so many bytes."""
+        if length < 2 or not self._departs(Kind.SPLIT):
+            return []
+        # Lengths and delimiters are at the ends of a message.
+        inner = range(1, length)
+        count = min(len(inner), self._random.choice([1, 1, 4, 48]))
+        ends = [*inner[:16], *inner[-4:]] if count > 4 else self._random.sample(inner[:4], 1)
+        return sorted({*self._random.sample(inner, count), *ends})
 
     def _departs(self, kind: Kind) -> bool:
         if kind not in self._rates:

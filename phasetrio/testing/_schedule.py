@@ -59,15 +59,17 @@ class Kind(enum.StrEnum):
     HURRY = "h"  # Whether running threads finish before this pass.
     FINISH = "f"  # Which of several threads finishes alone.
     CHOOSE = "x"  # The index of the option.
-    DELAY = "d"  # A relay's delay, in eighths of its longest.
-    SPLIT = "s"  # How many bytes a relay sends ahead of the rest.
-    RESET = "r"  # Whether a relay resets the connection.
+
+    # For each byte in each direction of each connection through a relay.
+    DELAY = "d"  # The delay before it, in eighths of the longest that is left.
+    SPLIT = "s"  # Whether it is sent apart from the one before.
+    RESET = "r"  # Whether the connection is reset before it.
 
 
 LOOP_KINDS = frozenset({Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.WAIT, Kind.PICK})
 CANCEL_KINDS = frozenset({Kind.CANCEL_AFTER, Kind.CANCEL_BEFORE, Kind.CANCEL_AT_ENTRY})
 
-# The kind; the task or wake-up for which it is counted, or 0; and the count.
+# The kind; the task, wake-up or direction for which it is counted, or 0; and the count.
 Place: TypeAlias = tuple[Kind, int, int]
 Plan: TypeAlias = dict[Place, int]
 

@@ -1,8 +1,9 @@
 """Finds the next run worth making.
 
 The search is systematic, fewest departures first, for as long as the ways that it knows
-of could all still be tried. So a program that fits is always searched to the end. Once
-they cannot, most runs go to samplers.
+of could all still be tried. So a program that fits is always searched to the end.
+Meanwhile every other run is sampled from its new branch onwards. Once they cannot,
+ most runs go to samplers.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 
 from ._director import Comparison, Director, Limits, Pick
-from ._sampling import STRATEGIES
+from ._sampling import STRATEGIES, Sampler
 from ._schedule import CANCEL_KINDS, LOOP_KINDS, Kind, Plan
 from ._symbolic import Bound, solve
 
@@ -53,8 +54,8 @@ class _Branch:
         """Whether the program itself asked for this choice."""
         return isinstance(self.step, tuple) and self.step[0][0] in (*CANCEL_KINDS, Kind.CHOOSE)
 
-    def plan(self) -> Plan | None:
-        way, plan = self.way, {}
+    def plan(self, way: list[Step]) -> Plan | None:
+        plan = {}
         if bounds := [step for step in way if isinstance(step, Bound)]:
             forks = self.director.forks[: self.index + 1]
             count = max(fork.shifts for fork in forks if isinstance(fork, Comparison))
@@ -87,7 +88,6 @@ class Search:
         with _Progress(self._max_runs) as progress:
             while next_run is not None and self.runs < self._max_runs:
                 director, way = next_run
-                sampled = director.sampler is not None
                 run = self._execute(director)
                 self.runs += 1
                 progress.show(self.runs)
@@ -95,7 +95,7 @@ class Search:
                 self.strayed |= [fork.taken for fork in director.forks[: len(way)]] != way
                 yield run
                 self._take_stock(director)
-                if not sampled:
+                if not director.is_sampled:
                     self._learn(director)
                 next_run = self._next_run()
         if self.beyond_control is not None:
@@ -113,6 +113,7 @@ class Search:
             seen.update(shift.place[0] for shift in director.shifts if shift.place)
             del seen[Kind.WAIT]  # Only the solver knows how long poll may sleep.
         self._survey |= seen
+        self._too_many |= director.has_countless_ways
 
     def _learn(self, director: Director) -> None:
         branches: list[_Branch] = []
@@ -128,7 +129,7 @@ class Search:
                     others = [fork.taken.negated()]
             elif fork.matters:
                 # The first few are enough to show that there are too many.
-                most = self._max_runs + 2 if fork.place[0] in (*LOOP_KINDS, Kind.CHOOSE) else 64
+                most = self._max_runs + 1
                 self._too_many |= len(fork.options) > most
                 others = [(fork.place, fork.options, v) for v in islice(fork.options, most)]
             taken = fork.taken
@@ -149,18 +150,30 @@ class Search:
     def _next_run(self) -> tuple[Director, list[Step]] | None:
         hopeless = self._too_many or len(self._untried) > self._max_runs - self.runs
         if hopeless and self._has_tasks() and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
-            sampler = self._random.choice(STRATEGIES)(self._random, self._survey)
-            return Director(self._limits, {}, sampler), []
+            return Director(self._limits, {}, self._sampler()), []
         while self._untried:
             # Most races are a departure or two from the default, so the oldest go first.
             if self.runs > self._max_runs // 2:
                 self._untried.rotate(-self._random.randrange(len(self._untried)))
             branch = self._untried.popleft()
-            plan = branch.plan()
-            if plan is not None and (key := frozenset(plan.items())) not in self._tried:
+            way = branch.way
+            if (plan := branch.plan(way)) is None:
+                continue
+            if not hopeless and self.runs % 2 == 0 and self._has_tasks() and not _has_bounds(way):
+                # Whatever follows a new branch is a new way, so this sample costs nothing.
+                return Director(self._limits, plan, self._sampler(), planned=len(way)), way
+            key = frozenset(plan.items())
+            if key not in self._tried or not _has_bounds(way):
                 self._tried.add(key)
-                return Director(self._limits, plan), branch.way
+                return Director(self._limits, plan), way
         return None
+
+    def _sampler(self) -> Sampler:
+        return self._random.choice(STRATEGIES)(self._random, self._survey)
+
+
+def _has_bounds(way: list[Step]) -> bool:
+    return any(isinstance(step, Bound) for step in way)
 
 
 class _Progress:

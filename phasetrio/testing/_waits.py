@@ -84,12 +84,11 @@ def line_of(frame: FrameType) -> str:
 
 
 def name_task(task: Task) -> str:
-    """Such as "`close` (pool.py:88) in `worker`"."""
+    """Such as "`close` (pool.py:88) in `shut_down` (app.py:12)"."""
     everything = frames_of(task)
     frames = list(filter(is_users, everything))
-    own_name = task.name.rpartition(".")[2]
-    if not frames:
-        return f"`{own_name}`"
-    outer = own_name if frames[0] is everything[0] else frames[0].f_code.co_name
-    inner = frames[-1].f_code.co_name
-    return f"`{inner}` ({line_of(frames[-1])})" + (f" in `{outer}`" if outer != inner else "")
+    names = [frame.f_code.co_name for frame in frames]
+    if not frames or frames[0] is everything[0]:
+        names[:1] = [task.name.rpartition(".")[2]]  # It may have been given one.
+    calls = [f"`{name}` ({line_of(frame)})" for name, frame in zip(names, frames, strict=False)]
+    return " in ".join(reversed(calls[:1] + calls[1:][-2:])) or f"`{names[0]}`"

@@ -345,7 +345,7 @@ async def racy_pool():
         assert not closed
 
     async def reader():
-        await read()
+        await read()  # calling
 
     async def close():
         await trio.sleep(1)  # closing
@@ -361,7 +361,8 @@ async def racy_pool():
 def test_a_race_is_told_in_the_users_terms():
     [failure] = explore(racy_pool, max_runs=50).failures
     assert failure.explanation == (
-        f"`close` ({line_of('closing')}) ran before `read` ({line_of('reading')}) in `reader`"
+        f"`close` ({line_of('closing')}) ran before `read` ({line_of('reading')})"
+        f" in `reader` ({line_of('calling')})"
     )
     assert re.fullmatch(r"pt2:o8\.2=1:\w{4}", failure.schedule)
 

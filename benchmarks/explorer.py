@@ -1,0 +1,89 @@
+"""Measure what a run of the explorer costs, and how soon each strategy finds the planted races."""
+
+import argparse
+import statistics
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import trio
+
+from phasetrio.testing import _sampling, _search, explore
+from phasetrio.testing._director import Limits
+from phasetrio.testing._explore import _executor
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
+from task_races import RACES, concurrently, in_a_busy_app, work
+
+MAX_RUNS = 500
+
+# What to change in the search for each column.
+SEARCHES = {
+    "Fewest departures first": {"STRATEGIES": [lambda *_: None], "_SYSTEMATIC_SHARE": 1},
+    "Shuffles": {"STRATEGIES": [_sampling.Sampler]},
+    "PCT": {"STRATEGIES": [_sampling.Priorities]},
+    "A few delays": {"STRATEGIES": [_sampling.FewDelays]},
+    "As shipped": {"STRATEGIES": _sampling.STRATEGIES},
+}
+
+
+async def small_program():
+    await concurrently(*[partial(work, 5)] * 4)
+
+
+def cpu_seconds(fn):
+    start = time.process_time()
+    fn()
+    return time.process_time() - start
+
+
+def print_cost(runs=200, rounds=7):
+    def plain():
+        for _ in range(runs):
+            trio.run(small_program)
+
+    def explored():
+        assert explore(small_program, max_runs=runs).runs == runs
+
+    pairs = [(cpu_seconds(plain), cpu_seconds(explored)) for _ in range(rounds)]
+    base, ours = (min(times) / runs * 1e6 for times in zip(*pairs, strict=True))
+    print(f"Four tasks of five checkpoints: trio.run {base:.0f} µs, an explored run {ours:.0f} µs")
+    print(f"Ratio {ours / base:.1f}; it should be at most 4\n")
+
+
+def runs_to_find(main, max_lag, seed):
+    search = _search.Search(
+        _executor(main, {}), Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
+    )
+    return next((search.runs for run in search if run.error is not None), MAX_RUNS + 1)
+
+
+def print_races(seeds, searches, *, busy):
+    print(f"Runs to the first failure, median and worst of {seeds} seeds", end="")
+    print(", in a busy app\n" if busy else "\n")
+    print(f"| Race | {' | '.join(searches)} |\n|---|{'---|' * len(searches)}")
+    for program, max_lag in RACES.items():
+        main = partial(program, False)
+        main = partial(in_a_busy_app, main) if busy else main
+        cells = []
+        for name in searches:
+            with mock.patch.multiple(_search, **SEARCHES[name]):
+                runs = [runs_to_find(main, max_lag, seed) for seed in range(seeds)]
+            missed = sum(count > MAX_RUNS for count in runs)
+            worst = f"missed {missed}" if missed else max(runs)
+            cells.append(f"{statistics.median_low(runs)}, {worst}")
+        print(f"| {program.__name__.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+    print()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10, help="0 measures only the cost")
+    parser.add_argument("--compare", action="store_true", help="measure each strategy alone too")
+    arguments = parser.parse_args()
+    print_cost()
+    for busy in (False, True) if arguments.seeds else ():
+        names = list(SEARCHES) if arguments.compare else ["As shipped"]
+        print_races(arguments.seeds, names, busy=busy)
