@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _Chunk: TypeAlias = tuple[bytes | None, float]
 
 _DELAYS = 8  # A delay is so many eighths of the longest.
-_BACKLOG = 16  # Chunks on their way in one direction, before the sender is made to wait.
+_BACKLOG = 256  # Chunks on their way in one direction, before the sender is made to wait.
 _SHORTEST = 1e-7
 _PASSES_TO_READ = 8
 _PEER_ERRORS = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)

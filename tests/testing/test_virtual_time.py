@@ -1,13 +1,15 @@
 """`advance`, `run_until_idle` and `Recorder`, mostly through the plugin."""
 
+import threading
 import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import trio
 
 import phasetrio as pt
-from phasetrio.testing import Entry, Recorder, StuckError, advance, run_until_idle
+from phasetrio.testing import Entry, Recorder, StuckError, advance, advance_to_next, run_until_idle
 
 either_clock = pytest.mark.parametrize(
     (), [pytest.param(marks=pytest.mark.phasetrio(clock=c), id=c) for c in ("autojump", "manual")]
@@ -156,3 +158,83 @@ async def test_advance_waits_for_a_job_in_a_fixtures_loop(order, other_loop):
     other_loop.run(lambda: pt.run_in_thread(time.sleep, 0.02).then(order.callback("job")))
     await advance(60)
     assert order.labels == ["job", "timeout"]
+
+
+@either_clock
+async def test_advance_to_next(order, nursery):
+    async def sleeper():
+        await trio.sleep(0.25)
+        order("trio")
+
+    pt.set_timeout(pt.set_immediate, 0.1, order, "timer")
+    nursery.start_soon(sleeper)
+    assert (await advance_to_next(), order.labels) == (0.1, ["timer"])
+    assert (await advance_to_next(), order.labels) == (0.15, ["timer", "trio"])
+    assert (await advance_to_next(), trio.current_time()) == (None, 0.25)
+
+
+@either_clock
+async def test_advance_to_next_passes_over_a_timer_that_was_cleared(order):
+    pt.set_timeout(order, 1, "cleared").cancel()
+    pt.set_timeout(order, 2, "kept")
+    pt.set_timeout(order, 3, "cleared").cancel()
+    assert (await advance_to_next(), order.labels) == (2, ["kept"])
+    pt.set_timeout(order, 1, "cleared").cancel()
+    assert (await advance_to_next(), trio.current_time()) == (None, 2)
+
+
+async def test_time_can_be_moved_with_no_loop(mock_clock, nursery):
+    nursery.start_soon(trio.sleep, 5)
+    await advance(2)
+    assert await advance_to_next() == 3
+
+
+@pytest.mark.phasetrio
+@pytest.mark.parametrize("limiter", [None, trio.CapacityLimiter(1)])
+async def test_virtual_time_waits_for_trios_threads(limiter):
+    with trio.fail_after(60):
+        await trio.to_thread.run_sync(partial(time.sleep, 0.02), limiter=limiter)
+    assert trio.current_time() == 0
+
+
+@either_clock
+async def test_and_so_does_advance(order, nursery):
+    async def job():
+        await trio.to_thread.run_sync(time.sleep, 0.02)
+        order("job")
+
+    nursery.start_soon(job)
+    await advance(1)
+    assert times(order) == [0]
+
+
+@pytest.mark.phasetrio(patience=0.1)
+async def test_but_only_for_its_patience_and_only_once(nursery):
+    done = threading.Event()
+    nursery.start_soon(trio.to_thread.run_sync, done.wait)
+    for _ in range(5000):
+        await trio.sleep(1)
+    done.set()
+
+
+@pytest.mark.phasetrio(patience=600)
+@pytest.mark.parametrize("abandon", [False, True])
+async def test_a_thread_inside_from_thread_holds_nothing(abandon):
+    def job():
+        trio.from_thread.run(trio.sleep, 10)
+        time.sleep(0.02)
+
+    with trio.fail_after(60):
+        await trio.to_thread.run_sync(job, abandon_on_cancel=abandon)
+    assert trio.current_time() == 10
+
+
+@pytest.mark.phasetrio(patience=600)
+async def test_nor_does_an_abandoned_job():
+    done = threading.Event()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(partial(trio.to_thread.run_sync, done.wait, abandon_on_cancel=True))
+        await trio.testing.wait_all_tasks_blocked()
+        nursery.cancel_scope.cancel()
+    await trio.sleep(60)
+    done.set()
