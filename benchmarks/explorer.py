@@ -13,18 +13,30 @@ import trio
 from phasetrio.testing import _sampling, _search, explore
 from phasetrio.testing._director import Limits
 from phasetrio.testing._explore import _executor
+from phasetrio.testing._schedule import Kind
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
 from task_races import RACES, concurrently, in_a_busy_app, work
 
 MAX_RUNS = 500
 
+
+class FewDelays(_sampling.Sampler):
+    """The default order, but for a handful of departures anywhere. It lost, and is not shipped."""
+
+    def rank(self, task):
+        return self._random.choice([-task, 1e9]) if self._departs(Kind.ORDER) else task
+
+    def _draw_rate(self, kind):
+        return self._random.choice([0.5, 1, 2, 4]) / (self._survey[kind] + 4)
+
+
 # What to change in the search for each column.
 SEARCHES = {
     "Fewest departures first": {"STRATEGIES": [lambda *_: None], "_SYSTEMATIC_SHARE": 1},
     "Shuffles": {"STRATEGIES": [_sampling.Sampler]},
     "PCT": {"STRATEGIES": [_sampling.Priorities]},
-    "A few delays": {"STRATEGIES": [_sampling.FewDelays]},
+    "A few delays": {"STRATEGIES": [FewDelays]},
     "As shipped": {"STRATEGIES": _sampling.STRATEGIES},
 }
 

@@ -17,12 +17,13 @@ from ._schedule import Kind
 from ._waits import frames_of, is_users, line_of, name_task, would_hear_of_cancel
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from trio.lowlevel import Task
 
     from ._director import Director, Pick
     from ._schedule import Place
+    from ._tasks import Tracked
 
 T = TypeVar("T")
 
@@ -85,12 +86,14 @@ class Canceller:
     what others have done by then, so is each pass that the block spends waiting.
     """
 
-    def __init__(self, director: Director) -> None:
+    def __init__(self, director: Director, follow_steps: Callable[[], None]) -> None:
         self._director = director
+        self._follow_steps = follow_steps
         self.blocks: dict[Task, list[_Block]] = {}
 
     @contextmanager
     def watching(self, cancel_scope: trio.CancelScope) -> Iterator[None]:
+        self._follow_steps()
         director, host = self._director, trio.lowlevel.current_task()
         place = director.next_place(Kind.CANCEL_AT_ENTRY)
         entry = director.choose(place, 2, lambda _: "cancelled at the start of the block")
@@ -107,10 +110,10 @@ class Canceller:
             if not self.blocks[host]:
                 del self.blocks[host]
 
-    def step_ended(self, task: Task, number: int, step: int) -> None:
+    def step_ended(self, stepped: Tracked) -> None:
+        task, place = stepped.task, (Kind.CANCEL_AFTER, stepped.number, stepped.steps)
         blocks = list(self._around(task))
-        place = (Kind.CANCEL_AFTER, number, step)
-        if chosen := self._cancel_one(blocks, place, task, "cancelled after {}"):
+        if chosen := self._cancel_one(blocks, place, lambda _: f"cancelled after {_where(task)}"):
             chosen.unheard = place
         for block in blocks:
             block.entry.matters = True
@@ -118,24 +121,21 @@ class Canceller:
                 self._director.departures[block.unheard].words = f"cancelled at {_where(task)}"
                 block.unheard = None
 
-    def pass_begins(self, tasks: list[Task], number: int, step: int) -> None:
-        """`number` and `step` are those of the first of `tasks`."""
-        stepping = {block for task in tasks for block in self._around(task)}
-        waiting = [b for blocks in self.blocks.values() for b in blocks if b not in stepping]
-        words = f"cancelled at {{}} just before {name_task(tasks[0])} ran" if waiting else ""
-        self._cancel_one(waiting, (Kind.CANCEL_BEFORE, number, step), None, words)
+    def pass_begins(self, users: list[Tracked]) -> None:
+        stepping = {block for each in users for block in self._around(each.task)}
+        self._cancel_one(
+            [b for blocks in self.blocks.values() for b in blocks if b not in stepping],
+            users[0].place(Kind.CANCEL_BEFORE),
+            lambda block: f"cancelled at {_where(block.host)}, just before {users[0]} ran",
+        )
 
     def _cancel_one(
-        self, blocks: list[_Block], place: Place, task: Task | None, words: str
+        self, blocks: list[_Block], place: Place, words: Callable[[_Block], str]
     ) -> _Block | None:
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
-        if not blocks or place in self._director.departures:
+        if not blocks:
             return None
-        value = self._director.choose(
-            place,
-            len(blocks) + 1,
-            lambda value: words.replace("{}", _where(task or blocks[value - 1].host), 1),
-        ).value
+        value = self._director.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
         if not value:
             return None
         blocks[value - 1].cancel_scope.cancel()

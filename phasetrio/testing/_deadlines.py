@@ -12,9 +12,8 @@ import heapq
 import math
 from typing import TYPE_CHECKING
 
-import trio
-
 from ._schedule import Kind
+from ._trio_internals import deadline_of
 from ._virtual_time import ADVANCING, seconds_to_next_deadline
 from ._waits import name_task
 
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from trio.testing import MockClock
 
     from ._director import Director, Pick
+    from ._tasks import Tracked
 
 _HAIR = 1e-9
 
@@ -50,23 +50,27 @@ class Deadlines:
     def script_begins(self) -> None:
         self._wakes, self._passes = self._wakes + 1, 0
 
-    def step_ended(self, task: Task) -> None:
-        deadline = trio.current_effective_deadline()
-        if not math.isfinite(deadline):
-            self._waiting.pop(task, None)
-        elif self._waiting.get(task) != deadline:
-            self._waiting[task] = deadline
-            self.deadline_set()
+    def look_at(self, tasks: list[Task], *, any_set: bool) -> None:
+        """These have just stepped."""
+        if not any_set:
+            self._waiting.clear()
+            return
+        for task in tasks:
+            if not math.isfinite(deadline := deadline_of(task)):
+                self._waiting.pop(task, None)
+            elif self._waiting.get(task) != deadline:
+                self._waiting[task] = deadline
+                self.note_new_deadline()
 
     def task_exited(self, task: Task) -> None:
         self._waiting.pop(task, None)
 
-    def deadline_set(self) -> None:
+    def note_new_deadline(self) -> None:
         if self._latest is not None:
             heapq.heappush(self._distant, self._latest)
             self._latest = None
 
-    def stall(self, users: list[Task], runnable: int) -> bool:
+    def stall(self, users: list[Tracked], runnable: int) -> bool:
         """Before a pass. True if the clock has moved, and trio must look at it first."""
         now = self._clock.current_time()
         woke = now - self._director.stalled / 1000 > self._unstalled + _HAIR + 4 * math.ulp(now)
@@ -75,11 +79,9 @@ class Deadlines:
             self._limit = self._limit_from(now)
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
-        # Among themselves, the loop's timers have stalls of their own.
-        moved = bool(users or self._waiting) and (
-            (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
-        )
-        self._unstalled = self._clock.current_time() - self._director.stalled / 1000
+        moved = (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
+        now = self._clock.current_time() if moved else now
+        self._unstalled = now - self._director.stalled / 1000
         return moved
 
     def _limit_from(self, now: float) -> float:
@@ -87,7 +89,7 @@ class Deadlines:
         by_hand = self._clock.autojump_threshold == ADVANCING.get() == math.inf
         return now if by_hand else now + self._max_stall
 
-    def _wake_late(self, now: float, users: list[Task], runnable: int) -> bool:
+    def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
         director, place = self._director, (Kind.LATE, 0, self._wakes)
         gap = seconds_to_next_deadline()
         self._note_gap(now, 0 if runnable > 1 else gap)
@@ -97,11 +99,10 @@ class Deadlines:
             most = max(most, int((self._limit - now + _HAIR) * 1000))
         if most < 1:
             return False
-        who = users[0] if users else None
         pick = director.choose(
             place,
             most + 1,
-            lambda ms: f"{name_task(who) if who else 'the loop'} woke {ms} ms late",
+            lambda ms: f"{users[0] if users else 'the loop'} woke {ms} ms late",
             stake="late",
         )
         pick.matters = False

@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import trio
-from trio.testing import MockClock
 
 from .._core import (
     MILLISECOND,
@@ -29,9 +28,11 @@ from .._core import (
     with_repeats,
 )
 from .._core import Kind as WorkKind
+from ._outside import OUTSIDE
 from ._schedule import Kind, Place
+from ._script_view import ScriptView
 from ._symbolic import Bound, Instant
-from ._virtual_time import SETTLING
+from ._virtual_time import is_virtual
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -50,12 +51,17 @@ class DirectedTime:
     """A time base that stalls before each clock reading on which the order depends."""
 
     def __init__(
-        self, timers: TimerQueue, director: Director, has_other_work: Callable[[], bool]
+        self,
+        timers: TimerQueue,
+        director: Director,
+        script: ScriptView,
+        has_other_work: Callable[[], bool],
     ) -> None:
         clock = trio.lowlevel.current_clock()
-        assert isinstance(clock, MockClock)
+        assert is_virtual(clock)
         self._timers = timers
         self._director = director
+        self.script = script
         self._has_other_work = has_other_work
         self._clock = clock
         self._read_clock = timers.loop.clock.now
@@ -71,10 +77,6 @@ class DirectedTime:
             self._now = alarm if woke_on_time else self._now + (reading - int(self._now))  # type: ignore[assignment]
         return self._now
 
-    def any_pending(self) -> bool:
-        timers = self._timers
-        return timers.alarm != NEVER and any(ring.span() for ring in timers.lists.values())
-
     def _stall(self, place: Place, most: int, stake: str, words: Callable[[int], str]) -> Instant:
         now = self.now()
         shift = self._director.stall(place, now.shift, most, stake, words)
@@ -88,16 +90,17 @@ class DirectedTime:
         self.first_in_phase = True
         iteration = self._timers.loop.iteration
         which = "first timers phase" if iteration <= 1 else f"timers phase of iteration {iteration}"
+        in_script = self.script.would_look_at_alarm(int(self.now()))
         return self._stall(
-            self._director.next_place(Kind.TIMERS),
+            self._director.next_place(Kind.TIMERS, in_script=in_script),
             self._director.max_stall,
-            str(min(self._timers.lists, default=0)),
+            str(self.script.shortest_duration()),
             lambda ms: f"{ms} ms passed before the {which}",
         )
 
     def before_interval_runs(self, interval: Handle, duration: Nanos) -> Nanos:
         return self._stall(
-            self._director.next_place(Kind.PERIOD),
+            self._director.next_place(Kind.PERIOD, in_script=self.script.owns(interval)),
             # With no callback since the phase read the clock, there was no time to stall in.
             0 if self.first_in_phase else self._director.max_stall,
             str(duration),
@@ -107,11 +110,12 @@ class DirectedTime:
     def before_arming(self, timer: Handle, duration: Nanos, start: Nanos | None) -> Nanos:
         if start is None:
             start = self._stall(
-                self._director.next_place(Kind.ARM),
+                self._director.next_place(Kind.ARM, in_script=self.script.owns(timer)),
                 0 if self._timers.alarm == NEVER else self._director.max_stall,
                 str(duration),
                 lambda ms: f"{ms} ms passed before {_name(timer)} was set",
             )
+        self.script.armed(timer, start + duration, duration)
         self._arming = True
         return start
 
@@ -177,8 +181,11 @@ class DirectedPoll:
         assert isinstance(time, DirectedTime)
         self._held = held
         self._time = time
+        self._script = time.script
+        self._passed_over: list[Handle] = []
 
     def has_work(self) -> bool:
+        self._script.poll_is_due()
         return bool(self._held) or self._poller.has_work()
 
     def could_come_between_timers(self) -> bool:
@@ -186,6 +193,7 @@ class DirectedPoll:
 
     async def poll(self) -> None:
         dispatcher, timers, now = self._dispatcher, self._timers, self._time.now
+        self._script.poll_is_due()
         slept = False
         while True:
             ready = self._poller.take()
@@ -195,6 +203,10 @@ class DirectedPoll:
             # A job that has been passed over for the alarm stays so, until the next poll.
             rung = slept and not ready and timers.alarm <= now()
             jobs = [] if rung else self._held
+            # And so it does if only a fixture has woken the loop.
+            for_others = (ready and slept) or (not slept and self._script.is_asleep)
+            if for_others and not any(map(self._script.owns, ready)) and self._could_go_on():
+                jobs = [job for job in jobs if job not in self._passed_over]
             if await self._serve_as_chosen([*ready, *jobs], sleepy) or not sleepy:
                 return await dispatcher.serve(())
             await dispatcher.sleep(timers.alarm, self._poller.wait)
@@ -203,28 +215,39 @@ class DirectedPoll:
                 self._director.rest()
 
     async def _serve_as_chosen(self, candidates: list[Handle], sleepy: bool) -> bool:
-        served = False
+        served = served_script = False
         held = self._held
         while candidates := [each for each in candidates if each.active]:
             handle = self._choose(candidates)
             if handle is None:
+                self._passed_over = candidates
                 break
             candidates.remove(handle)
+            in_script = self._script.owns(handle)
             if isinstance(handle, ThreadJob) and handle in held:
-                if sleepy and not served and self._time.any_pending():
+                if self._script.shares_timers:
+                    self._director.lose_control("a thread job against a fixture's timers")
+                if sleepy and not served_script and in_script and self._script.any_timer():
                     self._time.wait_for(handle)
                 held.remove(handle)
                 await self._finish(handle)
             await self._dispatcher.serve(with_repeats([handle]))
-            served = True
+            served, served_script = True, served_script or in_script
         held[:] = [job for job in held if job.active]
         return served
 
     def _choose(self, candidates: list[Handle]) -> Handle | None:
         """The next to serve, or None to leave the remaining jobs for a later poll."""
-        kinds = [kind_of(each).value for each in candidates]
-        if all(each in self._held for each in candidates) and self._could_go_on():
-            kinds.append("later")
+        own = list(filter(self._script.owns, candidates))
+        if len(own) < len(candidates):
+            others = [each for each in candidates if each not in own] + own[:1]
+            if (chosen := self._pick(others, may_leave=False, in_script=False)) not in own:
+                return chosen
+        may_leave = all(each in self._held for each in own) and self._could_go_on()
+        return self._pick(own, may_leave=may_leave, in_script=True)
+
+    def _pick(self, candidates: list[Handle], *, may_leave: bool, in_script: bool) -> Handle | None:
+        kinds = [kind_of(each).value for each in candidates] + ["later"] * may_leave
 
         def words(value: int) -> str:
             if value < len(candidates):
@@ -232,17 +255,17 @@ class DirectedPoll:
             names = " and ".join(map(_name, candidates))
             return f"{names} had not finished by the poll of iteration {self._loop.iteration}"
 
-        value = self._director.pick(kinds, words)
+        value = self._director.pick(kinds, words, in_script=in_script)
         return candidates[value] if value < len(candidates) else None
 
     def _could_go_on(self) -> bool:
         """Whether anything else can happen while jobs are out."""
         if not self._dispatcher.may_sleep():
             return True
-        if not self._time.any_pending():
+        if not self._script.any_timer():
             return False
-        settling = any(count for each, count in SETTLING.items() if each.state is self._loop)
-        return not settling or self._timers.alarm <= self._time.now()
+        outside = OUTSIDE.get()
+        return not (outside and outside.settling) or self._timers.alarm <= self._time.now()
 
     async def _finish(self, job: ThreadJob) -> None:
         job.start()
@@ -257,18 +280,22 @@ class DirectedLoop(Observer):
     _time: DirectedTime
     _poll: DirectedPoll
 
-    def __init__(self, director: Director) -> None:
-        clock = trio.lowlevel.current_clock()
-        if not isinstance(clock, MockClock) or clock.rate:
+    def __init__(self, director: Director, owns: Callable[[Handle], bool] = lambda _: True) -> None:
+        """`owns` says whether a handle is the main script's, and not a fixture's."""
+        if not is_virtual(trio.lowlevel.current_clock()):
             raise RuntimeError("exploring and replaying need virtual time, not the real clock")
         self._director = director
+        self._owns = owns
         self.seams = Seams(
             self._make_time_base, self._make_ready_source, holds_thread_jobs=True, observer=self
         )
 
     def _make_time_base(self, timers: TimerQueue) -> DirectedTime:
         self._time = DirectedTime(
-            timers, self._director, lambda: self._poll.could_come_between_timers()
+            timers,
+            self._director,
+            ScriptView(timers, self._owns),
+            lambda: self._poll.could_come_between_timers(),
         )
         return self._time
 
@@ -280,7 +307,10 @@ class DirectedLoop(Observer):
         if isinstance(work, Handle) and kind_of(work) not in (WorkKind.TIMEOUT, WorkKind.TASK):
             self._director.disturb()
 
-    started = queued
+    def started(self, work: Work) -> None:
+        self.queued(work)
+        if isinstance(work, Handle) and kind_of(work) is not WorkKind.TASK:
+            self._time.script.ran(work)
 
     def finished(self, work: Work) -> None:
         if kind_of(work) is WorkKind.TIMEOUT:

@@ -106,9 +106,8 @@ class Director:
         self.forks: list[Fork] = []
         self.departures: dict[Place, Departure] = {}
         self.beyond_control: str | None = None  # The first such thing that took part.
-        self.uncontrolled = False
         self.has_countless_ways = False  # More than `forks` lists.
-        self._counts: Counter[Kind] = Counter()
+        self._counts: Counter[tuple[Kind, int]] = Counter()
 
         # The loop's stalls, in whole milliseconds.
         stall = limits.max_stall
@@ -123,9 +122,10 @@ class Director:
         self._disturbed = False
         self._rested = False
 
-    def next_place(self, kind: Kind) -> Place:
-        self._counts[kind] += 1
-        return kind, 0, self._counts[kind]
+    def next_place(self, kind: Kind, *, in_script: bool = True) -> Place:
+        subject = 0 if in_script else -1
+        self._counts[kind, subject] += 1
+        return kind, subject, self._counts[kind, subject]
 
     def demanded(self, place: Place) -> int:
         return self.plan.get(place, 0) if self.stored else 0
@@ -196,11 +196,12 @@ class Director:
         self.shifts.append(shift)
         return shift
 
-    def pick(self, kinds: Sequence[str], words: Words) -> int:
+    def pick(self, kinds: Sequence[str], words: Words, *, in_script: bool) -> int:
         """Choose among things that poll could do next."""
         if len(kinds) == 1:
             return 0
-        pick = self.choose(self.next_place(Kind.PICK), len(kinds), words, stake=",".join(kinds))
+        place = self.next_place(Kind.PICK, in_script=in_script)
+        pick = self.choose(place, len(kinds), words, stake=",".join(kinds))
         self._disturbed = self._rested = False
         self.calm_from = len(self.forks)
         return pick.value

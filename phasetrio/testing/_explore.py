@@ -13,7 +13,7 @@ import attrs
 import trio
 from trio.testing import MockClock
 
-from .._core import Delay, LoopBlock, LoopOptions, check_callable
+from .._core import Delay, LoopBlock, LoopOptions, check_callable, name_of
 from ._directed_loop import DirectedLoop
 from ._director import Director, Limits, check_count
 from ._outside import PATIENCE
@@ -235,6 +235,7 @@ def _execute(
     recorder = Recorder()
 
     async def script(scheduler: Scheduler) -> None:
+        trio.lowlevel.current_task().name = name_of(main)
         with scheduler.guard.body():
             async with LoopBlock(options, seams=DirectedLoop(director).seams):
                 scheduler.script_begins()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import Counter
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -16,6 +15,7 @@ from trio.testing import MockClock, active_thread_count
 from .._core import Engine, running_engines
 from ._arrivals import GRACE
 from ._outside import Outside, has_descriptors, has_signal_receiver, other_threads
+from ._progress import ProgressCheck
 from ._runaway import RunawayDetector, StuckError, bullets
 from ._trio_internals import interrupt
 from ._virtual_time import seconds_to_next_deadline
@@ -32,8 +32,7 @@ MAX_ITERATIONS = 100_000
 
 _MAX_JOBS = 250_000
 _STEPS_PER_ITERATION = 2
-_FEW_ITERATIONS = 5000  # The limit once a run has failed, or has been busy for `_LONG`.
-_LONG = 4.0  # Seconds of CPU.
+_FEW_ITERATIONS = 2000  # The limit once a run has failed, or is getting nowhere.
 _GLANCE = 0.05  # Real seconds between looks at a run that has gone quiet.
 _FOREVER = 24 * 60 * 60  # Trio's longest sleep.
 _HELD = 1e9  # An autojump threshold that is never met. Infinity would mean a manual clock.
@@ -55,25 +54,24 @@ class Guard(RunawayDetector):
         self._token = trio.lowlevel.current_trio_token()
         self._loops = 0
 
-        self._runnable: set[Task] = set()
         self._body: Task | None = None
-        self._steps: Counter[Task] = Counter()
-        self._all_steps = 0
-        self._started = time.thread_time()
+        self._steps: dict[Task, int] = {}
+        self._unchecked = 0
+        self._progress: ProgressCheck | None = None
 
         self._cancel_scopes: list[trio.CancelScope] = []
-        self._interrupted = self._abandoned = False
+        self._failing = self._interrupted = self._abandoned = False
         self._threshold: float | None = None
         self._quiet_since: float | None = None
         self._blocked = self._poked = False
-        self._done = threading.Event()
-        self._watchdog: threading.Thread | None = None
+        self._watchdog: tuple[threading.Thread, threading.Event] | None = None
 
     def close(self) -> None:
         self._release_clock()
-        self._done.set()
         if self._watchdog is not None:
-            self._watchdog.join()
+            thread, done = self._watchdog
+            done.set()
+            thread.join()
 
     @contextmanager
     def body(self) -> Iterator[None]:
@@ -91,11 +89,18 @@ class Guard(RunawayDetector):
             finally:
                 self._cancel_scopes.remove(cancel_scope)
 
+    def _fail_soon(self, complaint: str) -> None:
+        """Not now: a callback may be about to start, and must not be cancelled under it."""
+        if not self._failing:
+            self._failing = True
+            self._token.run_sync_soon(self._fail, complaint)
+
     def _fail(self, complaint: str) -> None:
         """End the run, less gently at each call."""
+        self._failing, self._progress = False, None
         self.failure = self.failure or StuckError(complaint)
         self._quiet_since = None
-        self.max_iterations = min(self.max_iterations, _FEW_ITERATIONS)
+        self.max_iterations = min(self._director.limits.max_iterations or math.inf, _FEW_ITERATIONS)
         self._steps.clear()
         if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:
             scopes[-1].cancel()
@@ -106,42 +111,40 @@ class Guard(RunawayDetector):
                     interrupt(task, self.failure)
         else:
             self._abandoned = True
-
-    def check(self) -> None:
-        """The last resort is to crash trio's scheduler."""
-        if self._abandoned:
-            assert self.failure is not None
-            raise self.failure
+            self._poke()
 
     # What the scheduler tells
 
-    def scheduled(self, task: Task) -> None:
-        self._runnable.add(task)
-
-    def is_any_runnable(self) -> bool:
-        return bool(self._runnable)
-
-    def step_begins(self, task: Task, *, is_trios: bool) -> None:
-        self._runnable.discard(task)
+    def trio_steps(self) -> None:
+        """One of trio's own tasks is about to."""
         self._blocked = False
-        if is_trios:
-            self._look_for_calls()
-            return
+        if self._abandoned:
+            assert self.failure is not None
+            raise self.failure  # The last resort is to crash trio's scheduler.
+        if self._exploring and self._cancel_scopes:  # Trio makes a call of its own at the end.
+            calls = trio.lowlevel.current_statistics().run_sync_soon_queue_size - self._poked
+            if calls > 0 and not active_thread_count():
+                self._director.lose_control("a call from a thread, a signal or a finalizer")
+
+    def others_step(self, tasks: list[Task]) -> None:
+        self._blocked = False
         if self._quiet_since is not None:
             self._quiet_since = None
             self._director.lose_control("something outside the run")
         if self._threshold is not None:
             self._release_clock()
-        if task is self._body:
+        if self._body in tasks:
             self.forgive_iterations()
-        self._steps[task] = steps = self._steps[task] + 1
-        self._all_steps += 1
-        if not self._all_steps % 1024:
-            self._lose_patience()
+        self._unchecked += len(tasks)
+        if self._unchecked > 1000:
+            self._check_progress()
+
+    def made_steps(self, task: Task, count: int) -> None:
+        self._steps[task] = steps = self._steps.get(task, 0) + count
         if steps > self.max_iterations * _STEPS_PER_ITERATION:
             del self._steps[task]
             if (place := _place_of(task)) is not None:
-                self._ran_away(f"Runaway: a task made {steps - 1:,} steps:{bullets([place])}")
+                self._ran_away(f"Runaway: a task made {steps:,} steps:{bullets([place])}")
 
     def task_exited(self, task: Task) -> None:
         self._steps.pop(task, None)
@@ -151,26 +154,24 @@ class Guard(RunawayDetector):
         if self._loops > 1:
             self._director.lose_control("a second loop")
 
-    def _look_for_calls(self) -> None:
-        calls = trio.lowlevel.current_statistics().run_sync_soon_queue_size - self._poked
-        if calls > 0 and self._cancel_scopes and not active_thread_count():  # Trio ends with one.
-            self._director.lose_control("a call from a thread, a signal or a finalizer")
-
     # Runaways
 
-    def _lose_patience(self) -> None:
-        if (
-            self._director.limits.max_iterations is None
-            and time.thread_time() - self._started > _LONG
-        ):
-            self.max_iterations = _FEW_ITERATIONS
+    def _check_progress(self) -> None:
+        self._unchecked = 0
+        if self._director.limits.max_iterations is None:
+            self._progress = self._progress or ProgressCheck()
+            if self._progress.is_hopeless():
+                # Whatever is busiest is now over the limit, and is named.
+                busiest = max(self._steps.values(), default=0) // _STEPS_PER_ITERATION
+                self.max_iterations = min(_FEW_ITERATIONS, busiest or _FEW_ITERATIONS)
 
     def _ran_away(self, complaint: str) -> None:
         # On the real clock a busy loop may just be passing the time until a deadline.
         if isinstance(self._clock, MockClock) or seconds_to_next_deadline() == math.inf:
-            # Not now: a callback is about to start, and must not be cancelled under it.
-            advice = "If that is meant, raise max_iterations in the mark."
-            self._token.run_sync_soon(self._fail, f"{complaint}\n{advice}")
+            self._fail_soon(f"{complaint}\nIf that is meant, raise max_iterations in the mark.")
+        else:
+            self._progress = None
+            self.max_iterations = self._director.limits.max_iterations or MAX_ITERATIONS
 
     # While no task can run
 
@@ -237,7 +238,7 @@ class Guard(RunawayDetector):
             bool(active_thread_count())
             or has_descriptors(statistics)
             or has_signal_receiver()
-            or any(thread is not self._watchdog for thread in other_threads())
+            or any(thread not in (self._watchdog or ()) for thread in other_threads())
             # Last, since a thread may have made its call and ended just now.
             or bool(trio.lowlevel.current_statistics().run_sync_soon_queue_size)
         )
@@ -253,7 +254,7 @@ class Guard(RunawayDetector):
         manual = getattr(self._clock, "autojump_threshold", None) == math.inf
         if manual and seconds_to_next_deadline() < math.inf:
             text += "\nThe clock is manual: move it with 'await phasetrio.testing.advance(...)'."
-        self._token.run_sync_soon(self._fail, text + advice)
+        self._fail_soon(text + advice)
 
     def _poke(self) -> None:
         """Cut trio's wait short, so that `idle` is called again."""
@@ -266,12 +267,14 @@ class Guard(RunawayDetector):
 
     def _glance_soon(self) -> None:
         self._blocked = True
-        if self._watchdog is None and not self._done.is_set():
-            self._watchdog = threading.Thread(target=self._keep_watch, daemon=True)
-            self._watchdog.start()
+        if self._watchdog is None:
+            done = threading.Event()
+            thread = threading.Thread(target=self._keep_watch, args=[done], daemon=True)
+            self._watchdog = thread, done
+            thread.start()
 
-    def _keep_watch(self) -> None:
-        while not self._done.wait(_GLANCE):
+    def _keep_watch(self, done: threading.Event) -> None:
+        while not done.wait(_GLANCE):
             if self._blocked:
                 self._poke()
 

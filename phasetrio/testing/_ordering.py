@@ -1,42 +1,27 @@
-"""The choices within one pass of trio's scheduler: who is held back, and who goes first."""
+"""The choices within one pass of trio's scheduler: who is held back, and who goes first.
+
+The loop keeps its rules by counting passes. So while any task lags, the fixed tasks wait too,
+and a task that waits in phasetrio's own code, as on a promise, never lags.
+"""
 
 from __future__ import annotations
 
 from bisect import bisect
 from typing import TYPE_CHECKING
 
-import attrs
-
 from ._director import Pick
 from ._schedule import Kind
-from ._waits import name_task, waits_in_phasetrio
+from ._waits import waits_in_phasetrio
 
 if TYPE_CHECKING:
-    from trio.lowlevel import Task
-
     from ._director import Director
-    from ._schedule import Place
+    from ._tasks import Tracked
 
 # Once the loop has waited this many passes no new lag begins, or lags in turn could starve it.
 _MOST_WAITED = 32
 
 
-@attrs.define(eq=False)
-class Runnable:
-    task: Task
-    # The main script is 1, and later tasks follow it. Earlier ones, such as fixtures, count down
-    # from -1. The loop's and trio's are 0: no schedule names them.
-    number: int
-    steps: int = 0
-
-    def place(self, kind: Kind) -> Place:
-        return kind, self.number, self.steps + 1
-
-    def __str__(self) -> str:
-        return name_task(self.task) if self.number else "the loop"
-
-
-def _both(first: Runnable, verb: str, second: Runnable) -> str:
+def _both(first: Tracked, verb: str, second: Tracked) -> str:
     one, other = str(first), str(second)
     if one == other:
         one, other = f"{one} [task {first.number}]", f"{other} [task {second.number}]"
@@ -48,15 +33,15 @@ class Ordering:
         self._director = director
         self._max_lag = max(
             [director.limits.max_lag]
-            + [passes for (kind, _, _), passes in director.plan.items() if kind is Kind.LAG]
+            + [director.demanded(place) for place in director.plan if place[0] is Kind.LAG]
         )
-        self._lagging: dict[Runnable, tuple[int, int | None]] = {}  # Passes so far, and wished for.
+        self._lagging: dict[Tracked, tuple[int, int | None]] = {}  # Passes so far, and wished for.
         self._fixed_waited = 0
-        self._yielding: set[Runnable] = set()
+        self._yielding: set[Tracked] = set()
 
     def hold_back(
-        self, users: list[Runnable], fixed: list[Runnable], rested: bool, eventful: bool
-    ) -> tuple[list[Runnable], list[Runnable]]:
+        self, users: list[Tracked], fixed: list[Tracked], rested: bool, eventful: bool
+    ) -> tuple[list[Tracked], list[Tracked]]:
         """Those that step in this pass."""
         loop_runs = bool(fixed) and not fixed[0].number
         if eventful or not loop_runs:
@@ -70,16 +55,16 @@ class Ordering:
         self._fixed_waited = self._fixed_waited + 1 if self._lagging and fixed else 0
         return users, [] if self._lagging else fixed
 
-    def _yields(self, each: Runnable) -> bool:
+    def _yields(self, each: Tracked) -> bool:
         """A loop that wakes needs a pass or two to reach a callback, and would always lose."""
         place = each.place(Kind.YIELD)
         return bool(
             self._director.choose(place, 2, lambda _: f"a callback ran before {each}").value
         )
 
-    def _lag(self, users: list[Runnable], *, may_begin: bool) -> list[Runnable]:
+    def _lag(self, users: list[Tracked], *, may_begin: bool) -> list[Tracked]:
         director, before, self._lagging = self._director, self._lagging, {}
-        going: set[Runnable] = set()
+        going: set[Tracked] = set()
         # One task must step, or the pass would not count. Those that already lag choose first.
         queue = sorted(users, key=lambda each: each not in before)
         for each in queue:
@@ -108,7 +93,7 @@ class Ordering:
             self._note_lag(each, passes, ahead[-1])
         return ahead
 
-    def _note_lag(self, slow: Runnable, passes: int, ahead: Runnable) -> None:
+    def _note_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
         behind = f", which fell {passes} pass{'es' * (passes > 1)} behind"
         self._director.depart(
             slow.place(Kind.LAG),
@@ -118,9 +103,7 @@ class Ordering:
             lambda _: _both(ahead, "ran before", slow) + behind,
         )
 
-    def order(
-        self, users: list[Runnable], fixed: list[Runnable]
-    ) -> tuple[list[Runnable], list[Pick]]:
+    def order(self, users: list[Tracked], fixed: list[Tracked]) -> tuple[list[Tracked], list[Pick]]:
         """The order of the pass, and the loop's choices of slot, which may not matter."""
         if not users:
             return fixed, []
@@ -134,10 +117,10 @@ class Ordering:
         placed.sort(key=lambda entry: entry[:2])
         return [each for _, _, each in placed], slots
 
-    def _permute(self, users: list[Runnable]) -> list[Runnable]:
+    def _permute(self, users: list[Tracked]) -> list[Tracked]:
         """By insertion, so that each departure means something without the others."""
         director, sampler = self._director, self._director.sampler
-        order: list[Runnable] = []
+        order: list[Tracked] = []
         ranks: list[float] = []
 
         def words(overtaken: int) -> str:
@@ -156,7 +139,7 @@ class Ordering:
             order.insert(len(order) - overtaken, each)
         return order
 
-    def _slot(self, each: Runnable, users: list[Runnable]) -> Pick:
+    def _slot(self, each: Tracked, users: list[Tracked]) -> Pick:
         slot = self._director.choose(
             self._director.next_place(Kind.SLOT),
             len(users) + 1,

@@ -15,6 +15,7 @@ import attrs
 import trio
 from trio.testing import active_thread_count
 
+from .._core import Kind, running_engines
 from ._loopback import wait_for_loopback
 from ._waits import all_tasks, frames_of, package_of, thread_job_of, waits_on_descriptor
 
@@ -98,8 +99,9 @@ def _calls_from_threads() -> int:
 
 
 def has_signal_receiver() -> bool:
+    handles = (handle for engine in running_engines() for handle in engine.handles())
     handlers = map(signal.getsignal, signal.valid_signals())
-    return any(
+    return any(handle.kind == Kind.SIGNAL for handle in handles) or any(
         inspect.isfunction(handler) and handler.__code__.co_filename == _SIGNALS_FILE
         for handler in handlers
     )

@@ -17,7 +17,8 @@ from ._guard import Guard
 from ._outside import OUTSIDE
 from ._schedule import encode, explain
 from ._scheduler import Scheduler
-from ._trio_internals import arranging
+from ._step_watch import Hooks
+from ._trio_internals import arranging, has_hook
 from ._waits import is_users
 
 if TYPE_CHECKING:
@@ -105,12 +106,14 @@ def run_trio(
         nonlocal guard, scheduler
         guard = Guard(director, exploring=exploring)
         scheduler = Scheduler(director, guard, exploring=exploring, fixtures=fixtures)
-        trio.lowlevel.add_instrument(scheduler)
+        if not has_hook():
+            director.lose_control(NO_HOOK)
+            trio.lowlevel.add_instrument(Hooks(before_task_step=scheduler.follow))
         OUTSIDE.set(guard.outside)
-        OBSERVERS.set((*OBSERVERS.get(), guard, *[scheduler] * exploring))
+        OBSERVERS.set((*OBSERVERS.get(), guard, *[scheduler.watch] * exploring))
         if exploring:
             DIRECTOR.set(director)
-            CANCELLER.set(scheduler.canceller)
+            CANCELLER.set(scheduler.watch.canceller)
         with guard.cancellable():
             await main(scheduler)
 
@@ -129,8 +132,6 @@ def run_trio(
     finally:
         if guard is not None:
             guard.close()
-    if scheduler is not None and not scheduler.in_control:
-        director.beyond_control = NO_HOOK
     if exploring and luck != random.getstate():
         director.lose_control("the random module")
     if guard is not None and guard.failure is not None:

@@ -105,14 +105,4 @@ class Priorities(Sampler):
         return most if self.rank(task) > self._slow_from else 0
 
 
-class FewDelays(Sampler):
-    """The default order, but for a handful of departures anywhere in the run."""
-
-    def rank(self, task: int) -> float:
-        return self._random.choice([-task, 1e9]) if self._departs(Kind.ORDER) else task
-
-    def _draw_rate(self, kind: Kind) -> float:
-        return self._random.choice([0.5, 1, 2, 4]) / (self._survey[kind] + 4)
-
-
-STRATEGIES = (Sampler, Priorities, FewDelays)
+STRATEGIES = (Sampler, Priorities)

@@ -2,257 +2,209 @@
 
 The user's tasks are permuted. The tasks of the loop, and those of pytest-trio while they
 are in no code of the user's, are *fixed*: they keep their order among themselves, and each
-takes a slot among the user's. A loop's slot is varied only if it could have mattered.
+takes a slot among the user's.
 
-The loop keeps its rules by counting passes. So while any task lags, the fixed tasks wait
-too, and a task that waits in phasetrio's own code, as on a promise, never lags.
+Nearly all of this is done once for each pass, since a hook for each step would double the
+cost of a run. `StepWatch` has the rest.
 """
 
 from __future__ import annotations
 
-import enum
+import math
 import threading
 from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
-from trio.testing import MockClock, active_thread_count
+from trio.testing import active_thread_count
 
-from .._core import Observer, Work, is_own_task, kind_of
+from .._core import is_own_task
 from ._arrivals import Arrivals
-from ._choices import Canceller
 from ._deadlines import Deadlines
-from ._ordering import Ordering, Runnable
+from ._ordering import Ordering
 from ._outside import has_descriptors
+from ._step_watch import Hooks, StepWatch
+from ._tasks import HARNESS, LOOP, TRIO, USER, Role, Tracked
+from ._trio_internals import is_any_runnable
+from ._virtual_time import is_virtual
 from ._waits import all_tasks, is_in_users_code, waits_on_descriptor
 
 if TYPE_CHECKING:
     from trio.lowlevel import Task
 
-    from ._director import Director, Pick
+    from ._director import Director
     from ._guard import Guard
 
-_FROM_OUTSIDE = frozenset({"io", "threadsafe", "signal"})
 
+class Scheduler:
+    """Made in the first step of the run's main task.
 
-class _Role(enum.Enum):
-    TRIO = enum.auto()
-    LOOP = enum.auto()
-    HARNESS = enum.auto()  # Runs the program, a test or a fixture.
-    USER = enum.auto()
-
-
-@attrs.define(eq=False)
-class _Record(Runnable):
-    role: _Role = attrs.field(kw_only=True)
-    age: int = 0  # The loop's tasks all have 0, and come first.
-    exited: bool = False
-
-
-class Scheduler(trio.abc.Instrument, Observer):
-    """Takes over once the run's main task has begun."""
+    Unless `exploring`, the oldest task goes first and there are no other choices. With
+    `fixtures`, the main task's children are pytest-trio's.
+    """
 
     def __init__(
         self, director: Director, guard: Guard, *, exploring: bool, fixtures: bool
     ) -> None:
-        self._director = director
         self.guard = guard
+        self._director = director
         self._exploring = exploring
         self._fixtures = fixtures
         self._ordering = Ordering(director)
         self._arrivals = Arrivals(director, guard.outside)
-        self.canceller = Canceller(director)
-        self.in_control = False
-
-        clock = trio.lowlevel.current_clock()
-        virtual = isinstance(clock, MockClock) and not clock.rate
-        self._deadlines = Deadlines(director, clock) if exploring and virtual else None  # type: ignore[arg-type]
-        if not virtual:
+        self._deadlines: Deadlines | None = None
+        if not is_virtual(clock := trio.lowlevel.current_clock()):
             director.lose_control("the real clock")
+        elif exploring:
+            self._deadlines = Deadlines(director, clock)
 
         self._main = trio.lowlevel.current_task()
-        self._records = {task: _Record(task, 0, role=_Role.TRIO) for task in all_tasks()}
-        self._current: _Record | None = _Record(self._main, -1, role=_Role.HARNESS, age=1)
-        self._records[self._main] = self._current
+        self._tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
+        self._tracked[self._main] = Tracked(self._main, HARNESS, number=-1, age=1)
         self._ages = count(2)
         self._numbers = count(-2, -1)
-        self._threads = threading.active_count()
+        self.watch = StepWatch(director, self._tracked)
 
+        self._threads = threading.active_count()
+        self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
         self._rested = False  # No task was runnable, and none has stepped since.
-        self._users: list[Runnable] = []
-        self._turn: _Record | None = None  # Its step is part of a drain, and so in a set order.
-        self._eventful = (
-            False  # In this pass, the loop and the user's code had to do with each other.
+        trio.lowlevel.add_instrument(
+            Hooks(before_io_wait=self._before_io_wait, task_exited=self._task_exited)
         )
-        self._free_step = False
-        self._slots: list[Pick] = []
-        self._eventful_slots: list[Pick] = []
 
     def script_begins(self) -> None:
         """Count from here, so that a schedule means the same in `replay` and under the mark."""
-        if (record := self._current) is not None:
-            record.number, record.steps = 1, 1
+        script = self._tracked[trio.lowlevel.current_task()]
+        script.number = script.steps = 1
         self._numbers = count(2)
         if self._deadlines is not None:
             self._deadlines.script_begins()
 
-    # Passes
-
     def arrange(self, batch: list[Task]) -> list[Task]:
-        self.in_control = True
-        self.guard.check()
-        trios: list[_Record] = []
-        records: list[_Record] = []
-        for record in self._look_up(batch):
-            (trios if record.role is _Role.TRIO else records).append(record)
+        """Given the runnable tasks, oldest first, return those that step now, in order."""
+        tracked = self._tracked
+        trios: list[Task] = []
+        others: list[Tracked] = []
+        for task in batch:
+            each = tracked.get(task) or self._register(batch, task)
+            if each.role is TRIO:
+                trios.append(task)
+            else:
+                others.append(each)
         if self._exploring and active_thread_count():
-            records = self._admit(records)
-            if records and not self._arrivals.listening:
+            others = self._admit(others)
+            if others and not self._arrivals.listening:
                 trios = []
-        order = self._arrange(records) if records else []
-        return [each.task for each in (*trios, *order)]
+        if trios:
+            self.guard.trio_steps()
+        return trios + self._count(self._arrange(others)) if others else trios
 
-    def _look_up(self, batch: list[Task]) -> list[_Record]:
-        records = self._records
-        new = [task for task in batch if task not in records]
+    def follow(self, task: Task) -> None:
+        """In place of `arrange`, on a trio that has no hook for it: this task is about to step."""
+        each = self._tracked.get(task) or self._register([task], task)
+        if each.role is TRIO:
+            self.guard.trio_steps()
+        else:
+            self._count([each])
+
+    def _register(self, batch: list[Task], wanted: Task) -> Tracked:
+        new = [task for task in batch if task not in self._tracked]
         if self._fixtures:
             # pytest-trio starts a test and its fixtures from a set, in no stable order.
             for task in sorted(filter(self._is_mains_child, new), key=attrgetter("name")):
-                self._register(task, _Role.HARNESS)
+                self._track(task, HARNESS)
         for task in new:
-            if task not in records:
-                self._register(task, _Role.USER)
-        return sorted((records[task] for task in batch), key=attrgetter("age"))
+            if task not in self._tracked:
+                self._track(task, USER)
+        return self._tracked[wanted]
 
     def _is_mains_child(self, task: Task) -> bool:
         return task.parent_nursery is not None and task.parent_nursery.parent_task is self._main
 
-    def _register(self, task: Task, role: _Role) -> None:
+    def _track(self, task: Task, role: Role) -> None:
         if is_own_task(task):
-            self._records[task] = _Record(task, 0, role=_Role.LOOP)
+            self._tracked[task] = Tracked(task, LOOP)
+            if self._exploring:
+                self.watch.loop_task_started(task)
         else:
-            self._records[task] = _Record(
-                task, next(self._numbers), role=role, age=next(self._ages)
-            )
+            self._tracked[task] = Tracked(task, role, next(self._numbers), next(self._ages))
 
-    def _admit(self, records: list[_Record]) -> list[_Record]:
-        racing = any(record.role is not _Role.LOOP for record in records)
+    def _admit(self, runnable: list[Tracked]) -> list[Tracked]:
+        racing = any(each.number for each in runnable)
         if racing or (self._deadlines is not None and self._deadlines.any_pending):
             self._director.lose_control("a thread")
         self._threads = threading.active_count()
-        admitted = self._arrivals.admit([record.task for record in records], racing=racing)
-        self._rested &= len(admitted) == len(records) and not self.guard.outside.jobs()
-        return [self._records[task] for task in admitted]
+        admitted = self._arrivals.admit([each.task for each in runnable], racing=racing)
+        self._rested &= len(admitted) == len(runnable) and not self.guard.outside.jobs()
+        return [self._tracked[task] for task in admitted]
 
-    def _arrange(self, records: list[_Record]) -> list[Runnable]:
-        eventful = self._end_pass()
-        users: list[Runnable] = []
-        fixed: list[Runnable] = []
-        for record in records:
-            role = record.role
-            is_users = role is _Role.USER or (
-                role is _Role.HARNESS and is_in_users_code(record.task)
-            )
-            (users if is_users else fixed).append(record)
+    def _arrange(self, runnable: list[Tracked]) -> list[Tracked]:
+        users: list[Tracked] = []
+        fixed: list[Tracked] = []
+        runnable.sort(key=_AGE)
+        for each in runnable:
+            if each.role is USER or (each.role is HARNESS and is_in_users_code(each.task)):
+                users.append(each)
+            else:
+                fixed.append(each)
         if not self._exploring:
             return fixed + users
-        if threading.active_count() > self._threads:
-            self._director.lose_control("a thread")
-        deadlines, tasks = self._deadlines, [each.task for each in users]
-        if deadlines is not None and deadlines.stall(tasks, len(records)):
-            return []
-        users, fixed = self._ordering.hold_back(users, fixed, self._rested, eventful)
-        if users and self.canceller.blocks:
-            tasks = [each.task for each in users]
-            self.canceller.pass_begins(tasks, users[0].number, users[0].steps + 1)
-        self._users, self._rested = users, False
-        order, self._slots = self._ordering.order(users, fixed)
+        watch, ordering = self.watch, self._ordering
+        eventful = watch.pass_ended()
+        if (deadlines := self._deadlines) is not None:
+            if eventful:
+                deadlines.note_new_deadline()  # It may have been a timer's.
+            # Among themselves, the loop's timers have stalls of their own.
+            if (users or deadlines.any_pending) and deadlines.stall(users, len(runnable)):
+                return []
+        rested, self._rested = self._rested, False
+        if not users:
+            return fixed
+        users, fixed = ordering.hold_back(users, fixed, rested, eventful)
+        order, slots = ordering.order(users, fixed)
+        watch.pass_begins(users, slots)
         return order
 
-    def _end_pass(self) -> bool:
-        """Where the loop steps only shifts it by a pass, which only a free step can tell."""
-        eventful = self._eventful
-        if eventful:
-            self._eventful_slots += self._slots
-        if self._free_step:
-            for slot in self._eventful_slots:
-                slot.matters = True
-            self._eventful_slots.clear()
-        self._slots, self._eventful, self._free_step = [], False, False
-        return eventful
+    def _count(self, order: list[Tracked]) -> list[Task]:
+        tasks = []
+        for each in order:
+            tasks.append(each.task)
+            each.steps += 1
+            if each.number:
+                self._stepped.append(each)
+                if not each.steps % 16:
+                    self.guard.made_steps(each.task, 16)
+        self.guard.others_step(tasks)
+        return tasks
 
-    # Trio's news
+    def _before_io_wait(self, timeout: float) -> None:
+        if stepped := self._stepped:
+            self._stepped = []
+            if self._exploring:
+                self._look_at_waits([each.task for each in stepped if each.task in self._tracked])
+        if timeout or not is_any_runnable():
+            if self._exploring and not self._rested:
+                self.watch.came_to_rest()
+                self._rested = not active_thread_count()
+            self.guard.idle(timeout)
 
-    def before_io_wait(self, timeout: float) -> None:
-        if self.guard.is_any_runnable():
-            return
-        director = self._director
-        if self._exploring and not self._rested:
-            self._end_pass()
-            self._eventful_slots.clear()
-            self._rested = not active_thread_count()
-            if not director.beyond_control and has_descriptors(trio.lowlevel.current_statistics()):
-                for task in self._records:
-                    self._look_for_io(task)
-        self.guard.idle(timeout)
+    def _look_at_waits(self, tasks: list[Task]) -> None:
+        """What these tasks, which have just stepped, are now waiting for."""
+        director, statistics = self._director, trio.lowlevel.current_statistics()
+        if self._deadlines is not None:
+            self._deadlines.look_at(tasks, any_set=statistics.seconds_to_next_deadline < math.inf)
+        if director.beyond_control is None:
+            if threading.active_count() > self._threads and not active_thread_count():
+                director.lose_control("a thread")
+            elif has_descriptors(statistics) and any(map(waits_on_descriptor, tasks)):
+                director.lose_control("a socket or a pipe")
 
-    def task_scheduled(self, task: Task) -> None:
-        self.guard.scheduled(task)
-        current = self._current
-        if current is None:
-            if self._exploring and not self._director.beyond_control:
-                self._look_for_io(task)
-        elif self._slots and (current.role is _Role.LOOP) != is_own_task(task):
-            self._eventful = True
-
-    def _look_for_io(self, task: Task) -> None:
-        record = self._records.get(task)
-        if record is not None and record.number and waits_on_descriptor(task):
-            self._director.lose_control("a socket or a pipe")
-
-    def before_task_step(self, task: Task) -> None:
-        if task not in self._records:  # Trio has no hook for us.
-            self._register(task, _Role.USER)
-        record = self._current = self._records[task]
-        record.steps += 1
-        self.guard.step_begins(task, is_trios=record.role is _Role.TRIO)
-
-    def task_exited(self, task: Task) -> None:
-        self._records.pop(task).exited = True
+    def _task_exited(self, task: Task) -> None:
+        self._tracked.pop(task, None)
         self.guard.task_exited(task)
         if self._deadlines is not None:
             self._deadlines.task_exited(task)
 
-    def after_task_step(self, task: Task) -> None:
-        record, self._current = self._current, None
-        if not self._exploring or record is None or not record.number:
-            return
-        if record is not self._turn and (record.role is _Role.USER or record in self._users):
-            self._free_step = True
-            self._director.disturb()
-        if not record.exited:
-            if self._deadlines is not None:
-                self._deadlines.step_ended(task)
-            if self.canceller.blocks:
-                self.canceller.step_ended(task, record.number, record.steps)
 
-    # The loops' news
-
-    def queued(self, work: Work) -> None:
-        self._eventful = True
-        if self._deadlines is not None:
-            self._deadlines.deadline_set()
-        if kind_of(work) in _FROM_OUTSIDE:
-            self._director.lose_control("a socket, a signal or a thread")
-
-    def started(self, work: Work) -> None:
-        self._eventful = True
-        self._turn = self._current
-
-    def finished(self, work: Work) -> None:
-        self._turn = None
-
-    def cleared(self, work: Work) -> None:
-        self._eventful = True
+_AGE = attrgetter("age")

@@ -4,17 +4,24 @@
   of runnable tasks by age, hands it to ``_r.shuffle``, and runs it from the end. This is the
   hook that pytest-trio gives to Hypothesis, and the only way to choose the order.
 - ``GLOBAL_RUN_CONTEXT.runner.runq``: a task that is put back there waits for the next pass.
+- ``Task._cancel_status.effective_deadline``: trio's public form answers only for the task
+  that is running.
 - ``Task._abort_func`` and ``_attempt_abort``: the only way to end a wait inside a shield,
-  and so to report a deadlock there and not hang.
+  and so to report a deadlock there and not hang. A call of the second on the stack shows that
+  a cancellation is being delivered, which trio does in no stable order.
 """
 
 from __future__ import annotations
 
+import inspect
+import math
 import threading
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import trio
+
+from .._core import is_trios_frame
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -32,7 +39,7 @@ _arrangers: dict[int, Arrange] = {}
 _restore = ExitStack()
 
 
-def _has_hook() -> bool:
+def has_hook() -> bool:
     return (
         hasattr(_RUN, "_ALLOW_DETERMINISTIC_SCHEDULING")
         and hasattr(getattr(_RUN, "_r", None), "__dict__")
@@ -45,7 +52,7 @@ def _has_hook() -> bool:
 def arranging(arrange: Arrange) -> Iterator[None]:
     """Order the tasks of this thread's runs. On a trio with no such hook, do nothing."""
     with _lock:
-        if not _arrangers and _has_hook():
+        if not _arrangers and has_hook():
             flag = "_ALLOW_DETERMINISTIC_SCHEDULING"
             _restore.callback(setattr, _RUN, flag, getattr(_RUN, flag))
             _restore.callback(delattr, _RUN._r, "shuffle")
@@ -72,6 +79,20 @@ def _shuffle(batch: list[Task]) -> None:
         batch[:] = reversed(order)
 
 
+def is_any_runnable() -> bool:
+    try:
+        return bool(_RUN.GLOBAL_RUN_CONTEXT.runner.runq)
+    except AttributeError:
+        return bool(trio.lowlevel.current_statistics().tasks_runnable)  # Ten times slower.
+
+
+def deadline_of(task: Task) -> float:
+    try:
+        return task._cancel_status.effective_deadline()
+    except AttributeError:
+        return math.inf
+
+
 def interrupt(task: Task, error: BaseException) -> None:
     """Raise `error` from a task's wait, as a cancellation would be, whatever its shields."""
 
@@ -80,3 +101,10 @@ def interrupt(task: Task, error: BaseException) -> None:
 
     if getattr(task, "_abort_func", None) is not None:
         task._attempt_abort(raise_error)
+
+
+def is_delivering_cancellation() -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and not is_trios_frame(frame):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "_attempt_abort"

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 import math
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TypeGuard
 
 import trio
 from trio.testing import MockClock, wait_all_tasks_blocked
 
-from .._core import SECOND, Delay, Engine, live_engine, running_engines, to_seconds
+from .._core import SECOND, Delay, TimerQueue, live_engine, running_engines, to_seconds
 from ._outside import OUTSIDE, PATIENCE, Outside
 from ._runaway import RunawayDetector, StuckError
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-# How many tasks are waiting for each loop to come to rest.
-SETTLING: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
-
 # While time is moved by hand: to where. The explorer's stalls go no further.
 ADVANCING = trio.lowlevel.RunVar[float]("phasetrio advancing", default=math.inf)
 
 _HAIR = 1e-6
 _MAX_JOBS = 100_000
+
+
+def is_virtual(clock: trio.abc.Clock) -> TypeGuard[MockClock]:
+    """Whether real time has no say in it."""
+    return isinstance(clock, MockClock) and not clock.rate
 
 
 def seconds_to_next_deadline() -> float:
@@ -47,7 +48,6 @@ class _Settler(RunawayDetector):
     def __enter__(self) -> _Settler:
         self._outside.settling += 1
         for engine in self._engines:
-            SETTLING[engine] = SETTLING.get(engine, 0) + 1
             engine.observe(self)
             engine.state.wake()
         return self
@@ -55,7 +55,6 @@ class _Settler(RunawayDetector):
     def __exit__(self, *_: object) -> None:
         self._outside.settling -= 1
         for engine in self._engines:
-            SETTLING[engine] -= 1
             engine.stop_observing(self)
 
     def _give_up(self, complaint: str) -> None:
@@ -104,14 +103,20 @@ async def advance(seconds: Delay, *, max_iterations: int = 10_000) -> None:
     if not 0 <= seconds < math.inf:
         raise ValueError(f"can advance only by a finite time that is not negative, not {seconds}")
     clock = _virtual_clock("advance")
-    target = _on_grid(clock.current_time() + seconds)
-    with _Settler(max_iterations) as settler, _going_no_further_than(target):
+    with _Settler(max_iterations) as settler:
+        await _advance_to(_on_grid(clock.current_time() + seconds), clock, settler)
+
+
+async def _advance_to(target: float, clock: MockClock, settler: _Settler) -> None:
+    __tracebackhide__ = True
+    with _going_no_further_than(target):
         while True:
             await settler.settle()
             now = clock.current_time()
+            deadline = now + seconds_to_next_deadline()
             # Floating point can put a deadline a hair past the end that it was meant for.
-            if now + seconds_to_next_deadline() < target + max(_HAIR, 4 * math.ulp(target)):
-                _jump_to_next_deadline(clock)
+            if deadline < target + max(_HAIR, 4 * math.ulp(target)):
+                clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
             elif now < target:
                 clock.jump(target - now)
             else:
@@ -131,14 +136,25 @@ async def advance_to_next(*, max_iterations: int = 10_000) -> float | None:
     clock = _virtual_clock("advance_to_next")
     start = clock.current_time()
     with _Settler(max_iterations) as settler:
-        with _going_no_further_than(start):
-            await settler.settle()
-        if seconds_to_next_deadline() == math.inf:
+        await _advance_to(start, clock, settler)
+        if (deadline := _next_live_deadline()) == math.inf:
             return None
-        _jump_to_next_deadline(clock)
-        with _going_no_further_than(clock.current_time()):
-            await settler.settle()
+        await _advance_to(_on_grid(deadline), clock, settler)
     return _on_grid(clock.current_time() - start)
+
+
+def _next_live_deadline() -> float:
+    """A loop's alarm is one of trio's deadlines, but it stays set when its timer is cleared."""
+    deadlines = []
+    with ExitStack() as stack:
+        for engine in running_engines():
+            if (sleep := engine.state.sleep_scope) is not None:
+                alarm, sleep.deadline = sleep.deadline, math.inf
+                stack.callback(setattr, sleep, "deadline", alarm)
+                for timers in engine.roster.queues[TimerQueue].lists.values():
+                    if (span := timers.span()) is not None:
+                        deadlines.append(max(alarm, engine.state.clock.to_trio(span[0])))
+        return min([trio.current_time() + seconds_to_next_deadline(), *deadlines])
 
 
 def _virtual_clock(caller: str) -> MockClock:
@@ -158,14 +174,6 @@ def _going_no_further_than(time: float) -> Iterator[None]:
         yield
     finally:
         ADVANCING.reset(token)
-
-
-def _jump_to_next_deadline(clock: MockClock) -> None:
-    now = clock.current_time()
-    deadline = now + seconds_to_next_deadline()
-    clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
-    while (rest := seconds_to_next_deadline()) > 0:  # A jump may be rounded short.
-        clock.jump(rest)
 
 
 def _on_grid(time: float) -> float:

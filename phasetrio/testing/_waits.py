@@ -43,6 +43,13 @@ def descendants(task: Task) -> Iterator[Task]:
             tasks += nursery.child_tasks
 
 
+def ancestors(task: Task) -> Iterator[Task]:
+    """Beginning with itself."""
+    yield task
+    while task.parent_nursery is not None:
+        yield (task := task.parent_nursery.parent_task)
+
+
 def all_tasks() -> Iterator[Task]:
     root = trio.lowlevel.current_root_task()
     assert root is not None
@@ -50,7 +57,10 @@ def all_tasks() -> Iterator[Task]:
 
 
 def is_in_users_code(task: Task) -> bool:
-    return any(is_users(frame) for frame, _ in task.iter_await_frames())
+    for frame, _ in task.iter_await_frames():  # noqa: SIM110 - It is asked at many steps.
+        if is_users(frame):
+            return True
+    return False
 
 
 def waits_in_phasetrio(task: Task) -> bool:

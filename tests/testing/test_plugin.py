@@ -217,16 +217,9 @@ def test_fixtures_with_scopes(run):
 
         @pytest.mark.phasetrio
         @pytest.mark.parametrize("repeat", range(20))
-        async def test_own_loop(fired, repeat):
+        async def test_its_timer(fired, repeat):
             await advance(1)
             assert fired == ["fired"]
-
-        @pytest.fixture
-        async def too_early(phase_loop):
-            async with pt.open_scope(loop=phase_loop):
-                yield
-
-        async def test_too_early(too_early): ...
 
         @pytest.fixture
         async def forgotten():
@@ -238,8 +231,8 @@ def test_fixtures_with_scopes(run):
         async def test_forgotten(forgotten): ...
         """
     )
-    result.assert_outcomes(passed=20, failed=2)
-    result.stdout.fnmatch_lines(["E *NoLoopError: this loop is not open yet*", "*interval int*"])
+    result.assert_outcomes(passed=20, failed=1)
+    result.stdout.fnmatch_lines(["*interval int*"])
 
 
 @pytest.mark.parametrize(

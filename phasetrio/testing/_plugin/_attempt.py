@@ -10,8 +10,20 @@ from typing import TYPE_CHECKING
 
 import attrs
 import pytest
+import trio
 
-from ..._core import Loop, LoopBlock, Promise, flush
+from ..._core import (
+    SEAMS,
+    USUAL_SEAMS,
+    Handle,
+    Loop,
+    LoopBlock,
+    LoopOptions,
+    MainScriptBlock,
+    Promise,
+    flush,
+    running_engines,
+)
 from .._directed_loop import DirectedLoop
 from .._director import Director
 from .._explore import note_schedule
@@ -19,12 +31,11 @@ from .._public import Recorder, ScheduleError
 from .._run import Run, run_trio
 from .._runaway import bullets
 from .._schedule import check_fit, encode
+from .._virtual_time import is_virtual
 from ._settings import CLOCKS, Settings
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
-
-    import trio
 
     from .._scheduler import Scheduler
 
@@ -40,6 +51,7 @@ class Attempt:
     loop: Loop = attrs.Factory(Loop)
     error: BaseException | None = attrs.field(default=None, init=False)
     _scheduler: Scheduler | None = attrs.field(default=None, init=False)
+    _script: MainScriptBlock | None = attrs.field(default=None, init=False)
     _began: float = attrs.field(factory=time.perf_counter, init=False)
 
     @property
@@ -62,6 +74,12 @@ class Attempt:
         async def with_fixtures(scheduler: Scheduler) -> None:
             __tracebackhide__ = True
             self._scheduler = scheduler
+            if self.settings.marked:
+                await self._run_in_loop(main)
+                return
+            if self.director is not None and is_virtual(trio.lowlevel.current_clock()):
+                first = [DirectedLoop(self.director).seams]  # The test may open a loop itself.
+                SEAMS.set(lambda: first.pop() if first else USUAL_SEAMS)
             await main()
 
         try:
@@ -79,6 +97,22 @@ class Attempt:
                 note_schedule(error, self.director, self._ways_to_replay(self.director))
             raise
         self._check_fit(None)
+
+    @property
+    def _options(self) -> LoopOptions:
+        return self.settings.loop_options(exploring=self.director is not None)
+
+    async def _run_in_loop(self, main: Callable[[], Awaitable[object]]) -> None:
+        """The fixtures have the loop first, and keep it after the body."""
+        __tracebackhide__ = True
+        seams = None if self.director is None else DirectedLoop(self.director, self._owns).seams
+        async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop, seams):
+            outermost = self.loop.root_scope
+            await main()
+            outermost.cancel_scope.cancel()  # What a fixture set outside any scope of its own.
+
+    def _owns(self, handle: Handle) -> bool:
+        return self._script is not None and self._script.owns(handle)
 
     def _ways_to_replay(self, director: Director) -> list[str]:
         schedule = encode(director.departures.values())
@@ -107,10 +141,9 @@ class Attempt:
 
     async def _run_as_main_script(self, test: Callable[[], object], scheduler: Scheduler) -> None:
         __tracebackhide__ = True
-        seams = None if self.director is None else DirectedLoop(self.director).seams
-        options = self.settings.loop_options(exploring=self.director is not None)
-        returned = False
-        async with LoopBlock(options, self.loop, seams):
+        returned, engine = False, running_engines()[0]
+        self._script = MainScriptBlock(engine, self._options)
+        async with self._script:
             scheduler.script_begins()
             result = test()
             if isinstance(result, CoroutineType | Promise):
@@ -126,7 +159,9 @@ class Attempt:
 
     def _check_nothing_is_left(self) -> None:
         __tracebackhide__ = True
-        left = [h for h in self.loop.handles() if h.has_ref() and h.kind != "close"]
+        left = [
+            h for h in self.loop.handles() if h.has_ref() and h.kind != "close" and self._owns(h)
+        ]
         if left:
             raise AssertionError(
                 f"The test returned with ref'd work left:{bullets(left)}\n"
