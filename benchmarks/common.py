@@ -2,6 +2,8 @@
 
 from itertools import cycle, islice
 
+import trio
+
 IN_FLIGHT = 1000
 CONNECTIONS = 100
 MESSAGE = b"x" * 32
@@ -24,3 +26,18 @@ def delays(count):
 
 def nothing():
     pass
+
+
+async def serve_requests(request, count):
+    """Await `request` that many times, CONNECTIONS at once."""
+    tally = Tally()
+
+    async def connection():
+        for _ in range(count // CONNECTIONS):
+            await request()
+            tally.done += 1
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(CONNECTIONS):
+            nursery.start_soon(connection)
+    return tally.done

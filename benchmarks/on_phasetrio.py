@@ -3,14 +3,15 @@
 import socket
 
 import trio
-from common import CONNECTIONS, IN_FLIGHT, MESSAGE, Tally, delays, nothing
+from common import CONNECTIONS, IN_FLIGHT, MESSAGE, Tally, delays, nothing, serve_requests
 
 import phasetrio as pt
 from phasetrio import net
 
 
 def run(workload, count):
-    result = pt.run(workload, count)
+    runner = trio.run if workload.__name__.endswith("_no_loop") else pt.run
+    result = runner(workload, count)
     return result.done if isinstance(result, Tally) else result
 
 
@@ -88,6 +89,64 @@ async def await_promise(count):
         pt.next_tick(resolve, 1)
         done += await promise
     return done
+
+
+async def await_settled(count):
+    done, promise = 0, pt.Promise.resolve(1)
+    for _ in range(count):
+        done += await promise
+    return done
+
+
+async def await_spawn(count):
+    async def one():
+        return 1
+
+    done = 0
+    for _ in range(count):
+        done += await pt.spawn(one)
+    return done
+
+
+async def _request_by_open_scope():
+    async with pt.open_scope() as scope:
+        pt.set_timeout(nothing, 30)
+        await trio.lowlevel.checkpoint()
+        scope.cancel_scope.cancel()
+
+
+async def _request_by_scope_of():
+    async with trio.open_nursery() as nursery:
+        pt.scope_of(nursery).set_timeout(nothing, 30)
+        await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+
+
+async def _request_by_open_nursery():
+    async with pt.open_nursery() as nursery:
+        pt.set_timeout(nothing, 30)
+        await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+
+
+async def request_open_scope(count):
+    return await serve_requests(_request_by_open_scope, count)
+
+
+async def request_scope_of(count):
+    return await serve_requests(_request_by_scope_of, count)
+
+
+async def request_open_nursery_no_loop(count):
+    return await serve_requests(_request_by_open_nursery, count)
+
+
+async def request_scope_of_no_loop(count):
+    return await serve_requests(_request_by_scope_of, count)
+
+
+async def request_open_scope_no_loop(count):
+    return await serve_requests(_request_by_open_scope, count)
 
 
 async def open_scope(count):

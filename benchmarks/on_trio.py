@@ -3,7 +3,7 @@
 from functools import partial
 
 import trio
-from common import CONNECTIONS, MESSAGE, Tally, delays
+from common import CONNECTIONS, MESSAGE, Tally, delays, serve_requests
 
 run = trio.run
 
@@ -14,7 +14,31 @@ async def immediate_chain(count):
     return count
 
 
-bystander = immediate_chain
+bystander = await_promise = await_settled = immediate_chain
+
+
+async def await_spawn(count):
+    tally = Tally()
+
+    async def one():
+        tally.add()
+
+    for _ in range(count):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(one)
+    return tally.done
+
+
+async def _request():
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.sleep, 30)
+        await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+
+
+request_open_scope = request_scope_of = partial(serve_requests, _request)
+request_open_nursery_no_loop = request_scope_of_no_loop = request_open_scope
+request_open_scope_no_loop = request_open_scope
 
 
 async def timers_fired(count):

@@ -13,6 +13,8 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
+import handles_on_phasetrio
+import handles_on_trio
 import on_asyncio
 import on_phasetrio
 import on_trio
@@ -27,6 +29,7 @@ RUNTIMES = {
     "asyncio": (on_asyncio, on_asyncio.run),
     "trio": (on_trio, on_trio.run),
 }
+HANDLES = {"phasetrio": handles_on_phasetrio, "trio": handles_on_trio}
 
 # Each with the peer that it is held against, and the ratio that it should reach.
 WORKLOADS = {
@@ -40,7 +43,16 @@ WORKLOADS = {
     "promise_chain": ("`Promise.resolve().then()` chain", "uvloop", 1.2),
     "ping_pong": ("`watch_readable` ping-pong, 100 pairs", "trio", 1.2),
     "echo": ("`net` echo round trip, 100 connections", "trio", 2.5),
-    "await_promise": ("`await promise` in a task", "uvloop", None),
+    "tls_echo": ("TLS echo round trip, 100 connections", "trio", 0.8),
+    "udp_ping_pong": ("UDP ping-pong, 100 pairs", "trio", 0.8),
+    "await_settled": ("`await` a settled promise", "trio", 0.5),
+    "await_promise": ("`await` a promise that a tick settles", "trio", 0.33),
+    "await_spawn": ("`await spawn(f)`", "trio", 0.7),
+    "request_open_scope": ("Request by `open_scope`, in a loop", "trio", 1),
+    "request_scope_of": ("Request by `scope_of`, in a loop", "trio", 1),
+    "request_open_nursery_no_loop": ("Request by `open_nursery`, no loop", "trio", 1),
+    "request_scope_of_no_loop": ("Request by `scope_of`, no loop", "trio", 0.9),
+    "request_open_scope_no_loop": ("Request by `open_scope`, no loop", "trio", 0.25),
     "open_scope": ("Opening and leaving a scope", "trio", None),
     "bystander": ("A trio checkpoint beside a quiet loop", "trio", 0.95),
 }
@@ -48,6 +60,8 @@ WORKLOADS = {
 
 def measure(runtime, name, count):
     """CPU microseconds per operation, or None if the runtime has no such workload."""
+    if name.startswith(("request", "tls")):
+        count //= 5  # Each costs so much more.
     if runtime == "Node":
         command = ["node", Path(__file__).with_name("on_node.js"), name, str(count)]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -56,6 +70,8 @@ def measure(runtime, name, count):
         done, seconds = map(float, output.split())
     else:
         module, run = RUNTIMES[runtime]
+        if hasattr(HANDLES.get(runtime), name):
+            module, run = HANDLES[runtime], HANDLES[runtime].run
         if not hasattr(module, name):
             return None
         gc.collect()
