@@ -50,10 +50,12 @@ from .promises.handle_promise import promise_from
 from .promises.promise import Promise
 from .promises.tasks import Task, spawn
 from .promises.thenable import Thenable
+from .scopes.current import CURRENT
 from .scopes.handle import Handle, clear_immediate, clear_interval, clear_timeout
 from .scopes.ticks import next_tick, queue_microtask
 
 __all__ = [
+    "CURRENT",
     "LOGGER",
     "MILLISECOND",
     "NEVER",

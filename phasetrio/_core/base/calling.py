@@ -53,14 +53,18 @@ def call_each(
 ) -> object:
     """Like `call`, with no frame for each. One that raises, or is async, stays queued."""
     for _ in turns:
-        fn, args, context, _owner = calls[0]
-        if not args:
-            result = context.run(fn)
-        else:
-            result = context.run(fn, args[0]) if len(args) == 1 else context.run(fn, *args)
+        fn, args, context, _owner = entry = calls.popleft()
+        try:
+            if not args:
+                result = context.run(fn)
+            else:
+                result = context.run(fn, args[0]) if len(args) == 1 else context.run(fn, *args)
+        except BaseException:
+            calls.appendleft(entry)
+            raise
         if result is not None and type(result) is CoroutineType:
+            calls.appendleft(entry)
             return result
-        calls.popleft()
         if not calls:
             break
     return None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from datetime import timedelta
-from numbers import Real
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-Delay: TypeAlias = float | timedelta
+if TYPE_CHECKING:
+    from datetime import timedelta
+
+Delay: TypeAlias = "float | timedelta"
 Nanos: TypeAlias = float  # An int, or NEVER.
 
 NEVER: Nanos = math.inf
@@ -18,10 +19,15 @@ _LONGER_THAN_ANY_RUN = 1e18
 
 
 def to_seconds(delay: Delay) -> float:
-    if isinstance(delay, timedelta):
-        return delay.total_seconds()
-    if not isinstance(delay, (float, int, Real)):
-        raise TypeError(f"a delay is a number of seconds or a timedelta, not {delay!r}")
+    if not isinstance(delay, (float, int)):
+        # Most programs never come here, and need not load these.
+        from datetime import timedelta
+        from numbers import Real
+
+        if isinstance(delay, timedelta):
+            return delay.total_seconds()
+        if not isinstance(delay, Real):
+            raise TypeError(f"a delay is a number of seconds or a timedelta, not {delay!r}")
     if delay > _LONGER_THAN_ANY_RUN:
         return math.inf
     if math.isnan(delay):
@@ -38,17 +44,12 @@ def to_duration(delay: Delay) -> Nanos:
     return max(1, -(-round(seconds * SECOND) // MILLISECOND)) * MILLISECOND
 
 
-class _Durations(dict[Delay, Nanos]):
-    """`to_duration`, remembered. A lookup costs half as much as `functools.lru_cache`.
-
-    It is only for floats: a value that must be refused, such as a Decimal, can equal one.
-    """
-
-    def __missing__(self, delay: Delay) -> Nanos:
-        if len(self) > 1024:
-            self.clear()
-        duration = self[delay] = to_duration(delay)
-        return duration
+# `to_duration`, remembered. A lookup costs a third as much as `functools.lru_cache`.
+DURATIONS: dict[float, Nanos] = {}
 
 
-FLOAT_DURATIONS = _Durations()
+def remember_duration(delay: float) -> Nanos:
+    if len(DURATIONS) > 1024:
+        DURATIONS.clear()
+    duration = DURATIONS[delay] = to_duration(delay)
+    return duration

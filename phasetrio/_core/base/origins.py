@@ -49,11 +49,11 @@ def find_origin() -> Origin | None:
 
 
 def name_of(fn: object) -> str:
+    while issubclass(type(fn), partial):  # `isinstance` fails on a dead proxy.
+        fn = fn.func  # type: ignore[attr-defined]
     try:
-        while isinstance(fn, partial):
-            fn = fn.func
-        name = fn if isinstance(fn, str) else str(fn.__qualname__)  # type: ignore[attr-defined]
-    except Exception:  # An object's __getattr__ may raise anything, and so may a dead proxy.
+        name = fn if type(fn) is str else str(fn.__qualname__)  # type: ignore[attr-defined]
+    except Exception:  # An object's __getattr__ may raise anything.
         name = type(fn).__qualname__
     return name.rpartition("<locals>.")[2]
 

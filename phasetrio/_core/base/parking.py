@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from trio.lowlevel import Abort, Task, current_task, reschedule, wait_task_rescheduled
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
+    from collections.abc import Callable
 
     from trio.lowlevel import RaiseCancelT
 
@@ -17,17 +17,27 @@ def stay_parked(_: object) -> Abort:
 
 
 class ParkingSpot:
-    """The task is parked from the call of `park`, so it can be unparked before it awaits."""
-
     __slots__ = ("_task",)
 
     def __init__(self) -> None:
         self._task: Task | None = None
 
-    def park(self, abort: Callable[[RaiseCancelT], Abort] | None = None) -> Awaitable[None]:
-        """Wait for `unpark`. Cancellation ends the wait, unless `abort` is given to hear of it."""
+    async def park(
+        self,
+        abort: Callable[[RaiseCancelT], Abort] | None = None,
+        unless: Callable[[], bool] | None = None,
+    ) -> None:
+        """Wait for `unpark`. Cancellation ends the wait, unless `abort` is given to hear of it.
+
+        `unless` is asked once the task is parked, so that it can miss no `unpark`.
+        """
         self._task = current_task()
-        return wait_task_rescheduled(abort or self._leave)
+        try:
+            if unless is not None and unless():
+                self.unpark()
+            await wait_task_rescheduled(abort or self._leave)
+        finally:
+            self._task = None
 
     def unpark(self) -> None:
         task = self._task

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakKeyDictionary
 
 import trio
 
@@ -13,10 +12,12 @@ from .errors import NoLoopError
 from .fast_path import lock_for_this_thread
 from .kinds import Phase
 from .meter import Meter
+from .parking import ParkingSpot
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from contextvars import Context
+    from weakref import WeakKeyDictionary
 
     from .clock import Clock
     from .observer import WorkObserver
@@ -38,7 +39,7 @@ class CrashGuard:
 
     def __init__(self) -> None:
         self.errors: list[BaseException] = []
-        self.until_crash = trio.CancelScope()  # The loop's task waits in this.
+        self.loop_task = ParkingSpot()  # Where it waits.
         self._trio_token = trio.lowlevel.current_trio_token()
 
     def __enter__(self) -> None:
@@ -55,7 +56,7 @@ class CrashGuard:
     def wake_loop(self) -> None:
         """Worth repeating while there are errors, since `crash` may have run out of stack."""
         with suppress(trio.RunFinishedError):
-            self._trio_token.run_sync_soon(self.until_crash.cancel)
+            self._trio_token.run_sync_soon(self.loop_task.unpark)
 
 
 class LoopState:
@@ -87,7 +88,7 @@ class LoopState:
 
         self.observers: tuple[WorkObserver[Any], ...] = ()
         self.watched = debug  # Scheduling takes the general path, and notes its origin.
-        self.origins: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        self.origins: WeakKeyDictionary[Any, Origin] | None = None
 
     def wake(self) -> None:
         """Make a sleeping loop look again at what it has to do."""

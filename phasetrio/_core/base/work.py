@@ -25,8 +25,9 @@ class WorkOwner(Protocol):
     """A scope, as the code that runs its work sees it."""
 
     loop: LoopState
-    nursery: trio.Nursery | None
 
+    @property
+    def nursery(self) -> trio.Nursery | None: ...
     @property
     def stopped(self) -> bool: ...
     def report(self, error: BaseException, notes: Iterable[str] = ()) -> None: ...

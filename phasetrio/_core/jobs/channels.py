@@ -118,9 +118,17 @@ class JobChannel(Generic[T]):
 
     __slots__ = ("batch", "receive", "send", "sent")
 
+    receive: Callable[[], deque[T]]
+
     def __init__(self) -> None:
-        sender, receiver = trio.open_memory_channel[deque[T]](math.inf)
-        self.send = sender.send_nowait
-        self.receive = receiver.receive_nowait
         self.batch: deque[T] = deque()
         self.sent = False
+        self.send: Callable[[deque[T]], None] | None = None  # Until `open`.
+
+    def open(self) -> Callable[[deque[T]], None]:
+        """Left until the first job, since a loop that is there for a timer may have none."""
+        ends: tuple[trio.MemorySendChannel[deque[T]], trio.MemoryReceiveChannel[deque[T]]]
+        ends = trio.open_memory_channel(math.inf)
+        if self.send is None:
+            self.send, self.receive = ends[0].send_nowait, ends[1].receive_nowait
+        return self.send

@@ -67,8 +67,8 @@ class Drain:
         self._budget: int | None = None
         self._chains: ChainCounter | None = None
         self._observed_turn: Work | None = None
-        self._loop_task = ParkingSpot()
-        self._yielding = False
+        self._loop_task = loop.guard.loop_task
+        self._wake_when_done = self._yielding = False
         self._yields = 0
 
     def is_running_code(self) -> bool:
@@ -101,7 +101,7 @@ class Drain:
     def send(self, channel: JobChannel[Any]) -> None:
         try:
             channel.sent = True
-            channel.send(channel.batch)
+            (channel.send or channel.open())(channel.batch)
             if not self.busy:
                 self.request()
         except BaseException as error:
@@ -130,7 +130,7 @@ class Drain:
 
     def _enlist(self) -> None:
         self.flusher.waiting[self] = None
-        self.flusher.install()
+        self.flusher.before_steps.install()
         if not self.step_is_coming:
             self._loop_task.unpark()
 
@@ -139,21 +139,25 @@ class Drain:
         if self in self.flusher.waiting:
             self._loop_task.unpark()
 
-    async def supply_steps(self) -> None:
-        """Make sure that a step, and so a flush, follows every request, until the loop ends."""
-        while (self.busy or not self.loop.ended) and not self.loop.guard.errors:
+    async def supply_steps(self, *, only_once: bool = False) -> None:
+        """Make sure that a step, and so a flush, follows every request.
+
+        This goes on until the loop has ended or, with `only_once`, until we are next done.
+        """
+        loop = self.loop
+        self._wake_when_done = only_once
+        while (self.busy or not (only_once or loop.ended)) and not loop.guard.errors:
             if self._yielding:
                 self._yielding = False
                 await cancel_shielded_checkpoint()
                 self.begin_turn(None)
-            if self in self.flusher.waiting:
+            if self._needs_a_step():
                 await cancel_shielded_checkpoint()
-                continue
-            parked = self._loop_task.park()
-            if self in self.flusher.waiting:  # A finalizer has just queued a job.
-                self._loop_task.unpark()
-            await parked
-        self.closed = True
+            else:
+                await self._loop_task.park(unless=self._needs_a_step)  # For a finalizer's job.
+
+    def _needs_a_step(self) -> bool:
+        return self in self.flusher.waiting
 
     # Running
 
@@ -171,8 +175,11 @@ class Drain:
             if budget is None:
                 budget = len(ticks.batch) + len(microtasks.batch) + _JOBS_PER_YIELD
             if batch:
-                run_batch = self._run_ticks if channel is ticks else self._run_microtasks
-                self._budget = run_batch(batch, budget)
+                self._budget = (
+                    self._run_ticks(batch, budget)
+                    if channel is ticks
+                    else self._run_microtasks(batch, budget)
+                )
             if self.blocked:
                 return
             if not batch:
@@ -234,7 +241,7 @@ class Drain:
             self._budget = self._chains = None
             self._yields = 0
             self.when_done.unpark()
-            if self.loop.ended:
+            if self._wake_when_done or self.loop.ended:
                 self._loop_task.unpark()
 
     def _yield_to_trio(self) -> None:
@@ -299,7 +306,7 @@ class Drain:
             return
         self.busy = self.blocked = True
         self.flusher.in_turn = self
-        self.flusher.install()
+        self.flusher.after_steps.install()
         if self.loop.observers and work is not None:
             self._observed_turn = work
             for observer in self.loop.observers:
@@ -313,15 +320,19 @@ class Drain:
                 observer.finished(work)
         # Carrying on from here saves a pass of trio's scheduler. But the current task is
         # parked or dead by now, which is no place for users' code.
-        if self.users_code_is_next():
+        jobs, budget = self.microtasks.batch, self._budget
+        if jobs and budget and self._in_progress is self.microtasks and jobs[0]._wakes_a_task:
+            self._budget = budget - 1  # The fast twin of `run`, for one turn after another.
+            self.microtasks_run += 1
+            jobs.popleft()._run()
+            if not self.blocked:
+                self._enlist()
+        elif self.ticks.batch or self._may_run_users_code():
             self._enlist()
         else:
             self.run()
 
-    def users_code_is_next(self) -> bool:
-        jobs = self.microtasks.batch
-        if self.ticks.batch and not (jobs and self._in_progress is self.microtasks):
-            return True
-        if jobs:
+    def _may_run_users_code(self) -> bool:
+        if jobs := self.microtasks.batch:
             return self._budget == 0 or not jobs[0]._wakes_a_task
         return bool(self._rejections or self._reviews or (self.flushes and self._budget == 0))

@@ -29,44 +29,55 @@ class Flushable(Protocol):
     def end_turn(self) -> None: ...
 
 
-class Flusher(trio.abc.Instrument):
+class _Hook(trio.abc.Instrument):
+    """Calls `fn` at every step, from `install` until that has long had nothing to do."""
+
+    def __init__(
+        self, name: str, fn: Callable[[object], None], on_error: Callable[[BaseException], None]
+    ) -> None:
+        self.idle_steps_left = 0  # Not installed, at 0.
+        setattr(self, name, never_raising(fn, on_error))  # Trio drops an instrument that raises.
+
+    def install(self) -> None:
+        if not self.idle_steps_left:
+            trio.lowlevel.add_instrument(self)
+        self.idle_steps_left = INSTRUMENT_COST
+
+    def note_idle_step(self) -> None:
+        if self.idle_steps_left > 1:
+            self.idle_steps_left -= 1
+        else:
+            trio.lowlevel.remove_instrument(self)
+            self.idle_steps_left = 0
+
+
+class Flusher:
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         self.waiting: dict[Flushable, None] = {}
         self.in_turn: Flushable | None = None  # Waits for the end of the step in progress.
-        self._installed = False
-        self._idle_steps = 0
-        # Trio drops an instrument that raises.
-        self.before_task_step = never_raising(self._flush, on_error)  # type: ignore[method-assign,assignment]
-        self.after_task_step = never_raising(self._end_turn, on_error)  # type: ignore[method-assign,assignment]
+        self.before_steps = _Hook("before_task_step", self._flush, on_error)
+        self.after_steps = _Hook("after_task_step", self._end_turn, on_error)
 
-    def install(self) -> None:
-        self._idle_steps = 0
-        if not self._installed:
-            trio.lowlevel.add_instrument(self)
-            self._installed = True
-
-    def _flush(self, _: trio.lowlevel.Task) -> None:
-        if self.waiting:
-            # A snapshot, or two loops that feed each other would never yield.
-            waiting, self.waiting = self.waiting, {}
-            for drain in waiting:
-                try:
-                    drain.run()
-                except BaseException as error:
-                    drain.loop.guard.crash(error)
-        elif self._idle_steps < INSTRUMENT_COST:
-            self._idle_steps += 1
-        else:
-            trio.lowlevel.remove_instrument(self)
-            self._installed = False
+    def _flush(self, _: object) -> None:
+        if not self.waiting:
+            self.before_steps.note_idle_step()
             if self.waiting:  # A finalizer has just queued a job.
-                self.install()
-
-    def _end_turn(self, _: trio.lowlevel.Task) -> None:
-        drain = self.in_turn
-        if drain is not None:
-            self.in_turn = None
+                self.before_steps.install()
+            return
+        # A snapshot, or two loops that feed each other would never yield.
+        waiting, self.waiting = self.waiting, {}
+        for drain in waiting:
             try:
-                drain.end_turn()
+                drain.run()
             except BaseException as error:
                 drain.loop.guard.crash(error)
+
+    def _end_turn(self, _: object) -> None:
+        drain, self.in_turn = self.in_turn, None
+        if drain is None:
+            self.after_steps.note_idle_step()
+            return
+        try:
+            drain.end_turn()
+        except BaseException as error:
+            drain.loop.guard.crash(error)

@@ -5,16 +5,17 @@ They are written by hand, since `contextlib` would let Ctrl-C in halfway, and ad
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 
 import trio
-from trio.lowlevel import enable_ki_protection
+from trio.lowlevel import Abort, enable_ki_protection
 
 from ..base.kinds import Kind
 from ..base.origins import find_origin
-from ..base.parking import ParkingSpot, stay_parked
+from ..base.parking import ParkingSpot
 from ..base.safety import OPERATION_FRAMES, check_stack_room
-from ..base.tracebacks import flat_group
+from ..base.tracebacks import flat_group, leaves
 from ..base.work import Work
 from ..scopes.current import make_current, restore_current
 from ..scopes.error_handlers import ErrorHandlers
@@ -22,7 +23,7 @@ from ..scopes.owner import Owner
 from .engine import Engine
 from .finding import engine_for, is_inside, parent_in
 from .options import LoopOptions
-from .public import Loop, Scope, bind_loop, engine_behind, loop_for, scope_for
+from .public import Loop, Scope, bind_loop, loop_for, scope_for, usable_engine
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from ..scopes.handle import Handle
     from .options import ErrorHandler, RejectionHandler
     from .seams import Seams
+
+T = TypeVar("T")
 
 
 class _MainScript(Work):
@@ -45,84 +48,37 @@ class _MainScript(Work):
         return "script"
 
 
-class Block:
+class Block(Generic[T]):
     """A nursery, and a scope that is current inside it."""
 
-    _entered = False
+    _manager: AbstractAsyncContextManager[trio.Nursery] | None = None
     _owner: Owner
 
-    def _open_nursery(self) -> AbstractAsyncContextManager[trio.Nursery]:
-        if self._entered:
+    async def _enter(self, nursery: trio.Nursery) -> T:
+        """Set `_owner`, before that has any effect on its loop, and make it current."""
+        raise NotImplementedError
+
+    async def _leave(self, raised: BaseException | None) -> BaseException | None:
+        """The nursery has closed, with `raised`. Return what is to leave the block."""
+        raise NotImplementedError
+
+    def _body_raised(self, error: BaseException) -> None:
+        self._owner.loop.tell_raised(error)
+
+    @enable_ki_protection
+    async def __aenter__(self) -> T:
+        if self._manager is not None:
             raise RuntimeError("this block has been entered before; open a new one")
         check_stack_room(2 * OPERATION_FRAMES)  # Enough for the exit too.
-        self._entered = True
         self._manager = trio.open_nursery()
-        return self._manager
-
-    def _end_body(self, error: BaseException | None) -> None:
-        owner = self._owner
+        nursery = await self._manager.__aenter__()
         try:
-            restore_current(owner)
-            if error is not None:
-                owner.loop.tell_raised(error)
-            owner.body_ended()
-        except BaseException as failure:  # The nursery must still be closed.
-            owner.loop.guard.crash(failure)
-
-    def __enter__(self) -> NoReturn:
-        raise TypeError("use 'async with', not 'with', to open a phasetrio loop, scope or nursery")
-
-    def __exit__(self, *_: object) -> None:
-        """Never called, but `with` looks for it before it calls `__enter__`."""
-
-
-class _ScopeBlock(Block):
-    """Its scope has a keeper throughout, and its errors leave in one flat group."""
-
-    async def _enter_scope(self, owner: Owner, nursery: trio.Nursery) -> None:
-        self._owner = owner
-        # A keeper hears nothing before its first step, so the body waits for that.
-        listening = ParkingSpot()
-        nursery.start_soon(owner.keep, listening, name="phasetrio scope")
-        await listening.park(stay_parked)
-        make_current(owner)
-
-    async def _enter_loop(
-        self,
-        nursery: trio.Nursery,
-        options: LoopOptions,
-        *,
-        seams: Seams | None = None,
-        is_implicit: bool = False,
-    ) -> Engine:
-        handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        engine = Engine(
-            options,
-            lambda roster: Owner(roster, nursery, None, handlers),
-            seams=seams,
-            is_implicit=is_implicit,
-        )
-        engine.open()
-        engine.drain.reserve_turn()
-        nursery.start_soon(engine.run, name="phasetrio loop")
-        await self._enter_scope(engine.root, nursery)
-        engine.drain.begin_turn(_MainScript(engine.root))
-        return engine
-
-    async def _join(
-        self, engine: Engine, nursery: trio.Nursery, handlers: ErrorHandlers | None
-    ) -> None:
-        outside = not is_inside(nursery, engine.root.nursery)
-        owner = Owner(engine.roster, nursery, parent_in(engine), handlers, is_outsider=outside)
-        owner.hold()  # For the body.
-        owner.want_keeper()
-        # Waiting for the keeper must not end the main script, or a task's turn in the drain.
-        flusher = engine.drain.flusher
-        in_turn, flusher.in_turn = flusher.in_turn, None
-        await self._enter_scope(owner, nursery)
-        if in_turn is not None:
-            flusher.in_turn = in_turn
-            flusher.install()
+            return await self._enter(nursery)
+        except BaseException as error:
+            if hasattr(self, "_owner"):
+                self._owner.loop.guard.crash(error)
+            await self._manager.__aexit__(None, None, None)
+            raise
 
     @enable_ki_protection
     async def __aexit__(
@@ -132,39 +88,112 @@ class _ScopeBlock(Block):
         traceback: TracebackType | None,
     ) -> bool:
         __tracebackhide__ = True
-        self._end_body(error)
-        raised = []
+        owner = self._owner
+        assert self._manager is not None
         try:
-            if not await self._manager.__aexit__(kind, error, traceback) and error is not None:
-                raised.append(error)
+            restore_current(owner)
+            if error is not None:
+                self._body_raised(error)
+            owner.body_ended()
+        except BaseException as failure:  # The nursery must still be closed.
+            owner.loop.guard.crash(failure)
+        try:
+            raised = None if await self._manager.__aexit__(kind, error, traceback) else error
         except BaseException as group:
-            raised.append(group)
+            raised = group
+        raised = await self._leave(raised)
+        if raised is None or raised is error:
+            return raised is None
+        context = raised.__context__
+        try:
+            raise raised
+        finally:
+            raised.__context__ = context  # The body's error is in the group already.
+            del raised, context
+
+    def __enter__(self) -> NoReturn:
+        raise TypeError("use 'async with', not 'with', to open a phasetrio loop, scope or nursery")
+
+    def __exit__(self, *_: object) -> None:
+        """Never called, but `with` looks for it before it calls `__enter__`."""
+
+
+class _KeptBlock(Block[T]):
+    """Its scope has a keeper throughout, and its errors leave in one flat group."""
+
+    def _body_raised(self, error: BaseException) -> None:
+        super()._body_raised(error)
+        list(leaves(error))  # Now, since a group that trio has split hides its context.
+
+    async def _start_keeper(self, nursery: trio.Nursery) -> None:
+        owner = self._owner
+        self._scope = scope_for(owner)
+        owner.hold()  # For the body.
+        owner.want_keeper()
+        # A keeper hears nothing before its first step, so the body waits for that.
+        self._listening = ParkingSpot()
+        nursery.start_soon(owner.keep, self._listening, name="phasetrio scope")
+        await self._listening.park(self._wait_through_cancellation)
+        if not owner.listening:
+            owner.cancel()
+        make_current(owner)
+
+    def _wait_through_cancellation(self, _: object) -> Abort:
+        keeper_failed = self._owner.cancel_scope.cancel_called
+        if keeper_failed:
+            self._listening.unpark()
+        return Abort.FAILED
+
+    async def _start_loop(
+        self,
+        nursery: trio.Nursery,
+        options: LoopOptions,
+        *,
+        seams: Seams | None = None,
+        is_implicit: bool = False,
+    ) -> Engine:
+        handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
+        make_root = partial(Owner, nursery=nursery, parent=None, handlers=handlers)
+        engine = Engine(options, make_root, seams=seams, is_implicit=is_implicit)
+        self._owner = engine.root
+        nursery.start_soon(engine.run, name="phasetrio loop")
+        engine.open()
+        engine.drain.reserve_turn()
+        await self._start_keeper(nursery)
+        engine.drain.begin_turn(_MainScript(engine.root))
+        return engine
+
+    async def _leave(self, raised: BaseException | None) -> BaseException | None:
+        __tracebackhide__ = True
         owner = self._owner
         owner.forget_block()
-        if owner.errors or raised:
-            errors, owner.errors = owner.errors, []
-            raise flat_group(errors + raised) from None
-        return True
+        del self._scope
+        errors, owner.errors = owner.errors, []
+        if raised is not None:
+            errors.append(raised)
+        if errors:
+            return flat_group(errors)
+        if owner.cancel_scope.cancelled_caught:  # The keeper could not see past that.
+            await trio.lowlevel.checkpoint_if_cancelled()
+        return None
 
 
-class LoopBlock(_ScopeBlock):
+class LoopBlock(_KeptBlock[Loop]):
     def __init__(
         self, options: LoopOptions, loop: Loop | None = None, seams: Seams | None = None
     ) -> None:
-        self._seams = seams
         self._options = options
         self._loop = loop
+        self._seams = seams
 
-    @enable_ki_protection
-    async def __aenter__(self) -> Loop:
-        nursery = await self._open_nursery().__aenter__()
-        engine = await self._enter_loop(nursery, self._options, seams=self._seams)
+    async def _enter(self, nursery: trio.Nursery) -> Loop:
+        engine = await self._start_loop(nursery, self._options, seams=self._seams)
         if self._loop is not None:
             bind_loop(self._loop, engine)
         return loop_for(engine)
 
 
-class ScopeBlock(_ScopeBlock):
+class ScopeBlock(_KeptBlock[Scope]):
     def __init__(
         self,
         loop: Loop | None,
@@ -175,23 +204,34 @@ class ScopeBlock(_ScopeBlock):
         self._on_error = on_error
         self._on_rejection = on_unhandled_rejection
 
-    @enable_ki_protection
-    async def __aenter__(self) -> Scope:
-        if self._loop is not None:
-            engine_behind(self._loop).root.check_usable()
-        nursery = await self._open_nursery().__aenter__()
-        engine = engine_for(nursery) if self._loop is None else engine_behind(self._loop)
-        if engine is not None:
-            await self._join(engine, nursery, ErrorHandlers.of(self._on_error, self._on_rejection))
-        else:
+    async def _enter(self, nursery: trio.Nursery) -> Scope:
+        engine = engine_for(nursery) if self._loop is None else usable_engine(self._loop)
+        if engine is None:
             options = LoopOptions(
                 on_error=self._on_error, on_unhandled_rejection=self._on_rejection
             )
-            await self._enter_loop(nursery, options, is_implicit=True)
-        return scope_for(self._owner)
+            await self._start_loop(nursery, options, is_implicit=True)
+            return self._scope
+        self._owner = Owner(
+            engine.roster,
+            nursery,
+            parent_in(engine),
+            ErrorHandlers.of(self._on_error, self._on_rejection),
+            is_outsider=not is_inside(nursery, engine.root.nursery),
+        )
+        # Waiting for the keeper must not end the main script, or a task's turn in the drain.
+        flusher = engine.drain.flusher
+        in_turn, flusher.in_turn = flusher.in_turn, None
+        try:
+            await self._start_keeper(nursery)
+        finally:
+            if in_turn is not None:
+                flusher.in_turn = in_turn
+                flusher.after_steps.install()
+        return self._scope
 
 
-class MainScriptBlock(_ScopeBlock):
+class MainScriptBlock(_KeptBlock[Scope]):
     """Starts a running loop again, from iteration 0, with this block's body as its main script.
 
     This is for a test, whose fixtures have the loop first. Its scope becomes `Loop.root_scope`,
@@ -202,21 +242,17 @@ class MainScriptBlock(_ScopeBlock):
         self._engine = engine
         self._options = options
 
-    @enable_ki_protection
-    async def __aenter__(self) -> Scope:
+    async def _enter(self, nursery: trio.Nursery) -> Scope:
         engine, options = self._engine, self._options
         engine.root.check_usable()
-        nursery = await self._open_nursery().__aenter__()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        owner = Owner(engine.roster, nursery, engine.root, handlers)
-        owner.hold()  # For the body.
-        owner.want_keeper()
-        await self._enter_scope(owner, nursery)
+        self._owner = Owner(engine.roster, nursery, engine.root, handlers)
+        await self._start_keeper(nursery)
         await engine.iteration.wait_for_main_phase()
-        engine.script_scope = owner
+        engine.script_scope = self._owner
         engine.state.startup = options.startup
-        engine.drain.begin_turn(_MainScript(owner))
-        return scope_for(owner)
+        engine.drain.begin_turn(_MainScript(self._owner))
+        return self._scope
 
     def owns(self, handle: Handle) -> bool:
         """Whether a handle's scope is this one, or is inside its block or one of its tasks."""

@@ -86,7 +86,8 @@ class Dispatcher:
         for queue in self._awake_for:
             if queue.waiting:
                 return False
-        return all(owner.refs for owner in list(self._roster.out_of_work))
+        out_of_work = self._roster.out_of_work
+        return not out_of_work or all(owner.refs for owner in list(out_of_work))
 
     async def sleep(self, until: Nanos, wait: Callable[[], Awaitable[object]]) -> None:
         """Await ``wait()``, until a time or until the loop is woken."""

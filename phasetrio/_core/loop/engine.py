@@ -5,13 +5,12 @@ from __future__ import annotations
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, cast
-from weakref import WeakValueDictionary
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.clock import Clock
-from ..base.errors import LOGGER
+from ..base.errors import LOGGER, NoLoopError
 from ..base.observer import WorkObserver
 from ..base.origins import own_task
 from ..base.state import CrashGuard, LoopState
@@ -71,7 +70,6 @@ class TrioRun:
     def __init__(self) -> None:
         self.engines: dict[Engine, None] = {}
         self.shared: Engine | None = None  # For scopes that are given no other.
-        self.own_nurseries: dict[trio.Nursery, Owner] = {}  # Those of `open_nursery`.
         self.flusher = Flusher(self._crash_every_loop)
         self.nursery_watch = NurseryWatch(self._crash_every_loop)
         self.wake_log = WakeLog()
@@ -89,6 +87,11 @@ _TRIO_RUN = trio.lowlevel.RunVar[TrioRun]("phasetrio")
 def this_run() -> TrioRun:
     try:
         return _TRIO_RUN.get()
+    except RuntimeError:
+        raise NoLoopError(
+            "no trio run is on this thread. Get the scope on its nursery's own thread, and "
+            "from here use scope.call_threadsafe(fn, *args)"
+        ) from None
     except LookupError:
         run = TrioRun()
         _TRIO_RUN.set(run)
@@ -106,7 +109,7 @@ class Engine:
     ) -> None:
         run, guard, seams = this_run(), CrashGuard(), seams or SEAMS.get()()
         self.is_implicit = is_implicit  # `open_scope` started it for want of one.
-        self._run = run
+        self.trio_run = run
         self.phase_tasks = PhaseTasks(guard)
         self.state = LoopState(Clock(), self.phase_tasks, guard, options.startup, options.debug)
         self.drain = drain = Drain(self.state, run.flusher, self._close_despite_chain)
@@ -132,7 +135,6 @@ class Engine:
 
         self.root = make_root(self.roster)
         self.script_scope = self.root  # The scope of the main script, if there is one.
-        self.nursery_scopes: WeakValueDictionary[trio.Nursery, Owner] = WeakValueDictionary()
         self.public: Any = None  # Its `Loop`, once somebody has asked for that.
         self._observers: dict[Observer, None] = {}
         self._own_observers = [] if seams.observer is None else [seams.observer]
@@ -142,10 +144,8 @@ class Engine:
             self._own_observers.append(self._slow_callbacks)
 
     def open(self) -> None:
-        """Call this just before starting `run`."""
-        self._run.engines[self] = None
-        self.root.hold()  # For its body.
-        self.root.want_keeper()
+        """Call this in the step that starts `run`."""
+        self.trio_run.engines[self] = None
         if self._slow_callbacks is not None:
             trio.lowlevel.add_instrument(self._slow_callbacks)
         self._observers_changed()
@@ -158,18 +158,21 @@ class Engine:
         __tracebackhide__ = True
         guard = self.state.guard
         try:
-            # Shielded, so that close callbacks still run under cancellation.
-            with trio.CancelScope(shield=True):
-                async with trio.open_nursery() as nursery:
-                    try:
-                        with guard.until_crash:
-                            self.phase_tasks.start(nursery, self.iteration.run_phase)
-                            await self.drain.supply_steps()
-                    except BaseException as error:
-                        guard.errors.append(error)
-                    if guard.errors:
-                        shut_down(self.root, guard.errors[0])
-                        nursery.cancel_scope.cancel()
+            async with trio.open_nursery() as nursery:
+                nursery.cancel_scope.shield = True  # Close callbacks run under cancellation.
+                try:
+                    self.phase_tasks.start(nursery, self.iteration.run_phase)
+                    await self.drain.supply_steps(only_once=True)  # For the main script.
+                    self.phase_tasks.pass_token(self.iteration.first_phase())
+                    await self.drain.supply_steps()
+                    self.drain.closed = True
+                except GeneratorExit:
+                    raise  # Trio itself has crashed, and the collector has come for us.
+                except BaseException as error:
+                    guard.errors.append(error)
+                if guard.errors:
+                    shut_down(self.root, guard.errors[0])
+                    nursery.cancel_scope.cancel()
         except BaseException as error:
             guard.errors.append(error)
         finally:
@@ -178,7 +181,7 @@ class Engine:
             raise errors
 
     def _end(self) -> None:
-        del self._run.engines[self]
+        self.trio_run.engines.pop(self, None)
         self.roster.queues[Poller].close()
         self.iteration.end()
         self.phase_tasks.forget_tasks()

@@ -52,6 +52,8 @@ def shared_engine() -> Engine:
             _run_shared, engine, name="phasetrio shared loop", context=Context()
         )
         engine.open()
+        engine.root.hold()  # Until it is cancelled.
+        engine.root.want_keeper()
         run.shared = engine
     return run.shared
 

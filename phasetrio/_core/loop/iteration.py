@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
-from ..base.durations import SECOND
+from ..base.durations import SECOND, Nanos
 from ..base.kinds import Phase
 from ..base.parking import ParkingSpot, stay_parked
 from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .wake_log import WakeLogReader
 
 MAIN, TIMERS, PENDING, IDLE, PREPARE, POLL, CHECK, CLOSE = Phase
+
+_MOMENT = 5e-6
 
 
 class Iteration:
@@ -78,15 +80,35 @@ class Iteration:
         for owner in owners:
             owner.review()
 
+    def _advance(self) -> Phase | None:
+        for self._loop.phase, self._batch in self._order:  # noqa: B020
+            return self._loop.phase
+        return None
+
+    def first_phase(self) -> Phase | None:
+        """After the main script, which needs a task of its own only if the loop must wait."""
+        timers = self._roster.queues[TimerQueue]
+        return self._advance() if self._startup_deadline(timers.time.now()) is None else MAIN
+
+    def _startup_deadline(self, began: Nanos) -> Nanos | None:
+        """The last deadline within `startup` of the script's end, unless it has passed."""
+        timers, startup = self._roster.queues[TimerQueue], self._loop.startup
+        if not startup:
+            return None
+        deadline = timers.last_deadline_by(began + round(startup * SECOND))
+        return deadline if deadline > timers.time.now() else None
+
     async def run_phase(self, phase: Phase) -> Phase | None:
         """Run a phase, and again if it is next. Returns the one that follows."""
         loop, wakes, stopwatch = self._loop, self._wakes, self._loop.clock.stopwatch
         immediates, last_woken = self._roster.queues[ImmediateQueue], wakes.last_two
+        step_began = stopwatch()
         while True:
             if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
                 wakes.note_pass_sat_out()
                 await cancel_shielded_checkpoint()  # Tasks that are runnable step first.
-            loop.turn_ends = stopwatch() + TURN
+                step_began = stopwatch()
+            loop.turn_ends = step_began + TURN
             if phase is CHECK:
                 if not immediates.run_plain():
                     await self._dispatcher.serve(immediates.rest())
@@ -97,14 +119,16 @@ class Iteration:
             else:
                 await self._dispatcher.serve(self._batch)
 
-            for loop.phase, self._batch in self._order:  # noqa: B020
-                break
-            else:
-                return None
-            if loop.phase is not phase:
+            following = self._advance()
+            if following is not phase:
                 wakes.stop()
-                return loop.phase
-            await cancel_shielded_checkpoint()  # Other tasks get a turn in every iteration.
+                return following
+            # Other tasks get a turn in every iteration. When none is runnable, a pass can only
+            # look for I/O and deadlines, which a moment of real time may wait.
+            alone = last_woken[0] is last_woken[1] is wakes.task and loop.clock.is_real
+            if not (alone and stopwatch() < step_began + _MOMENT):
+                await cancel_shielded_checkpoint()
+                step_began = stopwatch()
 
     async def _start_up(self) -> None:
         """Let the main script drain, then wait for any timer that is about to be due."""
@@ -115,9 +139,8 @@ class Iteration:
             self._roster.drain.reserve_turn()
             self._script.unpark()
             await dispatcher.make_way(None)
-        timers = self._roster.queues[TimerQueue]
-        limit = timers.time.now() + round(loop.startup * SECOND)
-        while loop.startup and (until := timers.last_deadline_by(limit)) > timers.time.now():
+        began = self._roster.queues[TimerQueue].time.now()
+        while (until := self._startup_deadline(began)) is not None:
             await dispatcher.sleep(until, trio.sleep_forever)
         await dispatcher.make_way(None)
 

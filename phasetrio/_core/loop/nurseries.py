@@ -8,21 +8,19 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_optional_callables
-from ..base.errors import NoLoopError
 from ..base.tracebacks import flat_group
 from ..scopes.current import CURRENT, make_current
 from ..scopes.error_handlers import ErrorHandlers
 from ..scopes.nursery_owner import NurseryOwner, OwnNurseryOwner
 from .blocks import Block
-from .engine import this_run
 from .finding import engine_for, is_inside, parent_in, shared_engine
-from .public import Loop, Scope, check_loop, engine_behind, scope_for
+from .public import Loop, Scope, check_loop, owner_behind, scope_for, usable_engine
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from contextlib import AbstractAsyncContextManager
-    from types import TracebackType
 
+    from .engine import Engine
     from .options import ErrorHandler, RejectionHandler
 
 
@@ -58,31 +56,39 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     if not isinstance(nursery, trio.Nursery):
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")
     check_loop(loop)
-    if not trio.lowlevel.in_trio_run():
-        raise NoLoopError(
-            "scope_of must be called on the nursery's own thread. Call it there, and from "
-            "here use scope.call_threadsafe(fn, *args)"
-        )
-    run = this_run()
-    owner = run.own_nurseries.get(nursery)
-    if owner is None or (loop is not None and engine_behind(loop).state is not owner.loop):
-        engine = (engine_for(nursery) or shared_engine()) if loop is None else engine_behind(loop)
-        engine.root.check_usable()
-        owner = engine.nursery_scopes.get(nursery)
-        if owner is None:
-            owner = engine.nursery_scopes[nursery] = NurseryOwner(
+    scopes = _scopes_of(nursery)
+    scope = scopes.get(None) if loop is None else None
+    if scope is None:
+        engine = _engine_for(nursery, loop)
+        scope = scopes.get(engine)
+        if scope is None:
+            owner = NurseryOwner(
                 engine.roster,
                 nursery,
                 parent_in(engine),
                 None,
-                run.nursery_watch,
+                engine.trio_run.nursery_watch,
                 is_outsider=not is_inside(nursery, engine.root.nursery),
             )
-    owner.check_usable()
-    return scope_for(owner)
+            scope = scopes[engine] = scope_for(owner)
+    owner_behind(scope).check_usable()
+    return scope
 
 
-class _NurseryBlock(Block):
+def _scopes_of(nursery: trio.Nursery) -> dict[Engine | None, Scope]:
+    """Its scope in each loop. That of `open_nursery` is also under None, for "any loop".
+
+    They are kept on the nursery, so that they live exactly as long as it does.
+    """
+    scopes: dict[Engine | None, Scope] = vars(nursery).setdefault("_phasetrio_scopes", {})
+    return scopes
+
+
+def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
+    return (engine_for(nursery) or shared_engine()) if loop is None else usable_engine(loop)
+
+
+class _NurseryBlock(Block[trio.Nursery]):
     _owner: OwnNurseryOwner
 
     def __init__(
@@ -95,15 +101,9 @@ class _NurseryBlock(Block):
         self._on_error = on_error
         self._on_rejection = on_unhandled_rejection
 
-    @enable_ki_protection
-    async def __aenter__(self) -> trio.Nursery:
-        if self._loop is not None:
-            engine_behind(self._loop).root.check_usable()
-        nursery = self._nursery = await self._open_nursery().__aenter__()
-        if self._loop is None:
-            engine = engine_for(nursery) or shared_engine()
-        else:
-            engine = engine_behind(self._loop)
+    async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
+        self._nursery = nursery
+        engine = _engine_for(nursery, self._loop)
         owner = self._owner = OwnNurseryOwner(
             engine.roster,
             nursery,
@@ -113,11 +113,11 @@ class _NurseryBlock(Block):
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )
         owner.hold()  # For the body.
-        self._own_nurseries = this_run().own_nurseries
-        self._own_nurseries[nursery] = owner
+        scopes = _scopes_of(nursery)
+        scopes[None] = scopes[engine] = scope_for(owner)
         # A task gets its starter's context, and trio has no argument for another. The class
         # is final, so the methods are replaced on this one instance.
-        vars(nursery).update(start_soon=self._start_soon, start=self._start)
+        nursery.start_soon, nursery.start = self._start_soon, self._start  # type: ignore[method-assign]
         make_current(owner)
         return nursery
 
@@ -139,37 +139,21 @@ class _NurseryBlock(Block):
         finally:
             CURRENT.reset(token)
 
-    @enable_ki_protection
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
-        __tracebackhide__ = True
-        self._end_body(error)
-        try:
-            absorbed = await self._manager.__aexit__(kind, error, traceback)
-        except BaseException as raised:
-            await self._end_scope(raised)
-            raise
-        await self._end_scope(None if absorbed else error)
-        return bool(absorbed)
-
-    async def _end_scope(self, raised: BaseException | None) -> None:
+    async def _leave(self, raised: BaseException | None) -> BaseException | None:
         """See unref'd work out. Its errors join those with which the nursery has closed."""
         __tracebackhide__ = True
         owner, nursery = self._owner, self._nursery
-        del self._own_nurseries[nursery], nursery.start_soon, nursery.start
-        if owner.close_if_empty():
-            return
+        del nursery.start_soon, nursery.start
         try:
+            if owner.close_if_empty():
+                return raised
             await owner.see_out(raised is not None or nursery.cancel_scope.cancel_called)
-        except (trio.Cancelled, KeyboardInterrupt) as interruption:
-            if raised is None or isinstance(interruption, KeyboardInterrupt):
-                owner.errors.append(interruption)
-        if owner.errors:
-            errors, owner.errors = flat_group(owner.errors).exceptions, []
-            if isinstance(raised, BaseExceptionGroup):
-                raise raised.derive([*raised.exceptions, *errors]) from None
-            raise flat_group([*filter(None, [raised]), *errors]) from None
+        except BaseException as error:
+            if raised is None or not isinstance(error, trio.Cancelled):
+                owner.errors.append(error)
+        errors, owner.errors = owner.errors, []
+        if not errors:
+            return raised
+        if isinstance(raised, BaseExceptionGroup):
+            return raised.derive([*raised.exceptions, *flat_group(errors).exceptions])
+        return flat_group(errors if raised is None else [raised, *errors])

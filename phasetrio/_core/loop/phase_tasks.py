@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..base.kinds import Phase
 from ..base.origins import own_task
 from ..base.parking import ParkingSpot
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
+    from ..base.kinds import Phase
     from ..base.state import CrashGuard
 
     # Runs a phase, and returns the one to pass the token to, or None when the loop has ended.
@@ -28,12 +28,13 @@ if TYPE_CHECKING:
 class PhaseTasks:
     def __init__(self, guard: CrashGuard) -> None:
         self._guard = guard
-        self._token_holder: Phase | None = Phase.MAIN
+        self._token_holder: Phase | None = None
+        self._ended = False
         self._parent: tuple[trio.Nursery, RunPhase] | None = None
         self._nurseries: dict[Phase, trio.Nursery] = {}
         self._spots: dict[Phase, ParkingSpot] = {}
         # For each phase whose task is wanted but has yet to open its nursery, what is to go in it.
-        self._early: dict[Phase, list[Start]] = {Phase.MAIN: []}
+        self._early: dict[Phase, list[Start]] = {}
 
     def start(self, nursery: trio.Nursery, run_phase: RunPhase) -> None:
         wanted = list(self._early)
@@ -80,15 +81,16 @@ class PhaseTasks:
                 self._nurseries[phase] = nursery
                 for start in self._early.pop(phase):
                     self.start_soon(phase, *start)
-                while self._token_holder is not None:
+                while not self._ended:
                     if self._token_holder is phase:
-                        self._pass_token(await run_phase(phase))
+                        self.pass_token(await run_phase(phase))
                     else:
                         await spot.park()
 
-    def _pass_token(self, phase: Phase | None) -> None:
+    def pass_token(self, phase: Phase | None) -> None:
         self._token_holder = phase
         if phase is None:
+            self._ended = True
             for spot in list(self._spots.values()):
                 spot.unpark()
         elif phase in self._spots:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, TypeVarTuple, cast, final
 
@@ -81,6 +82,7 @@ class Scope:
     def run(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
         """Call ``fn(*args)`` now, with this scope current. If `fn` is async, await the result."""
         check_callable(fn)
+        self._owner.check_usable()
         result: T = self._as_current(call_here, fn, *args)
         if isinstance(result, CoroutineType):
             wrapper: Any = self._await_as_current(result)
@@ -172,7 +174,6 @@ class Scope:
 
     @enable_ki_protection
     def _as_current(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        self._owner.check_usable()
         token = CURRENT.set(self._owner)
         try:
             return fn(*args, **kwargs)
@@ -188,9 +189,16 @@ class Scope:
 
 
 def scope_for(owner: Owner) -> Scope:
-    scope: Scope = owner.public or Scope(owner)
-    owner.public = scope
+    """Its block or its nursery keeps it alive, and so the same."""
+    scope: Scope | None = owner.public()
+    if scope is None:
+        scope = Scope(owner)
+        owner.public = weakref.ref(scope)
     return scope
+
+
+def owner_behind(scope: Scope) -> Owner:
+    return scope._owner
 
 
 def loop_for(engine: Engine) -> Loop:
@@ -203,7 +211,8 @@ def bind_loop(loop: Loop, engine: Engine) -> None:
     loop._opened, engine.public = engine, loop
 
 
-def engine_behind(loop: Loop) -> Engine:
+def usable_engine(loop: Loop) -> Engine:
+    loop._engine.root.check_usable()
     return loop._engine
 
 

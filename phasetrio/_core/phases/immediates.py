@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self, TypeVarTuple, final
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, check_callable
-from ..base.fast_path import holds
+from ..base.fast_path import SLOW, holds
 from ..base.kinds import Kind, Phase
 from ..scopes.handle import NO_CONTEXT, Handle
 from ..scopes.owner import unchecked_owner
@@ -105,6 +105,7 @@ class ImmediateQueue:
     def __init__(self, drain: Drain) -> None:
         self._drain = drain
         self._loop = drain.loop
+        self._stopwatch = drain.loop.clock.stopwatch
         self.waiting: list[Immediate] = []
         self._batch: list[Immediate] = []
         self._unrun = iter(self._batch)
@@ -139,7 +140,7 @@ class ImmediateQueue:
 
     def run_plain(self) -> bool:
         """The fast twin of serving `rest`. It returns False if that must take over."""
-        loop, drain = self._loop, self._drain
+        drain, stopwatch, turn_ends = self._drain, self._stopwatch, self._loop.turn_ends
         was_attended, drain.attended = drain.attended, True
         served = 0
         for handle in self._unrun:
@@ -147,12 +148,13 @@ class ImmediateQueue:
             if (
                 handle._listed
                 or drain.busy
-                or not holds(owner.fast_lock)
-                or (served and loop.clock.stopwatch() >= loop.turn_ends)
+                or owner.fast_lock is SLOW
+                or (served and stopwatch() >= turn_ends)
             ):
                 self._needs_care = handle
                 break
-            fn, handle._fn = handle._fn, None
+            fn = handle._fn
+            handle._fn = None
             served += 1
             try:
                 result = call(handle._context, fn, handle._args)  # type: ignore[arg-type]
@@ -169,7 +171,7 @@ class ImmediateQueue:
             handle._context = NO_CONTEXT
             if drain.busy:
                 drain.run()
-        loop.meter.callbacks[_CHECK] += served
+        self._loop.meter.callbacks[_CHECK] += served
         drain.attended = was_attended
         return self._needs_care is None and not drain.busy
 
@@ -178,7 +180,7 @@ class ImmediateQueue:
             self._needs_care = None
             _list(handle)
             yield handle
-            if self._loop.clock.stopwatch() < self._loop.turn_ends:
+            if self._stopwatch() < self._loop.turn_ends:
                 self.run_plain()
         self._batch = []
 

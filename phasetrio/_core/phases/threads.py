@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from contextvars import Context, copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple, final
 
 import outcome
@@ -14,6 +15,7 @@ from ..base.calling import check_callable
 from ..base.errors import ScopeClosedError
 from ..base.kinds import Kind, Phase
 from ..base.origins import name_of, own_task
+from ..base.safety import never_raising
 from ..jobs.channels import Report
 from ..promises.handle_promise import promise_from
 from ..scopes.current import CURRENT
@@ -188,23 +190,23 @@ def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ..
                 "for as long as other threads may call it"
             )
         if not owner.stopped:
-            owner.loop.trio_token.run_sync_soon(_deliver, owner, copy_context(), fn, args)
+            # An error would end the trio run.
+            deliver = never_raising(partial(_deliver, owner, fn, args), owner.loop.guard.crash)
+            owner.loop.trio_token.run_sync_soon(deliver, copy_context())
             owner.inbound_calls += 1
             roster.inbound_calls += 1
 
 
 def _deliver(
-    owner: Owner, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
+    owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
-    try:
-        with owner.roster.lock:
-            owner.inbound_calls -= 1
-            owner.roster.inbound_calls -= 1
-        if not owner.loop.ended:
-            context.run(_queue_call, owner, fn, args)
-            owner.drain.add_review(owner.root)
-    except BaseException as error:  # It would end the trio run.
-        owner.loop.guard.crash(error)
+    with owner.roster.lock:
+        owner.inbound_calls -= 1
+        owner.roster.inbound_calls -= 1
+    if not owner.loop.ended:
+        context.run(_queue_call, owner, fn, args)
+        if owner.root.stopped:
+            owner.drain.add_review(owner.root)  # It may have been waiting for this call alone.
 
 
 def _queue_call(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:

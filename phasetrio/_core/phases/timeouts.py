@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVarTuple
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
-from ..base.durations import FLOAT_DURATIONS, Delay, Nanos, to_duration
+from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_duration
 from ..base.fast_path import holds
 from ..base.kinds import Kind
+from ..base.safety import check_stack_room
 from ..scopes.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
 from ..scopes.owner import Owner, unchecked_owner
 from .timer_queue import Timer, TimerQueue
@@ -43,9 +44,16 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     fast = holds(owner.fast_lock) and callable(fn)
     if not fast:
         check_callable(fn)
-        owner.admit()
-    is_number = type(delay) is float or type(delay) is int
-    duration = timer._duration = FLOAT_DURATIONS[delay] if is_number else to_duration(delay)
+        if type(fn) is CancelAwareCallback:
+            owner.admit()
+        else:
+            owner.admit_timeout()
+    # Only numbers are remembered: a value that must be refused, such as a Decimal, can equal one.
+    if type(delay) is float or type(delay) is int:
+        duration = DURATIONS.get(delay) or remember_duration(delay)
+    else:
+        duration = to_duration(delay)
+    timer._duration = duration
     if fast:
         timers = owner.queues[TimerQueue]
         start = timers.last_reading = timers.read_clock()
@@ -57,7 +65,7 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
             owner.handles[timer] = None
             owner.refs += 1
             return timer
-        owner.admit()
+        check_stack_room()
     timer._next = timer._previous = None
     return timer._start()
 
@@ -74,7 +82,7 @@ def set_interval(fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeo
 
 
 class Timeout(Timer):
-    """A callback for the timers phase. Made by `set_timeout` and `set_interval`."""
+    """A `Handle` for the timers phase. Made by `set_timeout` and `set_interval`."""
 
     __slots__ = ()
     _kind = Kind.TIMEOUT
@@ -84,6 +92,7 @@ class Timeout(Timer):
     @property
     def active(self) -> bool:
         """Whether the callback is still going to run."""
+        self._owner.notice_cancellation()
         return self._next is not None
 
     @property
@@ -147,7 +156,8 @@ class Timeout(Timer):
                 self._withdraw()
                 self._duration = duration
             self._enqueue()
-            self._announce()
+            if owner.loop.watched:
+                self._announce()
 
 
 class Interval(Timeout):

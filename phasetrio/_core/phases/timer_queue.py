@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
-from ..base.fast_path import holds
+from ..base.fast_path import SLOW
 from ..base.kinds import Kind, Phase
 from ..scopes.handle import Handle
 
@@ -204,7 +204,7 @@ class TimerQueue:
             if timer is ring or timer is None or drain.busy or timer._kind is not timeout:
                 break
             owner = timer._owner
-            if not holds(owner.fast_lock) or timer._deadline > now or ring._next is not timer:
+            if owner.fast_lock is SLOW or timer._deadline > now:
                 break
             ring._next = following = timer._next
             following._previous = ring

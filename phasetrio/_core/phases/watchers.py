@@ -160,6 +160,7 @@ class Watcher(Descriptor):
             self._poller.remove(self)
         del self._poller.watched[self._fd, self._event]
         self._poller.resting.pop(self._resting, None)
+        self._resting.unpark()
         self._waiting.cancel()
         self._source = self._fd
 

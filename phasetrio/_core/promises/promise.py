@@ -10,7 +10,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call_here, call_with, check_callable, check_optional_callables
 from ..base.errors import is_routine_abort
-from ..base.fast_path import holds
+from ..base.fast_path import SLOW, holds
 from ..base.kinds import Kind
 from ..base.origins import find_origin, name_of
 from ..base.tracebacks import show_after
@@ -35,7 +35,7 @@ Ts = TypeVarTuple("Ts")
 Reject: TypeAlias = "Callable[[BaseException], None]"
 
 # What a promise follows: a promise, a coroutine or a `Thenable`. Type checkers cannot see
-# through a union of this and a plain `T`, which is why each method has overloads instead.
+# through a union of this and a plain `T`, so each method has an overload for it first.
 Later: TypeAlias = "Awaitable[T]"
 
 
@@ -72,21 +72,23 @@ class Promise(Settleable, Generic[T_co]):
     @overload
     def then(self, ok: Callable[[T_co], Later[U]], failed: None = None) -> Promise[U]: ...
     @overload
-    def then(self, ok: Callable[[T_co], U], failed: None = None) -> Promise[U]: ...
+    def then(self, ok: Callable[[T_co], Promise[U] | U], failed: None = None) -> Promise[U]: ...
     @overload
     def then(
         self, ok: Callable[[T_co], Later[U]], failed: Callable[[Any], Later[V]]
     ) -> Promise[U | V]: ...
     @overload
     def then(
-        self, ok: Callable[[T_co], Later[U]], failed: Callable[[Any], V]
+        self, ok: Callable[[T_co], Later[U]], failed: Callable[[Any], Promise[V] | V]
     ) -> Promise[U | V]: ...
     @overload
     def then(
-        self, ok: Callable[[T_co], U], failed: Callable[[Any], Later[V]]
+        self, ok: Callable[[T_co], Promise[U] | U], failed: Callable[[Any], Later[V]]
     ) -> Promise[U | V]: ...
     @overload
-    def then(self, ok: Callable[[T_co], U], failed: Callable[[Any], V]) -> Promise[U | V]: ...
+    def then(
+        self, ok: Callable[[T_co], Promise[U] | U], failed: Callable[[Any], Promise[V] | V]
+    ) -> Promise[U | V]: ...
     @overload
     def then(self, ok: None = None, failed: None = None) -> Promise[T_co]: ...
     @overload
@@ -94,7 +96,9 @@ class Promise(Settleable, Generic[T_co]):
         self, ok: None = None, failed: Callable[[Any], Later[V]] = ...
     ) -> Promise[T_co | V]: ...
     @overload
-    def then(self, ok: None = None, failed: Callable[[Any], V] = ...) -> Promise[T_co | V]: ...
+    def then(
+        self, ok: None = None, failed: Callable[[Any], Promise[V] | V] = ...
+    ) -> Promise[T_co | V]: ...
     @enable_ki_protection
     def then(
         self, ok: Callable[[Any], Any] | None = None, failed: Callable[[Any], Any] | None = None
@@ -124,7 +128,7 @@ class Promise(Settleable, Generic[T_co]):
     @overload
     def catch(self, failed: Callable[[Any], Later[U]]) -> Promise[T_co | U]: ...
     @overload
-    def catch(self, failed: Callable[[Any], U]) -> Promise[T_co | U]: ...
+    def catch(self, failed: Callable[[Any], Promise[U] | U]) -> Promise[T_co | U]: ...
     def catch(self, failed: Callable[[Any], Any]) -> Promise[Any]:
         """The same as ``then(None, failed)``."""
         return self.then(None, failed)
@@ -149,7 +153,8 @@ class Promise(Settleable, Generic[T_co]):
     @enable_ki_protection
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
-        if holds((owner := unchecked_owner()).fast_lock) and type(value) in PLAIN_TYPES:
+        owner = unchecked_owner()
+        if holds(owner.fast_lock) and (value is None or type(value) in PLAIN_TYPES):
             promise: Promise[Any] = BarePromise()  # The fast twin of `_promise_of`.
             promise._owner = owner
             promise._state = FULFILLED
@@ -313,7 +318,7 @@ class Then(BarePromise[T], Reaction):
         del self._source, self._ok, self._failed, self._context
         if handler is None:
             self._settle_like(source)
-        elif not (holds(owner.fast_lock) or owner.may_react()):
+        elif owner.fast_lock is SLOW and not owner.may_react():
             self._skip(source)
         else:
             try:

@@ -98,7 +98,7 @@ class Settleable:
         if loop.ended:
             self._loop_ended()
         elif loop.thread == get_ident():
-            self._owner.roster.lent_promises[self] = None
+            self._owner.roster.lend(self)
         else:
             return False
         return True

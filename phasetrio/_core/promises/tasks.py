@@ -21,7 +21,7 @@ from ..base.safety import check_stack_room
 from ..jobs.channels import Job
 from ..scopes.current import CURRENT
 from ..scopes.handle import NO_CONTEXT, Handle
-from ..scopes.lifecycle import CLOSED
+from ..scopes.lifecycle import CLOSED, OPEN
 from ..scopes.owner import Owner, unchecked_owner
 from .promise import Promise
 from .resolving import resolve
@@ -114,12 +114,13 @@ class TaskHandle(Handle, Job):
         self._fn = coroutine.send
         self._args = ()
         self._context = context
-        self._refd = not isinstance(parent, Handle) or parent._refd
         self._coroutine = coroutine
         self._phase = owner.loop.phase
-        self._role = Kind.TASK if parent is None else parent._kind
+        self._role = self._kind if parent is None else parent._kind
         # Until the first step: the handle that this is the rest of, and whether it lived on.
-        self._parent = (parent, parent._fn is not None) if isinstance(parent, Handle) else None
+        self._parent, self._refd = None, True
+        if parent is not None and isinstance(parent, Handle):
+            self._parent, self._refd = (parent, parent._fn is not None), parent._refd
         self._on_failure = on_failure
         self._cancel_scope = trio.CancelScope()
         self.promise: Task[Any] | None = Task(owner, self)
@@ -147,7 +148,7 @@ class TaskHandle(Handle, Job):
         if dead or owner.state is CLOSED or owner.loop.ended:
             self._discard()
             return
-        if owner.stopped:
+        if owner.state is not OPEN:
             self.cancel()
         owner.drain.add_microtask(self)
 
@@ -160,11 +161,9 @@ class TaskHandle(Handle, Job):
         context, self._context = self._context, NO_CONTEXT
         owner.loop.nurseries.start_soon(self._phase, context, self._main, self.name)
 
-    def _may_start(self) -> bool:
+    def _may_start(self, parent: Handle, lived_on: bool) -> bool:
         """After a cancel, no timer or its like may start, and this is the start of one."""
-        if self._parent is None:
-            return True
-        (parent, lived_on), self._parent = self._parent, None
+        self._parent = None
         return not self._owner.stopped and not (lived_on and parent._fn is None)
 
     def _discard(self) -> None:
@@ -183,7 +182,7 @@ class TaskHandle(Handle, Job):
     async def _main(self) -> None:
         """An error of our own goes to the phase's nursery, and so crashes the loop."""
         self._owner.drain.begin_turn(self)
-        if not self._may_start():
+        if self._parent is not None and not self._may_start(*self._parent):
             self._discard()
             return
         try:
@@ -263,4 +262,4 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
             f"spawn needs an async function, but {name_of(async_fn)} returned {awaitable!r}. "
             "For a plain function, use next_tick, set_immediate or run_in_thread"
         )
-    return start_task(owner, coroutine, context, name=name, dead=owner.stopped)
+    return start_task(owner, coroutine, context, name=name, dead=owner.state is not OPEN)

@@ -22,7 +22,7 @@ class _NoScope:
             "'async with phasetrio.open_scope(loop=loop)'"
         )
 
-    admit = check_usable
+    admit = admit_timeout = check_usable
 
 
 NO_SCOPE: Any = _NoScope()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, Self, TypeVar, final
+from weakref import WeakKeyDictionary
 
 from trio.lowlevel import enable_ki_protection
 
@@ -16,6 +17,7 @@ from ..base.fast_path import holds
 from ..base.origins import Origin, find_origin, name_of
 from ..base.safety import check_stack_room
 from ..base.work import Work
+from .lifecycle import OPEN
 from .owner import Owner, unchecked_owner
 
 if TYPE_CHECKING:
@@ -85,12 +87,13 @@ class Handle(Work):
         """Make sure that the callback does not start again, and free it and its arguments."""
         if self._fn is None:
             return
-        owner, active = self._owner, self.active
-        if active and not holds(owner.fast_lock):
-            owner.loop.check_thread()
-        check_stack_room()
+        owner = self._owner
+        if owner.state is OPEN:
+            if self in owner.handles and not holds(owner.fast_lock):
+                owner.loop.check_thread()
+            check_stack_room()
         try:
-            if active:
+            if owner.loop.observers and self.active:
                 for observer in owner.loop.observers:
                     observer.cleared(self)
             fn, self._fn = self._fn, None
@@ -164,7 +167,10 @@ class Handle(Work):
     @_origin.setter
     def _origin(self, origin: Origin | None) -> None:
         if origin is not None:
-            self._owner.loop.origins[self] = origin
+            loop = self._owner.loop
+            if loop.origins is None:
+                loop.origins = WeakKeyDictionary()
+            loop.origins[self] = origin
 
     def _subject(self) -> object:
         return self._fn
@@ -197,8 +203,9 @@ class Handle(Work):
         try:
             self._register()
             self._enqueue()
-            self._announce()
-            if owner.stopped:
+            if owner.loop.watched:
+                self._announce()
+            if owner.state is not OPEN:
                 self.cancel()
         except BaseException as error:
             owner.loop.guard.crash(error)
@@ -210,10 +217,8 @@ class Handle(Work):
         self._owner.refs += self._refd
 
     def _announce(self) -> None:
-        loop = self._owner.loop
-        if loop.watched:
-            self._origin = find_origin()
-            loop.tell_queued(self)
+        self._origin = find_origin()
+        self._owner.loop.tell_queued(self)
 
     def _release(self) -> None:
         owner = self._owner

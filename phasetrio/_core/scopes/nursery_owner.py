@@ -65,6 +65,7 @@ class NurseryOwner(Owner):
     ) -> None:
         super().__init__(roster, nursery, parent, handlers, is_outsider=is_outsider)
         self._watch = watch
+        self._watched_task: trio.lowlevel.Task | None = None
         self._has_keeper = False
 
     def _nursery_is_open(self) -> bool:
@@ -84,7 +85,8 @@ class NurseryOwner(Owner):
             self._refuse()
 
     def admit(self) -> None:
-        self.check_usable()
+        if not self.loop.runs_here():
+            self.check_usable()
         check_stack_room()
         if not self.listening:
             if not self._summon_keeper():
@@ -113,12 +115,19 @@ class NurseryOwner(Owner):
             self.roster.out_of_work[self] = None
         await super().listen()
 
+    def notice_cancellation(self) -> None:
+        unheard = self.state is OPEN and not self.listening and self.loop.runs_here()
+        if unheard and self.cancel_scope.cancel_called:
+            self.cancel_scope.cancelled_caught |= bool(self.handles)  # As a keeper would have it.
+            self.cancel()
+
     def notice_closing(self) -> None:
+        self.notice_cancellation()
         if not self.listening and not self._nursery_is_open():
             self._nursery_closed()
 
     def _summon_keeper(self) -> bool:
-        with self.loop.guard:
+        try:
             if self.loop.ended or not (self._has_keeper or self._start_keeper()):
                 self._nursery_closed()
                 return False
@@ -127,23 +136,28 @@ class NurseryOwner(Owner):
             if self.cancel_scope.cancel_called:
                 self.cancel()
                 self.want_keeper()  # A scope with nothing in it closes at once.
+        except BaseException as error:
+            self.loop.guard.crash(error)
+            raise
         return True
 
     def _start_keeper(self) -> bool:
-        if self.nursery is None:
+        if (nursery := self.nursery) is None:
             return False
         try:
-            self.nursery.start_soon(self.keep, name="phasetrio scope")
+            trio.Nursery.start_soon(nursery, self.keep, name="phasetrio scope")
         except RecursionError:
             raise
         except RuntimeError:  # It has closed.
             return False
         return True
 
-    def _keeper_returns(self) -> None:
+    def _keeper_may_sleep(self) -> bool:
+        self.notice_cancellation()
         # Whatever wanted the keeper may have been only a job, which has run by now.
-        if not self.refs and self not in self.roster.out_of_work:
+        if self._keeper_wanted and not self.refs and self not in self.roster.out_of_work:
             self.drain.add_review(self)
+        return self._keeper_wanted
 
     def _keeper_left(self) -> None:
         self._has_keeper = False
@@ -158,6 +172,8 @@ class NurseryOwner(Owner):
     def _nursery_closed(self) -> None:
         was_open = self.state is OPEN
         self._change(Change.CLOSE)
+        if not self._has_keeper:
+            self.forget_block()
         if was_open and self in self.roster.active:
             self._stop()
 
@@ -176,16 +192,18 @@ class NurseryOwner(Owner):
         self._dismiss_keeper()
         if not (self.handles or self.has_waiters()):
             self._unregister()
-        elif self._watch is not None and self.nursery is not None:
-            self._watch.add(self, self.nursery.parent_task)
+        elif self._watch is not None and (nursery := self.nursery) is not None:
+            self._watched_task = nursery.parent_task
+            self._watch.add(self, self._watched_task)
 
     def _outlasted_root(self) -> None:
         self._change(Change.RAN_OUT_OF_WORK)
         self._stop()
 
     def _unregister(self) -> None:
-        if self._watch is not None and self.nursery is not None:
-            self._watch.discard(self, self.nursery.parent_task)
+        if self._watch is not None and self._watched_task is not None:
+            self._watch.discard(self, self._watched_task)
+            self._watched_task = None
         super()._unregister()
 
 
@@ -195,7 +213,18 @@ class OwnNurseryOwner(NurseryOwner):
     If anything is left then, the block's own task is the keeper until that has ended too.
     """
 
+    _in_body = True
     _block_is_keeper = False
+
+    def admit_timeout(self) -> None:
+        # The commonest use is one timeout for each request. While the body holds the nursery
+        # open, that needs no keeper unless it falls due.
+        alone = self._in_body and self.state is OPEN and not (self._has_keeper or self.handles)
+        if alone and self.loop.runs_here() and not self.cancel_scope.cancel_called:
+            check_stack_room()
+            self.want_keeper()
+        else:
+            self.admit()
 
     def _nursery_is_open(self) -> bool:
         return self.nursery is not None
@@ -212,6 +241,11 @@ class OwnNurseryOwner(NurseryOwner):
         return super()._stop_taking_calls() if self._block_is_keeper else self.stopped
 
     def body_ended(self) -> None:
+        self._in_body = False
+        if self.handles and not self._has_keeper:
+            self.notice_cancellation()
+            if self.refs > 1:
+                self._summon_keeper()
         if self.refs == 1 and self.state is OPEN and self._is_quiet():
             self.refs = 0
             self.review()  # This saves a pass of trio's scheduler.

@@ -8,9 +8,9 @@ the drain is done.
 
 from __future__ import annotations
 
-from types import CoroutineType
+from types import CoroutineType, NoneType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import trio
 from trio.lowlevel import Abort, enable_ki_protection
@@ -53,13 +53,14 @@ class Owner:
         self.drain = drain = roster.drain
         self.ticks = drain.ticks
         self.microtasks = drain.microtasks
-        self.nursery = nursery
+        # Weakly, or a task that restarts itself would keep all its earlier selves alive.
+        self._nursery: Callable[[], trio.Nursery | None] = ref(nursery) if nursery else NoneType
         self.cancel_scope = trio.CancelScope() if nursery is None else nursery.cancel_scope
         self.parent = parent
         self.root: Owner = self if parent is None else parent.root
         self._handlers = handlers
         self._is_outsider = is_outsider
-        self.public: Any = None  # Its `Scope`, once somebody has asked for that.
+        self.public: Callable[[], Any] = NoneType  # A weak reference to its `Scope`.
         self.context_token: object = None  # While its block has it current.
 
         self.state = OPEN
@@ -75,6 +76,10 @@ class Owner:
         self._keeper_wanted = False
         self._keeper = ParkingSpot()
         self._raise_cancel: trio.lowlevel.RaiseCancelT | None = None
+
+    @property
+    def nursery(self) -> trio.Nursery | None:
+        return self._nursery()
 
     # State
 
@@ -109,6 +114,10 @@ class Owner:
         """The general path of anything that schedules begins here."""
         self.check_usable()
         check_stack_room()
+
+    def admit_timeout(self) -> None:
+        """`admit`, for a handle whose cancellation nobody could be waiting for."""
+        self.admit()
 
     def _refuse(self) -> NoReturn:
         raise ScopeClosedError(
@@ -157,6 +166,9 @@ class Owner:
 
     def notice_closing(self) -> None:
         """Catch up on an end that was missed while not listening."""
+
+    def notice_cancellation(self) -> None:
+        """Catch up on a cancellation of our own cancel scope, likewise."""
 
     def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """What a task should await in order to run `coroutine`."""
@@ -228,19 +240,22 @@ class Owner:
         try:
             if when_listening is not None:
                 when_listening.unpark()
-            while self._keeper_wanted:
+            while self._keeper_wanted and self._keeper_may_sleep():
                 self.listening = True
                 self.choose_path()
-                self._keeper_returns()
                 await self._keeper.park(self._hear_cancellation)
             self._keeper_left()
         except Exception as error:
             self.loop.guard.crash(error)
             raise
         raise_cancel, self._raise_cancel = self._raise_cancel, None
-        if raise_cancel is not None:
+        if self.cancel_scope.cancel_called:
+            # The nursery would only catch a `Cancelled` and set this, at a fifth of a scope's cost.
+            self.cancel_scope.cancelled_caught = True
+        elif raise_cancel is not None:
             raise_cancel()
-        await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            await trio.lowlevel.checkpoint_if_cancelled()
 
     def _hear_cancellation(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> Abort:
         try:
@@ -250,8 +265,8 @@ class Owner:
             self.loop.guard.crash(error)
         return Abort.FAILED
 
-    def _keeper_returns(self) -> None:
-        """The keeper is about to sleep."""
+    def _keeper_may_sleep(self) -> bool:
+        return True
 
     def _keeper_left(self) -> None:
         """The keeper is about to end."""
@@ -375,14 +390,11 @@ class Owner:
             self.drain.add_review(root)
 
     def forget_block(self) -> None:
-        """After the exit, keep nothing alive: a task that restarts itself would chain them all."""
-        self.nursery = self._handlers = None
+        """After the exit, keep no other exited scope alive."""
+        self._nursery, self._handlers = NoneType, None
         parent = self.parent
-        if parent is not None:
-            self.public = None  # Break the cycle, so that all is freed as the block exits.
-            while parent.nursery is None and parent.parent is not None:
-                parent = parent.parent
-            self.parent = parent
+        while parent is not None and parent.parent is not None and parent.nursery is None:
+            self.parent = parent = parent.parent
 
 
 # Bound once: on an imported name, `CURRENT.get()` builds a method object at every call.

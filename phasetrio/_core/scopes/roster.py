@@ -82,8 +82,13 @@ class Roster(Generic[S]):
 
         # Waits that may outlive the loop: tasks', and promises that another loop waits for.
         self.waiting_tasks: dict[MayOutliveLoop, None] = {}
-        self.lent_promises: WeakKeyDictionary[MayOutliveLoop, None] = WeakKeyDictionary()
+        self._lent: WeakKeyDictionary[MayOutliveLoop, None] | None = None
+
+    def lend(self, promise: MayOutliveLoop) -> None:
+        if self._lent is None:
+            self._lent = WeakKeyDictionary()
+        self._lent[promise] = None
 
     def end_waits(self) -> None:
-        for wait in [*self.lent_promises, *self.waiting_tasks]:
+        for wait in [*(self._lent or ()), *self.waiting_tasks]:
             wait._loop_ended()

@@ -5,6 +5,8 @@ from oracle.generate import FAMILIES, generate
 from oracle.live import node_fired_early
 from oracle.replay import load_corpus, replay
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 CORPUS = load_corpus()
 
 

@@ -8,6 +8,8 @@ from core_support import Log, nothing, sockets, when_readable
 
 import phasetrio as pt
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 
 def test_main_script_on_the_real_clock():
     def main(log):
@@ -333,6 +335,7 @@ async def test_each_phase_is_a_task_with_a_nursery(clock):
             root = host.child_nurseries[-1]
             (engine,) = (task for task in root.child_tasks if task.name == "phasetrio loop")
             pt.watch_readable(reader, nothing).unref()
+            await pt.spawn(child)
             await trio.testing.wait_all_tasks_blocked()
             assert phases().keys() == {"main", "poll"}  # The rest start at their first work.
             (watcher,) = phases()["poll"].child_nurseries[0].child_tasks
@@ -350,6 +353,7 @@ async def test_each_phase_is_a_task_with_a_nursery(clock):
             await pt.timers.sleep(1)
             assert phases().keys() == {phase.value for phase in pt.Phase}
     assert log == [
+        ["phasetrio loop", "main", "child"],
         ["phasetrio loop", "check"],
         ["phasetrio loop", "check", "child"],
         ["phasetrio loop", "timers"],

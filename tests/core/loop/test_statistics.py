@@ -1,3 +1,5 @@
+import sys
+import threading
 import time
 from datetime import timedelta
 
@@ -140,3 +142,39 @@ def test_the_warning_is_off_by_default_and_uses_real_time(caplog, clock):
 def test_a_bad_threshold_is_refused(value, error):
     with pytest.raises(error, match=r"negative|number of seconds"):
         pt.open_loop(slow_callback=value)
+
+
+def test_another_thread_always_gets_a_reading():
+    def churn():
+        pt.set_timeout(work, 60).cancel()
+        if not done.is_set():
+            pt.set_immediate(churn)
+
+    def read(loop):
+        try:
+            return [loop.statistics().live_handles for _ in range(500)]
+        finally:
+            done.set()
+
+    def main():
+        for _ in range(200):
+            churn()
+        return pt.run_in_thread(read, pt.current_loop())
+
+    done, interval = threading.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        assert max(pt.run(main)) >= 200
+    finally:
+        sys.setswitchinterval(interval)
+
+
+async def test_the_time_of_plain_tasks_is_not_idle():
+    async with pt.open_loop() as loop:
+        await trio.testing.wait_all_tasks_blocked()
+        before, until = loop.statistics(), time.thread_time() + 0.05
+        while time.thread_time() < until:
+            await trio.lowlevel.checkpoint()
+        here, there = loop.statistics(), await trio.to_thread.run_sync(loop.statistics)
+    assert here.iterations == before.iterations
+    assert min(here.active_time, there.active_time) - before.active_time >= 0.045

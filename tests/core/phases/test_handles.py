@@ -8,6 +8,8 @@ from core_support import Log, is_freed, nothing, now_ms, sockets, watched_payloa
 
 import phasetrio as pt
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 KINDS = ["timeout", "interval", "immediate", "pending", "idle", "prepare", "watcher"]
 VARIABLE = contextvars.ContextVar("variable", default="unset")
 

@@ -3,6 +3,7 @@
 import math
 import time
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 import trio
@@ -10,6 +11,8 @@ from core_support import Log, PassCounter, nothing, now_ms, sockets
 from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
+
+pytestmark = pytest.mark.usefixtures("both_paths")
 
 DAY = 86_400
 
@@ -195,3 +198,12 @@ async def test_an_idle_hook_keeps_poll_awake(mock_clock):
         timer = pt.set_timeout(nothing, 1)
         pt.on_idle(idle).unref()
     assert (loop.iteration, now_ms()) == (51, 0)
+
+
+@pytest.mark.parametrize("odd", [Decimal("0.25"), complex(0.25)])
+async def test_a_delay_is_refused_even_after_an_equal_float(odd):
+    async with pt.open_loop():
+        for _ in range(2):
+            with pytest.raises(TypeError, match="number of seconds"):
+                pt.set_timeout(nothing, odd)
+            pt.set_timeout(nothing, 0.25).cancel()

@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import socket
 
 import pytest
 import trio
-from core_support import Log, nothing, raises_flat, sockets
+from core_support import Log, PassCounter, nothing, raises_flat, sockets
 from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
@@ -208,3 +209,24 @@ async def test_a_plain_task_gets_its_close_callback_in_any_phase(shuffled):
                 pt.watch_readable(reader, nothing, on_close=lambda n=number: closed(n))
                 await trio.lowlevel.cancel_shielded_checkpoint()
     assert closed == list(range(20))
+
+
+@pytest.mark.parametrize("reused", [False, True])
+async def test_a_closed_descriptor_with_a_duplicate_keeps_nobody_awake(reused):
+    log, counter = Log(), PassCounter()
+    with sockets(ready=True) as (reader, _), reader.dup(), sockets() as (quiet, _):
+        async with pt.open_loop() as loop:
+            pt.net.create_server().listen(0)
+            number = reader.fileno()
+            pt.watch_readable(reader, reader.close)
+            await pt.timers.immediate()
+            if reused:
+                with socket.socket(fileno=os.dup2(quiet.fileno(), number)) as namesake:
+                    watcher = pt.watch_readable(namesake, log, "not ready")
+                    await pt.timers.sleep(0.002)
+                    watcher.close()
+            trio.lowlevel.add_instrument(counter)
+            await trio.sleep(0.05)
+            loop.root_scope.cancel_scope.cancel()
+    assert log == []
+    assert counter.passes < 40

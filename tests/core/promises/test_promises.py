@@ -11,6 +11,8 @@ from core_support import Log, is_freed, nothing, raises_flat, throw, watched_pay
 import phasetrio as pt
 from phasetrio import Promise
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 
 def done():
     return Promise.resolve(1)

@@ -9,6 +9,8 @@ from core_support import Log, nothing, now_ms, raises_flat, throw
 
 import phasetrio as pt
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 VARIABLE = contextvars.ContextVar("variable", default="unset")
 
 
@@ -259,3 +261,25 @@ def test_what_run_returns():
     assert pt.run(cancelled) is None
     clock = trio.testing.MockClock()
     assert pt.run(trio.lowlevel.current_clock, clock=clock, debug=True) is clock
+
+
+async def test_thread_jobs_start_in_the_order_given(shuffled):
+    log = Log()
+    trio.to_thread.current_default_thread_limiter().total_tokens = 1
+    async with pt.open_loop():
+        for number in range(5):
+            pt.run_in_thread(log, number)
+    assert log == list(range(5))
+
+
+@pytest.mark.parametrize("order", ["cancel first", "settle first"])
+async def test_a_tick_may_cancel_the_task_that_awaits_it(order, shuffled):
+    async with pt.open_loop():
+        await pt.Promise.resolve()
+        promise, resolve, _ = pt.Promise.with_resolvers()
+        with trio.CancelScope() as cancel_scope:
+            for step in [cancel_scope.cancel, resolve][:: 1 if order == "cancel first" else -1]:
+                pt.next_tick(step)
+            await promise
+        assert cancel_scope.cancelled_caught
+        assert await pt.timers.immediate("the drain goes on") == "the drain goes on"

@@ -6,6 +6,7 @@ which does as it is told. An *action* is data, done either by a body or by a cal
 """
 
 import contextlib
+import logging
 import math
 import os
 import socket
@@ -21,6 +22,11 @@ import phasetrio as pt
 HANDLES = ["timeout", "interval", "immediate", "pending", "idle", "prepare", "watcher", "silent"]
 JOBS = ["tick", "microtask", "then", "spawn", "async_function", "threadsafe"]
 
+LOGGER = logging.getLogger("phasetrio")
+
+# open_scope, scope_of, open_scope in a spawned task, and open_nursery.
+STYLES = ["scope", "nursery", "task", "own nursery"]
+
 # Far more passes than any clean-up needs.
 PATIENCE = 3000
 
@@ -32,7 +38,7 @@ class Planned(Exception):
 @attrs.define(eq=False)
 class Block:
     parent: "Block | None"
-    style: str  # "scope", "nursery" or "task": open_scope, scope_of, or open_scope in a spawn.
+    style: str  # One of STYLES.
     shielded: bool = False
     handles_errors: bool = False
     around: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -44,6 +50,10 @@ class Block:
     open_watchers: set = attrs.Factory(set)
     leaving: bool = False
     exited: bool = False
+
+    @property
+    def is_nursery(self):
+        return "nursery" in self.style
 
     def is_cancelled(self):
         """By trio's rules alone, without asking phasetrio."""
@@ -70,7 +80,9 @@ def open_descriptors():
 
 
 class World:
-    def __init__(self, debug):
+    def __init__(self, debug, shared=False):
+        """With `shared` there is no `open_loop`, and the outermost block is an `open_nursery`."""
+        self.shared = shared
         self.violations = []
         self.blocks = []
         self.handles = []
@@ -84,6 +96,8 @@ class World:
         self.clock = MockClock()
         self._descriptors = open_descriptors()
         self._sockets = contextlib.ExitStack()
+        self._sockets.callback(LOGGER.removeFilter, self._surface_logged)
+        LOGGER.addFilter(self._surface_logged)
         self._passes = deque()
         self._stop = trio.Event()
         self._finished = False
@@ -163,13 +177,25 @@ class World:
             spinner.start_soon(self._spin)
             async with trio.open_nursery() as self.outside:
                 self.everything = self.outside.cancel_scope
-                root = Block(None, "scope")
-                with self._around(root):
-                    async with pt.open_loop(debug=debug) as self.loop:
-                        await self._body(root, self.loop.root_scope)
+                await (self._share_a_loop() if self.shared else self._open_a_loop(debug))
                 self.check(not self.tasks, "a task is left")
                 self.check(not self.loop.handles(), "a handle is listed")
             self._finished = True
+
+    async def _open_a_loop(self, debug):
+        root = Block(None, "scope")
+        with self._around(root):
+            async with pt.open_loop(debug=debug) as self.loop:
+                self.given_loop = self.loop
+                await self._body(root, self.loop.root_scope)
+
+    async def _share_a_loop(self):
+        self.given_loop = None
+        self.loop = pt.scope_of(self.outside).loop
+        await self._open(Block(None, "own nursery"))
+        for _ in range(20):  # Unref'd work of `scope_of` ends soon after its nursery.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        self.everything.cancel()  # The shared loop lasts, and so would waits for its promises.
 
     async def _spin(self):
         while not self._stop.is_set():
@@ -183,7 +209,7 @@ class World:
         except BaseExceptionGroup as group:
             planned, others = group.split(Planned)
             if planned is not None:
-                self._surface(planned, flat=block.style != "nursery")
+                self._surface(planned, flat=not block.is_nursery)
             if others is not None:
                 raise others from None
         finally:
@@ -196,6 +222,10 @@ class World:
     def tasks_by_block(self):
         return {block for block, _ in self.tasks}
 
+    def _surface_logged(self, record):
+        self.check(self.shared, "an error was only logged")
+        self._surface(record.exc_info[1])
+
     def _surface(self, error, flat=True):
         for member in getattr(error, "exceptions", [error]):
             if isinstance(member, BaseExceptionGroup):
@@ -205,12 +235,16 @@ class World:
                 self.surfaced[member] += 1
 
     async def _open(self, block):
+        on_error = self._surface if block.handles_errors else None
         with self._around(block):
             if block.style == "nursery":
                 async with trio.open_nursery() as nursery:
-                    await self._body(block, pt.scope_of(nursery, loop=self.loop))
+                    await self._body(block, pt.scope_of(nursery, loop=self.given_loop))
+            elif block.style == "own nursery":
+                async with pt.open_nursery(self.given_loop, on_error) as nursery:
+                    self.check(pt.current_scope() is pt.scope_of(nursery), "another is current")
+                    await self._body(block, pt.scope_of(nursery))
             else:
-                on_error = self._surface if block.handles_errors else None
                 async with pt.open_scope(loop=self.loop, on_error=on_error) as scope:
                     await self._body(block, scope)
 
@@ -360,7 +394,7 @@ class World:
                 handle = getattr(scope, f"on_{kind}")(callback)
             case _:
                 handle = self._watch(block, callback, kind == "watcher", action)
-        if block.is_cancelled() and block.style != "nursery":
+        if block.is_cancelled() and not block.is_nursery:
             self.check(not handle.active, "a cancelled scope gave a live handle")
         self.handles.append(handle.unref() if unref else handle)
         block.owned.append(handle)

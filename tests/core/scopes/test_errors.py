@@ -1,6 +1,7 @@
 """How errors leave a scope, and what each misuse is told."""
 
 import dataclasses
+import sys
 import traceback
 
 import pytest
@@ -223,3 +224,79 @@ async def test_other_misuses():
     with pytest.raises(pt.ScopeClosedError):
         async with pt.open_scope(loop=loop):
             pass
+
+
+def shown(error):
+    return "".join(traceback.format_exception(error))
+
+
+def regroup(link):
+    try:
+        raise OSError("the earlier one")
+    except OSError as error:
+        if link == "cause":
+            raise ExceptionGroup("mine", [KeyError(), ValueError()]) from error
+        if link == "member":
+            raise ExceptionGroup("mine", [error]) from error
+        raise ExceptionGroup("mine", [KeyError()])  # noqa: B904
+
+
+@pytest.mark.parametrize("link", ["cause", "context", "member"])
+@pytest.mark.parametrize("schedule", [lambda fn, link: fn(link), pt.set_immediate, pt.Promise.try_])
+def test_a_groups_earlier_error_is_in_the_traceback(schedule, link):
+    async def main():
+        async with pt.open_scope():
+            schedule(regroup, link)
+
+    with pytest.raises(ExceptionGroup) as caught:
+        pt.run(main)
+    assert shown(caught.value).count("OSError: the earlier one") == 1
+    assert "Part of the group 'mine'" in shown(caught.value)
+    assert "Part of the group 'Exceptions" not in shown(caught.value)
+
+
+@pytest.mark.parametrize("clean_up", [fail, fail_later, lambda: pt.Promise.reject(KeyError())])
+def test_a_finally_that_fails_shows_the_rejection_before_it(clean_up):
+    with raises_flat(KeyError) as errors:
+        pt.run(lambda: pt.Promise.reject(OSError("the earlier one")).finally_(clean_up) and None)
+    assert "OSError: the earlier one" in shown(errors[0])
+
+
+def count_calls(fn, *args):
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    sys.setprofile(count)
+    try:
+        fn(*args)
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+def raise_one_error(times):
+    error = KeyError()
+    for _ in range(times):
+        pt.set_immediate(throw, error)
+
+
+def pass_an_error_up(depth):
+    @pt.async_function
+    async def link(promise):
+        await promise
+
+    promise, _, reject = pt.Promise.with_resolvers()
+    for _ in range(depth):
+        promise = link(promise)
+    reject(KeyError())
+
+
+@pytest.mark.parametrize("main", [raise_one_error, pass_an_error_up])
+def test_a_traceback_that_grows_costs_linear_work(main):
+    def run(size):
+        pt.run(main, size, on_error=nothing)
+
+    assert count_calls(run, 2000) < 13 * count_calls(run, 200)

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from hypothesis.stateful import run_state_machine_as_test as run_as_test
-from machine import HANDLES, JOBS, World
+from machine import HANDLES, JOBS, STYLES, World
 
 from phasetrio._core.phases.callbacks import CloseCallback
 from phasetrio._core.phases.poller import Poller
@@ -37,7 +37,7 @@ def random_action(rng, depth):
         ("cancel", number, flag),
         ("touch", number, rng.choice(["cancel", "ref", "unref", "refresh"])),
         ("resolve", number),
-        ("open", rng.choice(["scope", "nursery", "task"]), flag, rng.random() < 0.5),
+        ("open", rng.choice(STYLES), flag, rng.random() < 0.5),
     ]
     if depth == 0 or rng.random() < 0.5:
         return rng.choice(simple)
@@ -69,16 +69,16 @@ class Machine(RuleBasedStateMachine):
     world = None
     runs = 0
 
-    @initialize(options=one_of_each(FLAG, FLAG))
+    @initialize(options=one_of_each(["plain", "debug", "shared"], FLAG))
     def start(self, options):
-        debug, self.gently = options
-        self.world = World(debug)
+        loop, self.gently = options
+        self.world = World(debug=loop == "debug", shared=loop == "shared")
 
     def order(self, block, passes, *action):
         self.world.tell(block, action)
         self.world.run(passes)
 
-    @rule(order=one_of_each(NUMBER, [5], ["open"], ["scope", "nursery", "task"], FLAG, FLAG))
+    @rule(order=one_of_each(NUMBER, [5], ["open"], STYLES, FLAG, FLAG))
     def open(self, order):
         self.order(*order)
 

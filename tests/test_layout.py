@@ -1,0 +1,104 @@
+"""Imports run one way, for types too, and importing the package loads little."""
+
+import ast
+import graphlib
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import phasetrio
+
+ROOT = Path(phasetrio.__file__).parent
+
+# Each may import only those before it.
+PACKAGES = [
+    *("_exports", "_core", "_calling", "events", "timers", "fs", "_streams", "net", "dgram"),
+    *("child_process", "node", "trace", "testing", "__main__"),
+]
+CORE = ["base", "jobs", "scopes", "promises", "phases", "loop"]
+
+
+def name_of(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts
+    return parts[:-1] if parts[-1] == "__init__" else parts
+
+
+MODULES = {name_of(path): path for path in ROOT.rglob("*.py")}
+
+
+def imports_of(module):
+    folder = MODULES[module].parent.relative_to(ROOT).parts
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            source = folder[: len(folder) - node.level + 1]
+            source += tuple(node.module.split(".")) if node.module else ()
+            for alias in node.names:
+                yield (*source, alias.name) if (*source, alias.name) in MODULES else source
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            assert "phasetrio" not in ast.unparse(node), f"{module} has an absolute import"
+
+
+GRAPH = {module: set(imports_of(module)) for module in MODULES}
+
+
+def test_no_files_need_each_other():
+    assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
+
+
+@pytest.mark.parametrize(("parent", "order"), [((), PACKAGES), (("_core",), CORE)])
+def test_folders_import_one_way(parent, order):
+    depth = len(parent)
+    inside = {module for module in MODULES if module[:depth] == parent and len(module) > depth}
+    assert {module[depth] for module in inside} == set(order)
+    for module in inside:
+        for other in GRAPH[module] & inside:
+            assert order.index(other[depth]) <= order.index(module[depth]), (module, other)
+
+
+def test_the_rest_use_only_what_the_core_exports():
+    for module, others in GRAPH.items():
+        if module[:1] != ("_core",):
+            assert not [other for other in others if other[:1] == ("_core",) and other[1:]], module
+
+
+def run_python(source):
+    return subprocess.run(
+        [sys.executable, "-c", source], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout.split()
+
+
+def test_subpackages_load_at_their_first_use():
+    loaded = run_python(
+        "import sys, trio\n"
+        "before = set(sys.modules)\n"
+        "import phasetrio\n"
+        "print(*set(sys.modules) - before)"
+    )
+    assert {name.split(".")[1] for name in loaded if "phasetrio." in name} == {"_core", "_exports"}
+    assert {name for name in loaded if "phasetrio" not in name} <= {"selectors"}
+    assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
+    assert set(phasetrio.__all__) <= set(dir(phasetrio))
+    assert not hasattr(phasetrio, "nonesuch")
+
+
+def test_all_but_sockets_and_watchers_runs_without_what_windows_lacks():
+    assert run_python(
+        "import os, select, selectors, signal, sys, time, trio\n"
+        "for name in ['resource', 'pwd']: sys.modules[name] = None\n"
+        "for owner, names in [\n"
+        "    (os, 'fork register_at_fork O_SYNC O_NONBLOCK'), (signal, 'SIGKILL SIGUSR1'),\n"
+        "    (time, 'pthread_getcpuclockid clock_gettime'),\n"
+        "    (select, 'poll'), (selectors, 'DefaultSelector PollSelector'),\n"
+        "]:\n"
+        "    for name in names.split(): vars(owner).pop(name, None)\n"
+        "from phasetrio import *\n"
+        "import phasetrio.testing\n"
+        "async def main():\n"
+        "    await timers.sleep(0.001)\n"
+        "    await fs.stat('.')\n"
+        "    print(current_loop().statistics().iterations > 0)\n"
+        "run(main)\n"
+        "print(phasetrio.testing.explore(lambda: set_immediate(int)).exhaustive)\n"
+    ) == ["True", "True"]
