@@ -6,6 +6,7 @@ import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PROJECT)
+BIOME = "@biomejs/biome@2.6.11"
 
 nox.options.sessions = ["lint", "types", "docs", "tests", "oldest"]
 
@@ -31,17 +32,30 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code."""
+    """Run ruff on all Python, and Biome on the trace page. Needs npm."""
     session.install(*group("lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("npx", "--yes", BIOME, "ci", "--error-on-warnings", external=True)
 
 
 @nox.session
 def types(session: nox.Session) -> None:
-    """Run strict mypy on the source."""
+    """Run strict mypy on the source, then mypy and pyright on the files of typed usage."""
     session.install(".[test]", *group("types"))
     session.run("mypy")
+    session.run("mypy", "tests/typing")
+    session.run("pyright")
+
+
+@nox.session
+def coverage(session: nox.Session) -> None:
+    """Run the tests, and list the lines and branches that they never reach."""
+    session.install("-e", ".[dev]", *group("coverage"), *group("asyncio"), *group("browser"))
+    session.run("coverage", "erase")
+    session.run("coverage", "run", "-m", "pytest", *session.posargs)
+    session.run("coverage", "combine", "--quiet")
+    session.run("coverage", "report")
 
 
 @nox.session
@@ -67,6 +81,10 @@ def stress(session: nox.Session) -> None:
     lengths = {
         "PHASETRIO_MACHINE_RUNS": "100000",
         "PHASETRIO_SIGINTS": "200",
+        "PHASETRIO_STRIKE_EVERY": "1",
+        "PHASETRIO_SOCKET_SEEDS": "3000",
+        "PHASETRIO_CANCEL_RUNS": "600",
+        "PHASETRIO_WHY_PROGRAMS": "2000",
         "PHASETRIO_EXPLORER_PROGRAMS": "200",
     }
     session.run("pytest", "-o", "faulthandler_timeout=0", *session.posargs, env=lengths)
