@@ -20,12 +20,12 @@ async def echo(stream, heartbeat=5.0, idle_timeout=30.0):
             try:
                 await stream.send_all(data)
             except trio.BrokenResourceError:
-                scope.cancel_scope.cancel()
+                nursery.cancel_scope.cancel()
 
     # However the block ends, both timers end with it.
-    async with pt.open_scope() as scope:
+    async with pt.open_nursery() as nursery:
         pt.set_interval(send, heartbeat, b"ping\n").unref()
-        idle = pt.set_timeout(scope.cancel_scope.cancel, idle_timeout).unref()
+        idle = pt.set_timeout(nursery.cancel_scope.cancel, idle_timeout).unref()
         with suppress(trio.BrokenResourceError):
             async for data in stream:
                 idle.refresh()
@@ -33,10 +33,11 @@ async def echo(stream, heartbeat=5.0, idle_timeout=30.0):
 
 
 async def serve(port, task_status=trio.TASK_STATUS_IGNORED, **timings):
-    """Run this inside a loop, which every connection's scope then joins."""
     await trio.serve_tcp(partial(echo, **timings), port, host="127.0.0.1", task_status=task_status)
 
 
 if __name__ == "__main__":
-    with suppress(KeyboardInterrupt):
-        pt.run(serve, int(sys.argv[1]) if len(sys.argv) > 1 else 8000)
+    try:
+        trio.run(serve, int(sys.argv[1]) if len(sys.argv) > 1 else 8000)
+    except* KeyboardInterrupt:
+        pass

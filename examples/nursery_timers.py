@@ -18,8 +18,8 @@ async def main():
         scope.set_interval(print, 0.13, "still going")
         scope.set_timeout(print, 60, "never printed")
         scope.set_timeout(nursery.cancel_scope.cancel, 0.35)
-    print("left behind:", pt.current_loop().handles())
+    print("left behind:", scope.loop.handles())
 
 
 if __name__ == "__main__":
-    pt.run(main)
+    trio.run(main)

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
+import hypercorn.trio
 import pytest
 import trio
 import trio.testing
@@ -64,7 +66,7 @@ def test_either_can_win_in_the_main_script_without_startup(capsys):
 
 
 def test_nursery_timers(clock, capsys, shuffled):
-    pt.run(load("nursery_timers").main, clock=clock)
+    trio.run(load("nursery_timers").main, clock=clock)
     assert capsys.readouterr().out.splitlines() == [
         *("part 1", "still going", "part 2", "still going", "part 3"),
         "left behind: []",
@@ -96,3 +98,22 @@ async def test_heartbeat_server(phase_loop):
             assert b"".join([data async for data in chatty]) == b"ping\n" * 3
         assert phase_loop.handles() == []
         nursery.cancel_scope.cancel()
+
+
+async def test_cached_app_under_hypercorn(capsys):
+    async def get(path):
+        answers.append((await client.get(path)).text)
+
+    answers, stop = [], trio.Event()
+    config = hypercorn.Config.from_mapping(bind=["127.0.0.1:0"], errorlog=None)
+    serve = partial(hypercorn.trio.serve, shutdown_trigger=stop.wait)
+    async with trio.open_nursery() as server:
+        [url] = await server.start(serve, load("cached_app").app, config)
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+            async with trio.open_nursery() as requests:
+                for _ in range(3):
+                    requests.start_soon(get, "/ada")
+            await get("/ada")
+        stop.set()
+    assert answers == ["/ADA"] * 4
+    assert sorted(capsys.readouterr().out.splitlines()) == ["looked up /ada", "saved 1 keys"]
