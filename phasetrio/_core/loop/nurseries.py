@@ -145,9 +145,8 @@ class _NurseryBlock(Block[trio.Nursery]):
         owner, nursery = self._owner, self._nursery
         del nursery.start_soon, nursery.start
         try:
-            if owner.close_if_empty():
-                return raised
-            await owner.see_out(raised is not None or nursery.cancel_scope.cancel_called)
+            if not owner.close_if_empty():
+                await owner.see_out(raised is not None or nursery.cancel_scope.cancel_called)
         except BaseException as error:
             if raised is None or not isinstance(error, trio.Cancelled):
                 owner.errors.append(error)

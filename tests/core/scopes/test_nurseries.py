@@ -340,3 +340,22 @@ def test_anyio_on_its_trio_backend():
     log = Log()
     anyio.run(main, backend="trio")
     assert log == ["tick", "immediate", "slept", "thread"]
+
+
+@pytest.mark.parametrize("passes", range(8))
+async def test_an_error_in_any_pass_of_the_exit_is_raised_or_logged(passes, caplog, shuffled):
+    async def reject_soon():
+        for _ in range(passes):
+            await trio.lowlevel.checkpoint()
+        reject(KeyError())
+
+    raised = []
+    async with trio.open_nursery() as outer:
+        try:
+            async with pt.open_nursery():
+                _, _, reject = pt.Promise.with_resolvers()
+                outer.start_soon(reject_soon)
+        except* KeyError as group:
+            raised += group.exceptions
+    await wait_all_tasks_blocked()
+    assert len(raised) + len(caplog.records) == 1
