@@ -95,7 +95,7 @@ class Deadlines:
         self._note_gap(now, 0 if runnable > 1 else gap)
         self._latest = None
         most = director.demanded(place)
-        if gap < math.inf:
+        if gap < math.inf and director.wakes_late:
             most = max(most, int((self._limit - now + _HAIR) * 1000))
         if most < 1:
             return False

@@ -24,6 +24,9 @@ Words: TypeAlias = "Callable[[int], str]"
 # A run with more choices than this is never searched to the end, and need not list the rest.
 _MOST_FORKS = 20_000
 
+# With more, a schedule might be too long to replay.
+_MOST_DEPARTURES = 40_000
+
 _SELDOM_MATTER = frozenset({Kind.SLOT, Kind.LATE, Kind.CANCEL_AT_ENTRY})
 
 
@@ -106,6 +109,7 @@ class Director:
         self.forks: list[Fork] = []
         self.departures: dict[Place, Departure] = {}
         self.beyond_control: str | None = None  # The first such thing that took part.
+        self.wakes_late = True  # Whether the clock may, even with no other deadline to expire.
         self.has_countless_ways = False  # More than `forks` lists.
         self._counts: Counter[tuple[Kind, int]] = Counter()
 
@@ -174,11 +178,12 @@ class Director:
                 self.sampler = self._next_sampler
         else:
             self.has_countless_ways = True
-            self.sampler = None
 
     def depart(self, place: Place, value: int, most: int, stake: str, words: Words) -> None:
         said = "" if self.is_sampled else words(value)
         self.departures[place] = Departure(place, value, most, stake, said)
+        if len(self.departures) > _MOST_DEPARTURES:
+            self.sampler = None
 
     # The loop's choices
 

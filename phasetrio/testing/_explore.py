@@ -16,15 +16,17 @@ from trio.testing import MockClock
 from .._core import Delay, LoopBlock, LoopOptions, check_callable, name_of
 from ._directed_loop import DirectedLoop
 from ._director import Director, Limits, check_count
+from ._drawing import draw
 from ._outside import PATIENCE
 from ._recorder import Recorder
 from ._run import NO_HOOK, Execute, Run, run_trio
 from ._runaway import bullets
-from ._schedule import ScheduleError, check_fit, decode, encode, explain
+from ._schedule import Plan, ScheduleError, check_fit, decode, encode, explain
 from ._search import Search
 from ._shrinking import is_slowly_stuck, repeats, shrink
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Callable, Hashable, Sequence
 
     from ._scheduler import Scheduler
@@ -63,6 +65,19 @@ class Failure:
     explanation: str
     labels: tuple[Hashable, ...]
     found_in_run: int
+    _draw: Callable[[str | os.PathLike[str]], None] | None = attrs.field(
+        default=None, kw_only=True, eq=False, repr=False
+    )
+
+    def write_html(self, path: str | os.PathLike[str]) -> None:
+        """Write a page that shows this run beside one that passes, opened where they part.
+
+        It runs the program again to record them.
+        """
+        if self._draw is None:
+            raise ValueError("only a failure that came from explore can be run again")
+        _check_outside_trio()
+        self._draw(path)
 
     def __str__(self) -> str:
         return f"{self.error!r} after {self.explanation} (schedule {self.schedule!r})"
@@ -157,9 +172,10 @@ def explore(
     if search.shortfall is None or search.strayed or search.beyond_control:
         suspects += [run for order, run in passes.items() if order or search.beyond_control][:2]
     reproducible = _check_reproducible(suspects, execute, doubtful=search.strayed)
+    passing = next((run.plan for run in passes.values()), None)
     return Exploration(
         orders={order: run.schedule for order, run in passes.items()},
-        failures=[_failure(run, first_seen[run.fault]) for run in shrunk],
+        failures=[_failure(run, first_seen[run.fault], execute, passing) for run in shrunk],
         exhaustive=search.shortfall is None and reproducible,
         reproducible=reproducible,
         runs=search.runs,
@@ -211,12 +227,16 @@ def note_schedule(error: BaseException, director: Director, ways: Sequence[str] 
 def _executor(main: Program, loop_options: dict[str, Any]) -> Execute:
     check_callable(main)
     options = LoopOptions(**LOOP_DEFAULTS | loop_options)
+    _check_outside_trio()
+    return partial(_execute, main, _accepts_one_argument(main), options)
+
+
+def _check_outside_trio() -> None:
     if trio.lowlevel.in_trio_run():
         raise RuntimeError(
             "explore and replay start trio runs of their own, so call them from a plain 'def' "
             "test with no phasetrio mark or fixture, or use @pytest.mark.phasetrio(explore=N)"
         )
-    return partial(_execute, main, _accepts_one_argument(main), options)
 
 
 def _accepts_one_argument(main: Program) -> bool:
@@ -236,12 +256,11 @@ def _execute(
 
     async def script(scheduler: Scheduler) -> None:
         trio.lowlevel.current_task().name = name_of(main)
-        with scheduler.guard.body():
-            async with LoopBlock(options, seams=DirectedLoop(director).seams):
-                scheduler.script_begins()
-                result = main(recorder) if records else main()
-                if isinstance(result, CoroutineType):
-                    await result
+        async with LoopBlock(options, seams=DirectedLoop(director).seams):
+            scheduler.script_begins()
+            result = main(recorder) if records else main()
+            if isinstance(result, CoroutineType):
+                await result
 
     start = time.perf_counter()
     try:
@@ -258,11 +277,18 @@ def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
         best[key] = run
 
 
-def _failure(run: Run, found_in_run: int) -> Failure:
+def _failure(run: Run, found_in_run: int, execute: Execute, passing: Plan | None) -> Failure:
     assert run.error is not None
     note_schedule(run.error, run.director)
     labels = tuple(run.recorder.labels)
-    return Failure(run.schedule, run.error, run.explanation, labels, found_in_run)
+    return Failure(
+        run.schedule,
+        run.error,
+        run.explanation,
+        labels,
+        found_in_run,
+        draw=partial(draw, run.schedule, run.director.limits, execute, passing),
+    )
 
 
 def _check_reproducible(runs: list[Run], execute: Execute, *, doubtful: bool = False) -> bool:

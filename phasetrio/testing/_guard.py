@@ -73,15 +73,12 @@ class Guard(RunawayDetector):
             done.set()
             thread.join()
 
-    @contextmanager
-    def body(self) -> Iterator[None]:
-        """Mark the program proper, which is cancelled first so that fixtures can tear down."""
+    def script_begins(self) -> None:
         self._body = trio.lowlevel.current_task()
-        with self.cancellable():
-            yield
 
     @contextmanager
     def cancellable(self) -> Iterator[None]:
+        """The innermost is cancelled first, so that fixtures can tear down."""
         with trio.CancelScope() as cancel_scope:
             self._cancel_scopes.append(cancel_scope)
             try:
@@ -178,7 +175,10 @@ class Guard(RunawayDetector):
     def idle(self, timeout: float) -> None:
         """Trio is about to wait for `timeout`, and then perhaps to let the clock jump."""
         statistics = trio.lowlevel.current_statistics()
-        if statistics.seconds_to_next_deadline <= 0 or statistics.run_sync_soon_queue_size:
+        if statistics.seconds_to_next_deadline <= 0:
+            return
+        if statistics.run_sync_soon_queue_size:
+            self._poke()  # The thread that made the call may have yet to wake trio.
             return
         if isinstance(self._clock, MockClock):
             self.outside.deliver_bytes()  # Trio will see them, and then does not jump.
@@ -235,7 +235,8 @@ class Guard(RunawayDetector):
 
     def _may_hear_from_outside(self, statistics: RunStatistics) -> bool:
         return (
-            bool(active_thread_count())
+            statistics.io_statistics.backend != "epoll"  # Others have more kinds of wait.
+            or bool(active_thread_count())
             or has_descriptors(statistics)
             or has_signal_receiver()
             or any(thread not in (self._watchdog or ()) for thread in other_threads())

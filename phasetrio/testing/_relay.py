@@ -67,7 +67,7 @@ async def open_tcp_relay(
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     errors: list[BaseException] = []
     async with trio.open_nursery() as nursery:
-        await nursery.start(trio.serve_listeners, link.serve, [listener])
+        nursery.start_soon(trio.serve_listeners, link.serve, [listener], name="the relay")
         try:
             yield Relay(listener.socket.getsockname()[1])
         except Exception as error:  # The nursery is no business of the caller's: no group.

@@ -68,6 +68,7 @@ class Scheduler:
 
         self._threads = threading.active_count()
         self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
+        self._may_have_deadline = False
         self._rested = False  # No task was runnable, and none has stepped since.
         trio.lowlevel.add_instrument(
             Hooks(before_io_wait=self._before_io_wait, task_exited=self._task_exited)
@@ -78,6 +79,7 @@ class Scheduler:
         script = self._tracked[trio.lowlevel.current_task()]
         script.number = script.steps = 1
         self._numbers = count(2)
+        self.guard.script_begins()
         if self._deadlines is not None:
             self._deadlines.script_begins()
 
@@ -98,7 +100,9 @@ class Scheduler:
                 trios = []
         if trios:
             self.guard.trio_steps()
-        return trios + self._count(self._arrange(others)) if others else trios
+        if not others:
+            return trios
+        return trios + self._count(self._arrange(others))
 
     def follow(self, task: Task) -> None:
         """In place of `arrange`, on a trio that has no hook for it: this task is about to step."""
@@ -142,17 +146,20 @@ class Scheduler:
     def _arrange(self, runnable: list[Tracked]) -> list[Tracked]:
         users: list[Tracked] = []
         fixed: list[Tracked] = []
-        runnable.sort(key=_AGE)
         for each in runnable:
             if each.role is USER or (each.role is HARNESS and is_in_users_code(each.task)):
                 users.append(each)
             else:
                 fixed.append(each)
+        if len(fixed) > 1:
+            fixed.sort(key=_AGE)
+        if self._fixtures:
+            users.sort(key=_AGE)
         if not self._exploring:
             return fixed + users
         watch, ordering = self.watch, self._ordering
         eventful = watch.pass_ended()
-        if (deadlines := self._deadlines) is not None:
+        if (deadlines := self._deadlines) is not None and self._may_have_deadline:
             if eventful:
                 deadlines.note_new_deadline()  # It may have been a timer's.
             # Among themselves, the loop's timers have stalls of their own.
@@ -179,6 +186,7 @@ class Scheduler:
         return tasks
 
     def _before_io_wait(self, timeout: float) -> None:
+        self._may_have_deadline = True
         if stepped := self._stepped:
             self._stepped = []
             if self._exploring:
@@ -192,8 +200,9 @@ class Scheduler:
     def _look_at_waits(self, tasks: list[Task]) -> None:
         """What these tasks, which have just stepped, are now waiting for."""
         director, statistics = self._director, trio.lowlevel.current_statistics()
+        self._may_have_deadline = statistics.seconds_to_next_deadline < math.inf
         if self._deadlines is not None:
-            self._deadlines.look_at(tasks, any_set=statistics.seconds_to_next_deadline < math.inf)
+            self._deadlines.look_at(tasks, any_set=self._may_have_deadline)
         if director.beyond_control is None:
             if threading.active_count() > self._threads and not active_thread_count():
                 director.lose_control("a thread")

@@ -34,6 +34,7 @@ Step: TypeAlias = "Bound | tuple[Place, range, int]"
 Ways: TypeAlias = "dict[Step, Ways]"
 
 _SYSTEMATIC_SHARE = 4  # One run in this many, once sampling has begun.
+_OFFERED = CANCEL_KINDS | {Kind.CHOOSE}
 _PROGRESS_AFTER = 2.0
 
 
@@ -52,7 +53,7 @@ class _Branch:
     @property
     def is_offered(self) -> bool:
         """Whether the program itself asked for this choice."""
-        return isinstance(self.step, tuple) and self.step[0][0] in (*CANCEL_KINDS, Kind.CHOOSE)
+        return isinstance(self.step, tuple) and self.step[0][0] in _OFFERED
 
     def plan(self, way: list[Step]) -> Plan | None:
         plan = {}
@@ -93,17 +94,20 @@ class Search:
                 progress.show(self.runs)
                 self.beyond_control = self.beyond_control or director.beyond_control
                 self.strayed |= [fork.taken for fork in director.forks[: len(way)]] != way
+                self._too_many |= self.strayed and self._has_tasks()
                 yield run
-                self._take_stock(director)
                 if not director.is_sampled:
+                    self._take_stock(director)
                     self._learn(director)
                 next_run = self._next_run()
         if self.beyond_control is not None:
             self.shortfall = f"it could not control {self.beyond_control}"
+        elif self.strayed:
+            self.shortfall = "some ways could not be reached, as when timers and sleeps are close"
         elif next_run is not None or self._too_many:
             self.shortfall = "there are more than it had runs for"
         else:
-            self.shortfall = "a run did not follow its plan" if self.strayed else None
+            self.shortfall = None
 
     def _take_stock(self, director: Director) -> None:
         seen = Counter(
@@ -127,6 +131,8 @@ class Search:
             if isinstance(fork, Comparison):
                 if fork.reversible and index < director.calm_from:
                     others = [fork.taken.negated()]
+            elif len(branches) > room and fork.place[0] not in _OFFERED:
+                self._too_many = True
             elif fork.matters:
                 # The first few are enough to show that there are too many.
                 most = self._max_runs + 1

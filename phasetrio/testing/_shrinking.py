@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_RUNS = 600
 _SLOW = 0.5  # Real seconds for one run.
-_MOST_SLOW_SECONDS = 3.0
+_MOST_SLOW_SECONDS = 10.0
 _STRETCHABLE = (Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.LATE, Kind.LAG)
 
 

@@ -19,7 +19,7 @@ from ._trio_internals import is_delivering_cancellation
 from ._waits import ancestors
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable, Collection, Mapping
 
     from trio.lowlevel import Task
 
@@ -46,7 +46,7 @@ class StepWatch(Observer):
         self._tracked = tracked
         self._installed = False
         self._current: Tracked | None = None
-        self._users: list[Tracked] = []
+        self._users: Collection[Tracked] = ()
         self._turn: Task | None = None  # Its step is part of a drain.
         self._cancelled: Task | None = None  # In this step its scope has queued work, on cancel.
         self._eventful = self._free_step = False
@@ -77,7 +77,7 @@ class StepWatch(Observer):
             self._install()
 
     def pass_begins(self, users: list[Tracked], slots: list[Pick]) -> None:
-        self._users, self._slots = users, slots
+        self._users, self._slots = set(users), slots
         if users and self.canceller.blocks:
             self.canceller.pass_begins(users)
 
@@ -90,7 +90,7 @@ class StepWatch(Observer):
             for slot in self._eventful_slots:
                 slot.matters = True
             self._eventful_slots.clear()
-        self._users, self._slots = [], []
+        self._users, self._slots = (), []
         self._eventful = self._free_step = False
         return eventful
 

@@ -1,5 +1,6 @@
 """The explorer over plain trio tasks: order, lag, deadlines, `choose` and `cancel_anywhere`."""
 
+import pickle
 import re
 import socket
 import threading
@@ -533,3 +534,49 @@ def test_on_a_trio_with_no_hook_it_warns_and_explores_the_rest(monkeypatch):
         found = explore(main)
     assert set(found.orders) == {("a",), ("b",), ("a", "end"), ("b", "end")}
     assert not found.exhaustive
+
+
+def test_a_failure_is_drawn_beside_a_pass(tmp_path):
+    [failure] = explore(racy_pool, max_runs=50).failures
+    pickle.loads(pickle.dumps(failure)).write_html(tmp_path / "race.html")
+    page = (tmp_path / "race.html").read_text(encoding="utf-8")
+    assert failure.schedule in page
+    assert re.search(r'"parting": ?\d', page)
+
+
+async def mixed(rec):
+    async def worker(label):
+        pt.set_immediate(rec, label.upper())
+        await sleeper(label, 0, 0.001 if label == "a" else 0.002)(rec)
+
+    await together(lambda _: worker("a"), lambda _: worker("b"))(rec)
+    await trio.sleep(1)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pytest.param(order, marks=pytest.mark.phasetrio(schedule=schedule), id=schedule)
+        for order, schedule in explore(mixed, max_runs=60, max_lag=1).orders.items()
+    ],
+)
+async def test_a_schedule_from_explore_means_the_same_under_the_mark(order, labels):
+    await mixed(order)
+    assert tuple(order.labels) == labels
+
+
+def test_trios_order_of_cancelling_two_scopes_is_beyond_control():
+    async def hold(rec):
+        with socket.socket() as end:
+            async with pt.open_scope():
+                pt.watch_writable(end, int, on_close=int).unref()
+                await trio.sleep_forever()
+
+    async def main(rec):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(together(hold, hold), rec)
+            for _ in range(6):
+                await checkpoint()
+            nursery.cancel_scope.cancel()
+
+    assert "trio cancels two scopes" in str(explore(main, max_runs=2))

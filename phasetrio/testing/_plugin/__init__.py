@@ -55,6 +55,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="STRING",
         help="run the selected test under a schedule that the explorer gave",
     )
+    add(
+        "--phasetrio-trace",
+        metavar="DIR",
+        help="write a page into DIR for each marked or explored test that fails",
+    )
 
 
 def _whole_number(least: int) -> Callable[[str], int]:

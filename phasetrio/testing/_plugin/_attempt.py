@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import time
+from contextlib import nullcontext
 from types import CoroutineType
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ from ..._core import (
     flush,
     running_engines,
 )
+from ...trace import Trace, record
 from .._directed_loop import DirectedLoop
 from .._director import Director
 from .._explore import note_schedule
@@ -49,6 +51,8 @@ class Attempt:
     director: Director | None
     recorder: Recorder = attrs.Factory(Recorder)
     loop: Loop = attrs.Factory(Loop)
+    records: bool = attrs.field(default=False, kw_only=True)
+    trace: Trace | None = attrs.field(default=None, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
     _scheduler: Scheduler | None = attrs.field(default=None, init=False)
     _script: MainScriptBlock | None = attrs.field(default=None, init=False)
@@ -74,6 +78,7 @@ class Attempt:
         async def with_fixtures(scheduler: Scheduler) -> None:
             __tracebackhide__ = True
             self._scheduler = scheduler
+            trio.lowlevel.current_task().name = "pytest-trio"
             if self.settings.marked:
                 await self._run_in_loop(main)
                 return
@@ -82,15 +87,18 @@ class Attempt:
                 SEAMS.set(lambda: first.pop() if first else USUAL_SEAMS)
             await main()
 
+        if clock is not None and self.director is not None and not self.settings.marked:
+            self.director.wakes_late = False  # Such tests often assert the exact time.
         try:
-            run_trio(
-                with_fixtures,
-                self.director or Director(self.settings.limits, {}),
-                clock or CLOCKS[self.settings.clock](),
-                instruments,
-                exploring=self.director is not None,
-                fixtures=True,
-            )
+            with record(tasks=True) if self.records else nullcontext() as self.trace:
+                run_trio(
+                    with_fixtures,
+                    self.director or Director(self.settings.limits, {}),
+                    clock or CLOCKS[self.settings.clock](),
+                    instruments,
+                    exploring=self.director is not None,
+                    fixtures=True,
+                )
         except BaseException as error:
             if self.director is not None:
                 self._check_fit(error)
@@ -132,7 +140,7 @@ class Attempt:
     async def run_body(self, test: Callable[[], object]) -> None:
         __tracebackhide__ = True
         assert self._scheduler is not None
-        with self._scheduler.guard.body():
+        with self._scheduler.guard.cancellable():
             if self.settings.marked:
                 await self._run_as_main_script(test, self._scheduler)
             else:

@@ -12,11 +12,13 @@ import pytest
 import trio
 
 from .._director import DIRECTOR, Director
+from .._drawing import trace_of_a_pass
 from .._explore import UNCONTROLLED, UncontrolledWarning
 from .._schedule import decode
 from .._shrinking import rerun
 from ._attempt import ATTEMPT, Attempt
 from ._exploring import TIMEOUT, Rehearsal, Verdict, judge
+from ._pages import PASSING, write_page
 from ._pytest_internals import tear_down_for, trio_runner, wait_for_users_in_order
 from ._settings import Settings, check_plugins, settings_for
 
@@ -71,7 +73,7 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     if settings is None or not isinstance(item, pytest.Function):
         return None
     plan = None if settings.schedule is None else decode(settings.schedule)
-    if plan is None and _is_to_be_rehearsed(item, settings):
+    if plan is None and settings.explore and _can_be_rehearsed(item):
         rehearsal = Rehearsal(item, settings)
         verdict = item.stash[_VERDICT] = judge(rehearsal, settings)
         if not rehearsal.was_skipped or verdict.failure is not None:
@@ -81,20 +83,22 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
             return True
         if verdict.not_explored is None:
             plan = {} if verdict.failure is None else verdict.failure.plan
-    director = (
-        None
-        if plan is None
-        else Director(settings.limits, plan, stored=settings.schedule is not None)
-    )
-    item.stash[ATTEMPT] = Attempt(item, settings, director)
-    if director is None and not settings.marked:
-        del item.stash[ATTEMPT]
+    if plan is None and not settings.marked:
+        if ATTEMPT in item.stash:
+            del item.stash[ATTEMPT]
+        return None
+    stored = settings.schedule is not None
+    director = None if plan is None else Director(settings.limits, plan, stored=stored)
+    records = item.config.option.phasetrio_trace is not None
+    if records and director is not None and plan and _can_be_rehearsed(item):
+        rehearsal = Rehearsal(item, attrs.evolve(settings, schedule=None))
+        item.stash[PASSING] = trace_of_a_pass(director, rehearsal, None)
+    item.stash[ATTEMPT] = Attempt(item, settings, director, records=records)
     return None
 
 
-def _is_to_be_rehearsed(item: pytest.Function, settings: Settings) -> bool:
-    only_set_up = item.config.getoption("setuponly", False)
-    return bool(settings.explore) and not only_set_up and not hasattr(item.obj, "hypothesis")
+def _can_be_rehearsed(item: pytest.Function) -> bool:
+    return not item.config.getoption("setuponly", False) and not hasattr(item.obj, "hypothesis")
 
 
 def _report_first_run(
@@ -121,7 +125,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     attempt = item.stash.get(ATTEMPT, None)
     if attempt is not None and attempt.is_used:  # Another plugin is running it again.
         director = attempt.director and attempt.director.following(attempt.director.plan)
-        item.stash[ATTEMPT] = Attempt(attempt.item, attempt.settings, director)
+        item.stash[ATTEMPT] = Attempt(
+            attempt.item, attempt.settings, director, records=attempt.records
+        )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -167,7 +173,7 @@ def _for_each_example(item: pytest.Function, body: Callable[..., object]) -> Cal
 
     def attempt(director: Director | None, arguments: dict[str, object]) -> Attempt:
         first.recorder.entries.clear()
-        each = item.stash[ATTEMPT] = Attempt(item, settings, director, first.recorder, first.loop)
+        each = item.stash[ATTEMPT] = attrs.evolve(first, director=director)
         try:
             runner(**arguments)
         except (Exception, pytest.fail.Exception) as error:
@@ -227,4 +233,6 @@ def pytest_runtest_makereport(
         attempt.error = attempt.error or call.excinfo.value
         if report.failed and attempt.recorder.entries:
             report.sections.append(("phasetrio order", attempt.recorder.format()))
+        if report.failed and call.when == "call" and attempt.trace is not None:
+            report.sections.append(("phasetrio trace", write_page(attempt, attempt.trace)))
     return report

@@ -1,0 +1,307 @@
+"""The plugin's flags, and the plugin beside other plugins."""
+
+import re
+import shlex
+import textwrap
+
+import pytest
+
+HEADER = """\
+import os, signal, sys, threading, time, unittest
+import pytest, trio
+import phasetrio as pt
+
+
+async def race(log, checkpoints=1):
+    async def note(label):
+        for _ in range(checkpoints):
+            await trio.lowlevel.checkpoint()
+        log(label)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(note, "a")
+        nursery.start_soon(note, "b")
+"""
+
+UNMARKED = """
+@pytest.fixture
+async def log():
+    yield []
+
+async def test_racy(log, nursery):
+    await trio.sleep(3600)
+    await race(log.append)
+    assert log == ["a", "b"]
+"""
+
+
+@pytest.fixture
+def run(pytester):
+    def run(source, *args, subprocess=False, plugins=()):
+        pytester.makepyfile(test_it=HEADER + textwrap.dedent(source))
+        runner = pytester.runpytest_subprocess if subprocess else pytester.runpytest
+        off = [f"-pno:{name}" for name in ("hypothesispytest", "asyncio") if name not in plugins]
+        return runner("-otrio_mode=true", *off, *args)
+
+    return run
+
+
+def test_it_explores_a_test_that_knows_nothing_of_it_and_says_how_to_replay(run):
+    result = run(UNMARKED, "--phasetrio-explore=20")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*`note` (test_it.py:*) *ran before `note`*"])
+    command = shlex.split(re.search(r"To reproduce it: pytest (.*)", result.stdout.str())[1])
+    result = run(UNMARKED, *command)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["E * assert ?'b', 'a'? ==*"])
+
+
+@pytest.mark.parametrize("xdist", [False, True])
+def test_tests_that_cannot_be_explored_keep_their_plain_result(run, xdist):
+    result = run(
+        """
+        calls = []
+
+        async def test_fine(autojump_clock):
+            assert trio.lowlevel.current_clock() is autojump_clock
+            with pytest.raises(pt.NoLoopError):
+                pt.current_loop()
+            await race(calls.append)
+
+        async def test_real_time():
+            start = time.perf_counter()
+            await trio.sleep(0.2)
+            assert time.perf_counter() - start > 0.19
+
+        async def test_broken():
+            raise KeyError("always")
+
+        @pytest.mark.parametrize("left", [[1]])
+        async def test_only_once(left):
+            left.pop()
+
+        @pytest.mark.parametrize("runs", [[]])
+        async def test_restless(runs):
+            runs.append(None)
+            await race(id, len(runs))
+
+        @pytest.mark.phasetrio(clock="real")
+        async def test_real_clock(): ...
+
+        @pytest.mark.trio(run=lambda *args, **kwargs: trio.run(*args, **kwargs))
+        async def test_own_runner(): ...
+
+        @pytest.mark.skip
+        async def test_skipped(): ...
+
+        def test_sync(): ...
+        """,
+        "--phasetrio-explore=20",
+        *["-n2"] * xdist,
+        subprocess=xdist,
+    )
+    result.assert_outcomes(passed=7, failed=1, skipped=1)
+    result.stdout.fnmatch_lines_random(
+        [
+            "*test_fine: 4 run(s), exhaustive",
+            "*test_real_time: not explored, since its default run does not pass: Assert*",
+            "*test_broken: not explored, since its default run does not pass: KeyError*",
+            "*test_only_once*: not explored, since its default run does not repeat: IndexE*",
+            "*test_restless*: not explored, since its default run does not repeat*",
+            "*test_real_clock: not explored, since it asks for the real clock",
+            "*test_own_runner: not explored, since it has a runner of its own",
+            "explored 1 test(s) in 4 run(s), 1 of them to the end",
+        ]
+    )
+
+
+def test_the_flags_for_lag_and_seed(run):
+    source = """
+        async def test_it():
+            log = []
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(race, log.append, 1)
+                await race(lambda _: log.append("late"), 5)
+            assert log[0] != "late"
+        """
+    run(source, "--phasetrio-explore=60").assert_outcomes(passed=1)
+    result = run(source, "--phasetrio-explore=200", "--phasetrio-max-lag=8", "--phasetrio-seed=3")
+    result.assert_outcomes(failed=1)
+    [flag] = set(re.findall(r"--phasetrio-schedule=\S+", result.stdout.str()))
+    run(source, flag).stdout.fnmatch_lines(["*passes behind*"])
+
+
+@pytest.mark.parametrize("flag", ["explore=0", "max-lag=-1", "seed=x", "schedule=pt2:oops"])
+def test_a_bad_flag_is_a_usage_error(run, flag):
+    result = run("", f"--phasetrio-{flag}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([f"*--phasetrio-{flag.partition('=')[0]}*"])
+
+
+def test_a_suite_that_does_not_ask_loads_none_of_the_tools(pytester):
+    pytester.makepyfile(
+        """
+        import sys
+
+        def test_it():
+            loaded = {name for name in sys.modules if name.startswith("phasetrio.t")}
+            plugin = "phasetrio.testing._plugin"
+            assert loaded == {"phasetrio.testing", plugin, f"{plugin}._pytest_internals"}
+        """
+    )
+    result = pytester.runpytest_subprocess("-pno:asyncio")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("=* phasetrio *=")
+
+
+def test_choices_in_fixtures_are_explored_and_fixtures_add_none_of_their_own(run):
+    result = run(
+        """
+        from phasetrio.testing import choose
+        seen = set()
+
+        @pytest.fixture
+        def size():
+            return choose([1, 2])
+
+        @pytest.fixture
+        async def base():
+            yield choose("xy")
+
+        @pytest.fixture
+        async def one(base): yield
+
+        @pytest.fixture
+        async def other(base): yield
+
+        @pytest.mark.phasetrio(explore=50)
+        async def test_it(size, base, one, other, nursery):
+            seen.add((size, base))
+
+        def test_afterwards():
+            assert len(seen) == 4
+        """
+    )
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(["*test_it: 4 run(s), exhaustive"])
+
+
+def test_an_order_that_blocks_times_out(run):
+    result = run(
+        """
+        @pytest.mark.timeout(1)
+        @pytest.mark.phasetrio(explore=10, patience=600)
+        @pytest.mark.parametrize("in_trio", [False, True])
+        async def test_it(order, in_trio):
+            await race(order, 0)
+            if order.labels == ["b", "a"]:
+                await trio.to_thread.run_sync(time.sleep, 9) if in_trio else time.sleep(600)
+        """,
+        subprocess=True,
+    )
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(
+        ["FAILED *False* - Failed: Timeout*", "FAILED *True* - Failed: Timeout*"]
+    )
+
+
+def test_the_debugger_is_entered_once_for_the_run_that_counts(run, pytester):
+    pytester.makeconftest("def pytest_exception_interact(): print('INTERACT')")
+    result = run(UNMARKED, "--phasetrio-explore=20", "-s")
+    assert result.stdout.str().count("INTERACT") == 1
+
+
+def test_unittest(run):
+    source = """
+        class TestIt(unittest.TestCase):
+            @pytest.mark.phasetrio(explore=10)
+            def test_it(self):
+                self.log = log = getattr(self, "log", [])
+                pt.set_timeout(log.append, 0, "timer").unref()
+                self.assertEqual(log, [])
+        """
+    run(source, "--setup-only").stdout.fnmatch_lines(["*TestIt::test_it*"])
+    assert run(source, "--setup-only").ret == 0
+    run(source).assert_outcomes(passed=1)
+
+
+@pytest.mark.parametrize("plugin", ["anyio", "asyncio"])
+@pytest.mark.parametrize("auto", [False, True])
+def test_another_plugins_claim_is_an_error_that_names_both(run, plugin, auto):
+    pytest.importorskip("pytest_asyncio" if plugin == "asyncio" else plugin)
+    result = run(
+        f"""
+        {"" if auto else f"@pytest.mark.{plugin}"}
+        @pytest.mark.phasetrio
+        async def test_it(): ...
+        """,
+        "-otrio_mode=false",
+        "-oasyncio_default_fixture_loop_scope=function",
+        *[f"-o{plugin}_mode=auto"] * auto,
+        plugins=[plugin],
+    )
+    assert result.parseoutcomes().keys() - {"warnings"} == {"errors"}
+    result.stdout.fnmatch_lines([f"*both phasetrio and *{plugin} would run*"])
+
+
+def test_hypothesis(run):
+    result = run(
+        """
+        from hypothesis import HealthCheck, given, settings, strategies as st
+
+        examples = settings(
+            max_examples=10, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        )
+
+        @pytest.mark.phasetrio
+        @pytest.mark.parametrize("twice", [0, 1])
+        @examples
+        @given(st.integers(1, 100))
+        async def test_each_example_is_fresh(order, phase_loop, twice, delay):
+            assert (trio.current_time(), order.labels, phase_loop.iteration) == (0, [], 0)
+            assert pt.current_loop() is phase_loop
+            pt.set_timeout(order, delay, "fired")
+            await trio.sleep(delay + 1)
+            assert order.labels == ["fired"]
+
+        @pytest.mark.phasetrio
+        @examples
+        @given(st.integers())
+        def test_sync(number):
+            assert pt.current_phase() is pt.Phase.MAIN
+
+        @pytest.mark.phasetrio(explore=10)
+        @examples
+        @given(st.integers(0, 3))
+        async def test_racy(checkpoints):
+            log = []
+            await race(log.append, checkpoints)
+            assert checkpoints < 1 or log == ["a", "b"]
+        """,
+        plugins=["hypothesispytest"],
+        subprocess=True,
+    )
+    result.assert_outcomes(passed=3, failed=1)
+    result.stdout.fnmatch_lines(["*ran before*", "*checkpoints=1*"])
+
+
+def test_a_page_is_written_for_each_failure(run, pytester):
+    source = UNMARKED + textwrap.dedent(
+        """
+        @pytest.mark.phasetrio
+        @pytest.mark.parametrize("name", ["../a", "..:a"])
+        async def test_plain(name):
+            raise KeyError("<always>")
+
+        async def test_fine(order): ...
+        """
+    )
+    result = run(source, "--phasetrio-explore=20", "--phasetrio-trace=pages/new")
+    result.assert_outcomes(failed=3, passed=1)
+    pages = sorted((pytester.path / "pages" / "new").iterdir())
+    assert len(pages) == 3
+    result.stdout.fnmatch_lines_random(list(map(str, pages)))
+    assert re.search(r'"parting": ?\d', pages[-1].read_text(encoding="utf-8"))
+    result = run(source, "-ktest_plain", "--phasetrio-trace=test_it.py")
+    result.assert_outcomes(failed=2)
+    result.stdout.fnmatch_lines(["The page could not be written*"])

@@ -1,0 +1,73 @@
+"""Planted races among trio's tasks are found, shrunk and replayed, and their mended twins pass."""
+
+import json
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+from task_races import RACES, in_a_busy_app, lost_update
+
+from phasetrio.testing import explore, replay
+
+SEEDS = int(os.environ.get("PHASETRIO_RACE_SEEDS", "1"))
+REPLAYS = 100 if SEEDS > 1 else 3
+
+REPLAY_ALL = """
+import json, sys
+from functools import partial
+import task_races
+from phasetrio.testing import replay
+
+def error_of(name, schedule):
+    try:
+        replay(partial(getattr(task_races, name), False), schedule)
+    except Exception as error:
+        return error.__notes__[-2:]
+
+print(json.dumps([error_of(*each) for each in json.load(sys.stdin)]))
+"""
+
+
+def first_failure(main, max_lag, seed):
+    for max_runs in (30, 500):  # Most need few, and `explore` does not stop at a failure.
+        if failures := explore(main, max_runs, seed=seed, max_lag=max_lag).failures:
+            return failures[0]
+    pytest.fail("it was not found")
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_each_is_found_and_replays_here_and_in_another_process(seed):
+    failures = {}
+    for race, max_lag in RACES.items():
+        main = partial(race, False)
+        replay(main, "pt1")  # An ordinary test would have passed.
+        failure = failures[race.__name__] = first_failure(main, max_lag, seed)
+        assert failure.schedule.count("=") <= 4, failure
+        for _ in range(REPLAYS):
+            with pytest.raises(type(failure.error)) as again:
+                replay(main, failure.schedule)
+            assert again.value.__notes__ == failure.error.__notes__
+    done = subprocess.run(
+        [sys.executable, "-c", REPLAY_ALL],
+        input=json.dumps([(name, failure.schedule) for name, failure in failures.items()]),
+        env=os.environ | {"PYTHONHASHSEED": str(seed + 1)},
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert json.loads(done.stdout) == [each.error.__notes__[-2:] for each in failures.values()]
+
+
+@pytest.mark.parametrize("race", RACES)
+def test_the_mended_twin_passes(race):
+    max_runs = 500 if SEEDS > 1 else 30
+    assert explore(partial(race, True), max_runs, max_lag=RACES[race]).failures == []
+
+
+def test_a_race_is_found_and_shrunk_in_a_busy_app():
+    failure = first_failure(partial(in_a_busy_app, partial(lost_update, False)), 8, 0)
+    assert failure.schedule.count("=") <= 4, failure
