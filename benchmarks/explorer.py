@@ -10,10 +10,12 @@ from unittest import mock
 
 import trio
 
-from phasetrio.testing import _sampling, _search, explore
-from phasetrio.testing._director import Limits
-from phasetrio.testing._explore import _executor
-from phasetrio.testing._schedule import Kind
+from phasetrio.testing import explore
+from phasetrio.testing._explorer import search
+from phasetrio.testing._explorer.explore import _executor
+from phasetrio.testing._schedules import sampling
+from phasetrio.testing._schedules.director import Limits
+from phasetrio.testing._schedules.schedule import Kind
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
 from task_races import RACES, concurrently, in_a_busy_app, work
@@ -21,7 +23,7 @@ from task_races import RACES, concurrently, in_a_busy_app, work
 MAX_RUNS = 500
 
 
-class FewDelays(_sampling.Sampler):
+class FewDelays(sampling.Sampler):
     """The default order, but for a handful of departures anywhere. It lost, and is not shipped."""
 
     def rank(self, task):
@@ -34,10 +36,10 @@ class FewDelays(_sampling.Sampler):
 # What to change in the search for each column.
 SEARCHES = {
     "Fewest departures first": {"STRATEGIES": [lambda *_: None], "_SYSTEMATIC_SHARE": 1},
-    "Shuffles": {"STRATEGIES": [_sampling.Sampler]},
-    "PCT": {"STRATEGIES": [_sampling.Priorities]},
+    "Shuffles": {"STRATEGIES": [sampling.Sampler]},
+    "PCT": {"STRATEGIES": [sampling.Priorities]},
     "A few delays": {"STRATEGIES": [FewDelays]},
-    "As shipped": {"STRATEGIES": _sampling.STRATEGIES},
+    "As shipped": {"STRATEGIES": sampling.STRATEGIES},
 }
 
 
@@ -66,10 +68,10 @@ def print_cost(runs=200, rounds=7):
 
 
 def runs_to_find(main, max_lag, seed):
-    search = _search.Search(
+    runs = search.Search(
         _executor(main, {}), Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
     )
-    return next((search.runs for run in search if run.error is not None), MAX_RUNS + 1)
+    return next((runs.runs for run in runs if run.error is not None), MAX_RUNS + 1)
 
 
 def print_races(seeds, searches, *, busy):
@@ -81,7 +83,7 @@ def print_races(seeds, searches, *, busy):
         main = partial(in_a_busy_app, main) if busy else main
         cells = []
         for name in searches:
-            with mock.patch.multiple(_search, **SEARCHES[name]):
+            with mock.patch.multiple(search, **SEARCHES[name]):
                 runs = [runs_to_find(main, max_lag, seed) for seed in range(seeds)]
             missed = sum(count > MAX_RUNS for count in runs)
             worst = f"missed {missed}" if missed else max(runs)

@@ -1,13 +1,13 @@
 """The names of `phasetrio.testing`."""
 
 from .._exports import publish
-from ._choices import cancel_anywhere, choose
-from ._explore import Exploration, Failure, UncontrolledWarning, explore, replay
+from ._explorer.explore import Exploration, Failure, UncontrolledWarning, explore, replay
 from ._recorder import Entry, Recorder
 from ._relay import Relay, open_tcp_relay
-from ._runaway import StuckError
-from ._schedule import ScheduleError
-from ._virtual_time import advance, advance_to_next, run_until_idle
+from ._running.choices import cancel_anywhere, choose
+from ._schedules.schedule import ScheduleError
+from ._waiting.runaway import StuckError
+from ._waiting.virtual_time import advance, advance_to_next, run_until_idle
 
 __all__ = [
     "Entry",

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, TypeAlias, final
 import attrs
 import trio
 
-from ._director import DIRECTOR, finite_seconds
-from ._schedule import Kind
+from ._schedules.director import DIRECTOR, finite_seconds
+from ._schedules.schedule import Kind
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator
 
     from .._core import Delay
-    from ._director import Director, Words
+    from ._schedules.director import Director, Words
 
 # What was read, and the latest time to send it. Empty is the end of the stream; None is a reset.
 _Chunk: TypeAlias = tuple[bytes | None, float]

@@ -14,8 +14,8 @@ from oracle.replay import Run as Interpreter
 from oracle.replay import now_ms, replay
 
 from phasetrio import testing
-from phasetrio.testing._director import Director, Limits
-from phasetrio.testing._explore import _executor
+from phasetrio.testing._explorer.explore import _executor
+from phasetrio.testing._schedules.director import Director, Limits
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 

@@ -10,8 +10,8 @@ from trio.testing import MockClock
 
 import phasetrio as pt
 from phasetrio.testing import explore, replay
-from phasetrio.testing._director import Director, Limits, Pick
-from phasetrio.testing._explore import _executor
+from phasetrio.testing._explorer.explore import _executor
+from phasetrio.testing._schedules.director import Director, Limits, Pick
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 MAX_RUNS = 300

@@ -146,7 +146,7 @@ def test_a_suite_that_does_not_ask_loads_none_of_the_tools(pytester):
         def test_it():
             loaded = {name for name in sys.modules if name.startswith("phasetrio.t")}
             plugin = "phasetrio.testing._plugin"
-            assert loaded == {"phasetrio.testing", plugin, f"{plugin}._pytest_internals"}
+            assert loaded == {"phasetrio.testing", plugin, f"{plugin}.pytest_internals"}
         """
     )
     result = pytester.runpytest_subprocess("-pno:asyncio")

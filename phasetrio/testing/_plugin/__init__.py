@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ._pytest_internals import fixture_functions
+from .pytest_internals import fixture_functions
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @pytest.fixture
 def order(request: pytest.FixtureRequest) -> Recorder:
     """A phasetrio.testing.Recorder, shown as a table if the test fails."""
-    from ._attempt import attempt_for
+    from .attempt import attempt_for
 
     return attempt_for(request).recorder
 
@@ -30,7 +30,7 @@ def order(request: pytest.FixtureRequest) -> Recorder:
 @pytest.fixture
 def phase_loop(request: pytest.FixtureRequest) -> Loop:
     """The phasetrio loop whose main script is the test's body."""
-    from ._attempt import attempt_for
+    from .attempt import attempt_for
 
     return attempt_for(request).loop
 
@@ -78,7 +78,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "run the test's body as the main script of a phasetrio loop",
     )
     if (schedule := config.option.phasetrio_schedule) is not None:
-        from .._schedule import ScheduleError, decode
+        from .._schedules.schedule import ScheduleError, decode
 
         try:
             decode(schedule)
@@ -93,9 +93,9 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         if isinstance(item, pytest.Function):
             marked = _is_marked(item)
             if marked or (everything and item.get_closest_marker("trio")):
-                from . import _hooks
+                from . import hooks
 
-                _hooks.adopt(item, marked=marked)
+                hooks.adopt(item, marked=marked)
 
 
 def _is_marked(item: pytest.Function) -> bool:
@@ -116,7 +116,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         if any(str(name).startswith("phasetrio_") for name, _ in report.user_properties)
     }
     if explored:
-        from ._summary import summarize
+        from .summary import summarize
 
         terminalreporter.section("phasetrio")
         for line in summarize(explored, verbose=terminalreporter.config.option.verbose > 0):

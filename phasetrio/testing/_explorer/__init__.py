@@ -1,0 +1,1 @@
+"""Many runs: searching, shrinking, and what is reported."""

@@ -1,0 +1,49 @@
+"""Runs a failing schedule and a passing one again, recorded, to draw them side by side."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...trace import Trace, record
+from ...trace._comparison import write_comparison
+from .._schedules.director import Director, Limits
+from .._schedules.schedule import check_fit, decode
+
+if TYPE_CHECKING:
+    import os
+
+    from .._running.run import Execute
+    from .._schedules.schedule import Plan
+
+
+def trace_of_a_pass(failing: Director, execute: Execute, known: Plan | None) -> Trace | None:
+    """Of a run that passes, and is as like the failing one as may be. `known` is one that does."""
+    places = list(failing.plan)
+    nearest = {place: failing.plan[place] for place in places[:-1]}
+    for plan in (nearest, {}, known) if places else (known,):
+        if plan is not None:
+            with record(tasks=True) as trace:
+                run = execute(failing.following(plan))
+            if run.error is None:
+                return trace
+    return None
+
+
+def draw(
+    schedule: str,
+    limits: Limits,
+    execute: Execute,
+    known: Plan | None,
+    path: str | os.PathLike[str],
+) -> None:
+    director = Director(limits, decode(schedule), stored=True)
+    with record(tasks=True) as failing:
+        again = execute(director)
+    check_fit(schedule, again.director.departures.values())
+    write_comparison(
+        path,
+        failing=failing,
+        passing=trace_of_a_pass(director, execute, known),
+        explanation=again.explanation,
+        schedule=schedule,
+    )

@@ -1,0 +1,191 @@
+"""One run of a test, from the set-up of its async fixtures to their teardown."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import time
+from contextlib import nullcontext
+from types import CoroutineType
+from typing import TYPE_CHECKING
+
+import attrs
+import pytest
+import trio
+
+from ..._core import (
+    SEAMS,
+    USUAL_SEAMS,
+    Handle,
+    Loop,
+    LoopBlock,
+    LoopOptions,
+    MainScriptBlock,
+    Promise,
+    flush,
+    running_engines,
+)
+from ...trace import Trace, record
+from .._explorer.explore import note_schedule
+from .._public import Recorder, ScheduleError
+from .._running.directed_loop import DirectedLoop
+from .._running.run import Run, run_trio
+from .._schedules.director import Director
+from .._schedules.schedule import check_fit, encode
+from .._waiting.runaway import bullets
+from .._waiting.virtual_time import is_virtual
+from .settings import CLOCKS, Settings
+
+if TYPE_CHECKING:
+    from collections.abc import Awaitable, Callable, Sequence
+
+    from .._running.scheduler import Scheduler
+
+
+@attrs.define
+class Attempt:
+    """With no director, the test is not explored or replayed."""
+
+    item: pytest.Function
+    settings: Settings
+    director: Director | None
+    recorder: Recorder = attrs.Factory(Recorder)
+    loop: Loop = attrs.Factory(Loop)
+    records: bool = attrs.field(default=False, kw_only=True)
+    trace: Trace | None = attrs.field(default=None, init=False)
+    error: BaseException | None = attrs.field(default=None, init=False)
+    _scheduler: Scheduler | None = attrs.field(default=None, init=False)
+    _script: MainScriptBlock | None = attrs.field(default=None, init=False)
+    _began: float = attrs.field(factory=time.perf_counter, init=False)
+
+    @property
+    def is_used(self) -> bool:
+        return self._scheduler is not None
+
+    def as_run(self) -> Run:
+        assert self.director is not None
+        return Run(self.director, self.recorder, self.error, time.perf_counter() - self._began)
+
+    def run_trio(
+        self,
+        main: Callable[[], Awaitable[object]],
+        clock: trio.abc.Clock | None,
+        instruments: Sequence[trio.abc.Instrument],
+    ) -> None:
+        """Stands in for `trio.run`. A clock fixture wins over the mark's clock."""
+        __tracebackhide__ = True
+
+        async def with_fixtures(scheduler: Scheduler) -> None:
+            __tracebackhide__ = True
+            self._scheduler = scheduler
+            trio.lowlevel.current_task().name = "pytest-trio"
+            if self.settings.marked:
+                await self._run_in_loop(main)
+                return
+            if self.director is not None and is_virtual(trio.lowlevel.current_clock()):
+                first = [DirectedLoop(self.director).seams]  # The test may open a loop itself.
+                SEAMS.set(lambda: first.pop() if first else USUAL_SEAMS)
+            await main()
+
+        if clock is not None and self.director is not None and not self.settings.marked:
+            self.director.wakes_late = False  # Such tests often assert the exact time.
+        try:
+            with record(tasks=True) if self.records else nullcontext() as self.trace:
+                run_trio(
+                    with_fixtures,
+                    self.director or Director(self.settings.limits, {}),
+                    clock or CLOCKS[self.settings.clock](),
+                    instruments,
+                    exploring=self.director is not None,
+                    fixtures=True,
+                )
+        except BaseException as error:
+            if self.director is not None:
+                self._check_fit(error)
+                note_schedule(error, self.director, self._ways_to_replay(self.director))
+            raise
+        self._check_fit(None)
+
+    @property
+    def _options(self) -> LoopOptions:
+        return self.settings.loop_options(exploring=self.director is not None)
+
+    async def _run_in_loop(self, main: Callable[[], Awaitable[object]]) -> None:
+        """The fixtures have the loop first, and keep it after the body."""
+        __tracebackhide__ = True
+        seams = None if self.director is None else DirectedLoop(self.director, self._owns).seams
+        async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop, seams):
+            outermost = self.loop.root_scope
+            await main()
+            outermost.cancel_scope.cancel()  # What a fixture set outside any scope of its own.
+
+    def _owns(self, handle: Handle) -> bool:
+        return self._script is not None and self._script.owns(handle)
+
+    def _ways_to_replay(self, director: Director) -> list[str]:
+        schedule = encode(director.departures.values())
+        here = self.item.config.invocation_params.dir
+        test = f"{os.path.relpath(self.item.path, here)}::{self.item.nodeid.partition('::')[2]}"
+        command = f"pytest {shlex.quote(test)} --phasetrio-schedule={schedule}"
+        return [f"schedule={schedule!r}", command] if self.settings.marked else [command]
+
+    def _check_fit(self, cause: BaseException | None) -> None:
+        __tracebackhide__ = True
+        if self.settings.schedule is not None and self.director is not None:
+            try:
+                check_fit(self.settings.schedule, self.director.departures.values())
+            except ScheduleError as misfit:
+                raise misfit.with_traceback(None) from cause
+
+    async def run_body(self, test: Callable[[], object]) -> None:
+        __tracebackhide__ = True
+        assert self._scheduler is not None
+        with self._scheduler.guard.cancellable():
+            if self.settings.marked:
+                await self._run_as_main_script(test, self._scheduler)
+            else:
+                self._scheduler.script_begins()
+                await test()  # type: ignore[misc]
+
+    async def _run_as_main_script(self, test: Callable[[], object], scheduler: Scheduler) -> None:
+        __tracebackhide__ = True
+        returned, engine = False, running_engines()[0]
+        self._script = MainScriptBlock(engine, self._options)
+        async with self._script:
+            scheduler.script_begins()
+            result = test()
+            if isinstance(result, CoroutineType | Promise):
+                await result
+            returned = True
+            await flush()
+            self._check_nothing_is_left()
+        if not returned:
+            raise AssertionError(
+                "The test's own scope was cancelled, so the rest of its body did not run. "
+                "Run code that cancels its scope inside 'async with phasetrio.open_scope()'."
+            )
+
+    def _check_nothing_is_left(self) -> None:
+        __tracebackhide__ = True
+        left = [
+            h for h in self.loop.handles() if h.has_ref() and h.kind != "close" and self._owns(h)
+        ]
+        if left:
+            raise AssertionError(
+                f"The test returned with ref'd work left:{bullets(left)}\n"
+                "Wait for it (await advance(...) or run_until_idle()), cancel it, or unref it."
+            )
+
+
+ATTEMPT = pytest.StashKey[Attempt]()
+
+
+def attempt_for(request: pytest.FixtureRequest) -> Attempt:
+    attempt: Attempt | None = request.node.stash.get(ATTEMPT, None)
+    if attempt is None or not attempt.settings.marked:
+        pytest.fail(
+            f"the {request.fixturename} fixture was asked for too late to start a loop: "
+            "add @pytest.mark.phasetrio to the test",
+            pytrace=False,
+        )
+    return attempt

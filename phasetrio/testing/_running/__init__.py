@@ -1,0 +1,1 @@
+"""One trio run in which every choice is a director's."""

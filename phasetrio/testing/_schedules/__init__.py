@@ -1,0 +1,1 @@
+"""The choices of one run: how they are made, and how they are stored."""

@@ -1,0 +1,108 @@
+"""Random choices for one run, for programs that have too many ways to try them all.
+
+No one strategy suits every race, so each run draws a strategy and its rates anew.
+``benchmarks/explorer.py`` measures them against each other.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from .schedule import CANCEL_KINDS, Kind
+
+if TYPE_CHECKING:
+    from collections import Counter
+    from random import Random
+
+_STALLS = frozenset({Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.LATE})
+
+
+class Sampler:
+    """Every pass is shuffled, and any step may lag.
+
+    `survey` says how many choices of each kind that could matter a run is likely to meet.
+    """
+
+    rates: ClassVar[tuple[float, ...]] = (0.05, 0.15, 0.3, 0.5)
+
+    def __init__(self, random: Random, survey: Counter[Kind]) -> None:
+        self._random = random
+        self._survey = survey
+        self._rates: dict[Kind, float] = {}
+        self._until_cancel = self._draw_cancel()
+
+    def rank(self, task: int) -> float:
+        """In each pass, tasks of lower rank go first."""
+        return self._random.random()
+
+    def lag(self, task: int, most: int) -> int:
+        if not self._departs(Kind.LAG):
+            return 0
+        return self._random.choice([1, self._random.randint(1, most), most])
+
+    def value(self, kind: Kind, count: int) -> int:
+        """Any other choice, among `count` options."""
+        random = self._random
+        if kind in CANCEL_KINDS:
+            self._until_cancel -= 1
+            if self._until_cancel:
+                return 0
+            self._until_cancel = self._draw_cancel()
+        elif kind in (Kind.CHOOSE, Kind.SLOT, Kind.FINISH):
+            return random.randrange(count)
+        elif not self._survey[kind] or not self._departs(kind):
+            return 0
+        if kind in _STALLS and random.random() < 0.5:
+            return count - 1
+        return random.randrange(1, count)
+
+    def cuts(self, length: int) -> list[int]:
+        """Where to split so many bytes."""
+        if length < 2 or not self._departs(Kind.SPLIT):
+            return []
+        # Lengths and delimiters are at the ends of a message.
+        inner = range(1, length)
+        count = min(len(inner), self._random.choice([1, 1, 4, 48]))
+        ends = [*inner[:16], *inner[-4:]] if count > 4 else self._random.sample(inner[:4], 1)
+        return sorted({*self._random.sample(inner, count), *ends})
+
+    def _departs(self, kind: Kind) -> bool:
+        if kind not in self._rates:
+            self._rates[kind] = self._draw_rate(kind)
+        return self._random.random() < self._rates[kind]
+
+    def _draw_rate(self, kind: Kind) -> float:
+        once = 1 / (self._survey[kind] + 1)
+        if kind is Kind.RESET:  # Nothing is learnt of a connection after its first.
+            return self._random.choice([0, once])
+        return self._random.choice([once, *self.rates, *([1] if kind in _STALLS else [])])
+
+    def _draw_cancel(self) -> int:
+        """Evenly over the run, which a coin at each checkpoint would not be."""
+        points = sum(self._survey[kind] for kind in CANCEL_KINDS)
+        return self._random.randint(1, points + points // 4 + 1)
+
+
+class Priorities(Sampler):
+    """PCT: each task has a priority, which changes at a few steps, and the lowest always lag.
+
+    See Burckhardt and others, "A Randomized Scheduler with Probabilistic Guarantees of
+    Finding Bugs", 2010.
+    """
+
+    def __init__(self, random: Random, survey: Counter[Kind]) -> None:
+        super().__init__(random, survey)
+        self._ranks: dict[int, float] = {}
+        self._change = random.choice([0, 2, 6]) / (survey[Kind.ORDER] + 2)
+        self._slow_from = random.uniform(0.3, 1)
+
+    def rank(self, task: int) -> float:
+        if task not in self._ranks or self._random.random() < self._change:
+            self._ranks[task] = self._random.random()
+        return self._ranks[task]
+
+    def lag(self, task: int, most: int) -> int:
+        return most if self.rank(task) > self._slow_from else 0
+
+
+STRATEGIES = (Sampler, Priorities)

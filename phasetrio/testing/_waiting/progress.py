@@ -1,0 +1,71 @@
+"""Tells a run that is getting nowhere from one that is only long, so as to end it sooner.
+
+A run is getting somewhere if a variable of some task has a number, a string or a length that
+it did not have before, or if virtual time is moving towards a deadline that stays put.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._core import Timeout, running_engines
+from .trio_internals import deadline_of
+from .waits import all_tasks, frames_of, is_users
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Iterator, Mapping
+
+_LOOK_EVERY = 0.25  # Seconds of CPU.
+_HOPELESS_AFTER = 3.0
+
+
+class ProgressCheck:
+    def __init__(self) -> None:
+        self._looked = self._progressed = time.thread_time()
+        self._values: set[Hashable] = set()
+        self._deadlines: set[float] = set()
+        self._time = -math.inf
+
+    def is_hopeless(self) -> bool:
+        now = time.thread_time()
+        if now - self._looked > _LOOK_EVERY:
+            known, deadlines = len(self._values), set(_deadlines())
+            self._values.update(_variables())
+            nearer = trio.current_time() > self._time and deadlines & self._deadlines
+            if nearer or len(self._values) > known:
+                self._progressed = now
+            self._deadlines, self._time = deadlines, trio.current_time()
+            self._looked = time.thread_time()
+        return now - self._progressed > _HOPELESS_AFTER
+
+
+def _deadlines() -> Iterator[float]:
+    yield from filter(math.isfinite, map(deadline_of, all_tasks()))
+    for engine in running_engines():
+        for handle in engine.handles():
+            if isinstance(handle, Timeout) and math.isfinite(deadline := handle.deadline or 0):
+                yield deadline
+
+
+def _variables() -> Iterator[Hashable]:
+    for task in all_tasks():
+        for frame in filter(is_users, frames_of(task)):
+            for name, value in _summaries(frame.f_locals, depth=2):
+                yield frame.f_code, name, value
+
+
+def _summaries(variables: Mapping[str, object], depth: int) -> Iterator[tuple[str, Hashable]]:
+    for name, value in islice(variables.items(), 100):
+        # By exact type, so that none of the user's code runs.
+        if type(value) in (int, str, bytes):
+            yield name, hash(value)
+        elif type(value) in (list, dict, set, deque, bytearray):
+            yield name, len(value)  # type: ignore[arg-type]
+        elif depth and type(value).__dictoffset__ and not callable(value):
+            yield from _summaries(object.__getattribute__(value, "__dict__"), depth - 1)

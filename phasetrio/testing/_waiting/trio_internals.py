@@ -1,0 +1,110 @@
+"""The private names of trio that the test tools use. No other module has any.
+
+- ``_ALLOW_DETERMINISTIC_SCHEDULING`` and ``_r``: with the first set, trio sorts each batch
+  of runnable tasks by age, hands it to ``_r.shuffle``, and runs it from the end. This is the
+  hook that pytest-trio gives to Hypothesis, and the only way to choose the order.
+- ``GLOBAL_RUN_CONTEXT.runner.runq``: a task that is put back there waits for the next pass.
+- ``Task._cancel_status.effective_deadline``: trio's public form answers only for the task
+  that is running.
+- ``Task._abort_func`` and ``_attempt_abort``: the only way to end a wait inside a shield,
+  and so to report a deadlock there and not hang. A call of the second on the stack shows that
+  a cancellation is being delivered, which trio does in no stable order.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import threading
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import trio
+
+from ..._core import is_trios_frame
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from trio.lowlevel import Task
+
+# Given the runnable tasks, oldest first, returns those that step in this pass, in order.
+Arrange: TypeAlias = "Callable[[list[Task]], list[Task]]"
+
+_RUN: Any = getattr(getattr(trio, "_core", None), "_run", None)
+
+# The hook is global, but each thread has a run of its own.
+_lock = threading.Lock()
+_arrangers: dict[int, Arrange] = {}
+_restore = ExitStack()
+
+
+def has_hook() -> bool:
+    return (
+        hasattr(_RUN, "_ALLOW_DETERMINISTIC_SCHEDULING")
+        and hasattr(getattr(_RUN, "_r", None), "__dict__")
+        and hasattr(_RUN, "GLOBAL_RUN_CONTEXT")
+        and hasattr(getattr(_RUN, "Runner", None), "runq")
+    )
+
+
+@contextmanager
+def arranging(arrange: Arrange) -> Iterator[None]:
+    """Order the tasks of this thread's runs. On a trio with no such hook, do nothing."""
+    with _lock:
+        if not _arrangers and has_hook():
+            flag = "_ALLOW_DETERMINISTIC_SCHEDULING"
+            _restore.callback(setattr, _RUN, flag, getattr(_RUN, flag))
+            _restore.callback(delattr, _RUN._r, "shuffle")
+            _RUN._r.shuffle = _shuffle
+            setattr(_RUN, flag, True)
+        _arrangers[threading.get_ident()] = arrange
+    try:
+        yield
+    finally:
+        with _lock:
+            del _arrangers[threading.get_ident()]
+            if not _arrangers:
+                _restore.close()
+
+
+def _shuffle(batch: list[Task]) -> None:
+    arrange = _arrangers.get(threading.get_ident())
+    if arrange is None:
+        type(_RUN._r).shuffle(_RUN._r, batch)
+    elif batch:
+        order = arrange(batch)
+        if len(order) < len(batch):
+            _RUN.GLOBAL_RUN_CONTEXT.runner.runq.extend(set(batch).difference(order))
+        batch[:] = reversed(order)
+
+
+def is_any_runnable() -> bool:
+    try:
+        return bool(_RUN.GLOBAL_RUN_CONTEXT.runner.runq)
+    except AttributeError:
+        return bool(trio.lowlevel.current_statistics().tasks_runnable)  # Ten times slower.
+
+
+def deadline_of(task: Task) -> float:
+    try:
+        return task._cancel_status.effective_deadline()
+    except AttributeError:
+        return math.inf
+
+
+def interrupt(task: Task, error: BaseException) -> None:
+    """Raise `error` from a task's wait, as a cancellation would be, whatever its shields."""
+
+    def raise_error() -> NoReturn:
+        raise error
+
+    if getattr(task, "_abort_func", None) is not None:
+        task._attempt_abort(raise_error)
+
+
+def is_delivering_cancellation() -> bool:
+    frame = inspect.currentframe()
+    while frame is not None and not is_trios_frame(frame):
+        frame = frame.f_back
+    return frame is not None and frame.f_code.co_name == "_attempt_abort"

@@ -1,0 +1,104 @@
+"""Where a task waits, and for what, as its stack of awaits shows."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._core import is_our_frame
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+
+    from trio.lowlevel import Task
+
+_PLUMBING = frozenset({"phasetrio", "trio", "pytest_trio", "anyio", "outcome", "contextlib"})
+_PARKED = trio.lowlevel.wait_task_rescheduled.__code__
+_CANCELLABLE = (_PARKED, trio.lowlevel.checkpoint.__code__)
+_IN_THREAD = [trio.to_thread.run_sync.__code__, _PARKED]
+_ON_DESCRIPTOR = (trio.lowlevel.wait_readable.__code__, trio.lowlevel.wait_writable.__code__)
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_users(frame: FrameType) -> bool:
+    return package_of(frame) not in _PLUMBING
+
+
+def frames_of(task: Task) -> list[FrameType]:
+    """Outermost first."""
+    return [frame for frame, _ in task.iter_await_frames()]
+
+
+def descendants(task: Task) -> Iterator[Task]:
+    tasks = [task]
+    while tasks:
+        yield (task := tasks.pop())
+        for nursery in task.child_nurseries:
+            tasks += nursery.child_tasks
+
+
+def ancestors(task: Task) -> Iterator[Task]:
+    """Beginning with itself."""
+    yield task
+    while task.parent_nursery is not None:
+        yield (task := task.parent_nursery.parent_task)
+
+
+def all_tasks() -> Iterator[Task]:
+    root = trio.lowlevel.current_root_task()
+    assert root is not None
+    return descendants(root)
+
+
+def is_in_users_code(task: Task) -> bool:
+    for frame, _ in task.iter_await_frames():  # noqa: SIM110 - It is asked at many steps.
+        if is_users(frame):
+            return True
+    return False
+
+
+def waits_in_phasetrio(task: Task) -> bool:
+    frames = [frame for frame in frames_of(task) if package_of(frame) != "trio"]
+    return bool(frames) and is_our_frame(frames[-1])
+
+
+def waits_on_descriptor(task: Task) -> bool:
+    return any(frame.f_code in _ON_DESCRIPTOR for frame in frames_of(task))
+
+
+def thread_job_of(task: Task) -> FrameType | None:
+    """The call of `trio.to_thread.run_sync` in which a task waits for its thread, if any."""
+    frames = frames_of(task)[-3:]
+    codes = [frame.f_code for frame in frames]
+    return next((frames[i] for i in range(2) if codes[i : i + 2] == _IN_THREAD), None)
+
+
+def would_hear_of_cancel(task: Task) -> bool:
+    """False if the task has only yielded, having looked for cancellation before."""
+    return any(frame.f_code in _CANCELLABLE for frame in frames_of(task))
+
+
+def users_frame(task: Task) -> FrameType | None:
+    """The innermost frame of the user's in which a task waits."""
+    return next(filter(is_users, reversed(frames_of(task))), None)
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def name_task(task: Task) -> str:
+    """Such as "`close` (pool.py:88) in `shut_down` (app.py:12)"."""
+    everything = frames_of(task)
+    frames = list(filter(is_users, everything))
+    names = [frame.f_code.co_name for frame in frames]
+    if not frames or frames[0] is everything[0]:
+        names[:1] = [task.name.rpartition(".")[2]]  # It may have been given one.
+    calls = [f"`{name}` ({line_of(frame)})" for name, frame in zip(names, frames, strict=False)]
+    return " in ".join(reversed(calls[:1] + calls[1:][-2:])) or f"`{names[0]}`"
