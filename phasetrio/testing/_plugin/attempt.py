@@ -34,6 +34,8 @@ from .._schedules.director import Director
 from .._schedules.schedule import check_fit, encode
 from .._waiting.runaway import bullets
 from .._waiting.virtual_time import is_virtual
+from .fixture_scopes import FixtureScopes
+from .pytest_internals import count_trio_fixtures
 from .settings import CLOCKS, Settings
 
 if TYPE_CHECKING:
@@ -115,6 +117,8 @@ class Attempt:
         __tracebackhide__ = True
         seams = None if self.director is None else DirectedLoop(self.director, self._owns).seams
         async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop, seams):
+            if count_trio_fixtures(self.item) > 1:
+                trio.lowlevel.add_instrument(FixtureScopes(trio.lowlevel.current_task()))
             outermost = self.loop.root_scope
             await main()
             outermost.cancel_scope.cancel()  # What a fixture set outside any scope of its own.

@@ -48,11 +48,19 @@ def trio_runner(item: pytest.Function, test: Callable[..., object]) -> Callable[
     return runner
 
 
+def _is_trio_fixture(value: object) -> bool:
+    return type(value).__module__ == "pytest_trio.plugin"
+
+
+def count_trio_fixtures(item: pytest.Function) -> int:
+    return sum(map(_is_trio_fixture, item.funcargs.values()))
+
+
 class _OrderedSet(dict[Any, None]):
     add = dict.setdefault
 
 
 def wait_for_users_in_order(fixture_value: object) -> None:
     """A trio fixture waits for each of its users in turn, from a set. That takes a pass each."""
-    if type(fixture_value).__module__ == "pytest_trio.plugin":
+    if _is_trio_fixture(fixture_value):
         fixture_value.user_done_events = _OrderedSet()  # type: ignore[attr-defined]
