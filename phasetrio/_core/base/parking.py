@@ -31,13 +31,19 @@ class ParkingSpot:
 
         `unless` is asked once the task is parked, so that it can miss no `unpark`.
         """
-        self._task = current_task()
+        self.take()
         try:
             if unless is not None and unless():
                 self.unpark()
-            await wait_task_rescheduled(abort or self._leave)
+            await wait_task_rescheduled(abort or self._abort)
         finally:
             self._task = None
+
+    def take(self) -> None:
+        self._task = current_task()
+
+    def leave(self) -> None:
+        self._task = None
 
     def unpark(self) -> None:
         task = self._task
@@ -49,6 +55,6 @@ class ParkingSpot:
                 self._task = task  # For whoever cleans up.
                 raise
 
-    def _leave(self, _: object) -> Abort:
+    def _abort(self, _: object) -> Abort:
         task, self._task = self._task, None
         return Abort.FAILED if task is None else Abort.SUCCEEDED

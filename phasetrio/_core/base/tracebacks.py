@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from itertools import islice, pairwise
+from itertools import islice
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 import trio
@@ -11,7 +12,6 @@ from .origins import is_our_frame, is_trios_frame
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
-    from types import TracebackType
 
 _SCOPE_GROUP = "Exceptions from a phasetrio scope"
 
@@ -27,11 +27,12 @@ def hide_our_frames(error: BaseException, limit: int | None = None) -> None:
     """Cut our frames from the first `limit` of a traceback, unless it has no others."""
     entries = list(islice(_entries(error), limit))
     kept = [entry for entry in entries if not is_our_frame(entry.tb_frame)]
-    if kept:
-        kept[-1].tb_next = entries[-1].tb_next
-        for entry, following in pairwise(kept):
-            entry.tb_next = following
-        error.with_traceback(kept[0])
+    if 0 < len(kept) < len(entries):
+        # New entries, since setting `tb_next` walks all that follows, to look for a cycle.
+        traceback = entries[-1].tb_next
+        for entry in reversed(kept):
+            traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+        error.with_traceback(traceback)
 
 
 def add_notes(error: BaseException, notes: Iterable[str]) -> None:

@@ -131,18 +131,18 @@ class _KeptBlock(Block[T]):
         owner.hold()  # For the body.
         owner.want_keeper()
         # A keeper hears nothing before its first step, so the body waits for that.
-        self._listening = ParkingSpot()
-        nursery.start_soon(owner.keep, self._listening, name="phasetrio scope")
-        await self._listening.park(self._wait_through_cancellation)
+        listening = ParkingSpot()
+        nursery.start_soon(owner.keep, listening, name="phasetrio scope")
+
+        def wait_unless_keeper_failed(_: object) -> Abort:
+            if owner.cancel_scope.cancel_called:
+                listening.unpark()
+            return Abort.FAILED
+
+        await listening.park(wait_unless_keeper_failed)
         if not owner.listening:
             owner.cancel()
         make_current(owner)
-
-    def _wait_through_cancellation(self, _: object) -> Abort:
-        keeper_failed = self._owner.cancel_scope.cancel_called
-        if keeper_failed:
-            self._listening.unpark()
-        return Abort.FAILED
 
     async def _start_loop(
         self,
@@ -168,7 +168,7 @@ class _KeptBlock(Block[T]):
         owner = self._owner
         owner.forget_block()
         del self._scope
-        errors, owner.errors = owner.errors, []
+        errors = owner.pop_errors()
         if raised is not None:
             errors.append(raised)
         if errors:

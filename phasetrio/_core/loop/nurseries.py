@@ -57,31 +57,33 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")
     check_loop(loop)
     scopes = _scopes_of(nursery)
-    scope = scopes.get(None) if loop is None else None
-    if scope is None:
+    if scopes and loop is None and type(owner_behind(scopes[0])) is OwnNurseryOwner:
+        scope = scopes[0]
+    else:
         engine = _engine_for(nursery, loop)
-        scope = scopes.get(engine)
-        if scope is None:
+        for scope in scopes:
+            if owner_behind(scope).loop is engine.state:
+                break
+        else:
+            watch = engine.trio_run.nursery_watch
+            outside = not is_inside(nursery, engine.root.nursery)
             owner = NurseryOwner(
-                engine.roster,
-                nursery,
-                parent_in(engine),
-                None,
-                engine.trio_run.nursery_watch,
-                is_outsider=not is_inside(nursery, engine.root.nursery),
+                engine.roster, nursery, parent_in(engine), None, watch, is_outsider=outside
             )
-            scope = scopes[engine] = scope_for(owner)
+            scope = _add_scope(nursery, owner)
     owner_behind(scope).check_usable()
     return scope
 
 
-def _scopes_of(nursery: trio.Nursery) -> dict[Engine | None, Scope]:
-    """Its scope in each loop. That of `open_nursery` is also under None, for "any loop".
+def _scopes_of(nursery: trio.Nursery) -> tuple[Scope, ...]:
+    """One for each loop. They are kept on the nursery, so as to live exactly as long as it does."""
+    return getattr(nursery, "_phasetrio_scopes", ())
 
-    They are kept on the nursery, so that they live exactly as long as it does.
-    """
-    scopes: dict[Engine | None, Scope] = vars(nursery).setdefault("_phasetrio_scopes", {})
-    return scopes
+
+def _add_scope(nursery: trio.Nursery, owner: NurseryOwner) -> Scope:
+    scope = scope_for(owner)
+    nursery._phasetrio_scopes = (*_scopes_of(nursery), scope)  # type: ignore[attr-defined]
+    return scope
 
 
 def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
@@ -113,8 +115,7 @@ class _NurseryBlock(Block[trio.Nursery]):
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )
         owner.hold()  # For the body.
-        scopes = _scopes_of(nursery)
-        scopes[None] = scopes[engine] = scope_for(owner)
+        _add_scope(nursery, owner)
         # A task gets its starter's context, and trio has no argument for another. The class
         # is final, so the methods are replaced on this one instance.
         nursery.start_soon, nursery.start = self._start_soon, self._start  # type: ignore[method-assign]
@@ -144,13 +145,14 @@ class _NurseryBlock(Block[trio.Nursery]):
         __tracebackhide__ = True
         owner, nursery = self._owner, self._nursery
         del nursery.start_soon, nursery.start
+        errors = []
         try:
             if not owner.close_if_empty():
                 await owner.see_out(raised is not None or nursery.cancel_scope.cancel_called)
         except BaseException as error:
             if raised is None or not isinstance(error, trio.Cancelled):
-                owner.errors.append(error)
-        errors, owner.errors = owner.errors, []
+                errors.append(error)
+        errors += owner.pop_errors()
         if not errors:
             return raised
         if isinstance(raised, BaseExceptionGroup):

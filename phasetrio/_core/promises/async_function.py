@@ -103,7 +103,8 @@ class AsyncCall(Promise[T], Reaction):
 
     def _run(self) -> None:
         owner = self._owner
-        owner.suspended.pop(self, None)
+        if owner.suspended:
+            owner.suspended.pop(self, None)
         source = self._source
         del self._source
         if self._interrupted or not (owner.listening or owner.may_react()):
@@ -164,6 +165,8 @@ class AsyncCall(Promise[T], Reaction):
         if owner.loop.watched:
             frame = self._coroutine.cr_frame  # type: ignore[attr-defined]
             self._origin = Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        if owner.suspended is None:
+            owner.suspended = {}
         owner.suspended[self] = None
         promise._subscribe(self)
         if promise._state == PENDING and owner.state >= CANCELLED:

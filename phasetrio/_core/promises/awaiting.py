@@ -18,7 +18,7 @@ from trio.lowlevel import (
 from ..base.fast_path import holds
 from ..base.kinds import Kind
 from ..base.origins import find_origin
-from ..base.safety import check_stack_room, never_raising
+from ..base.safety import check_stack_room
 from ..scopes.owner import Owner, current_owner, live_owner, unchecked_owner
 from .settling import PENDING, Reaction, Settleable
 
@@ -74,12 +74,7 @@ class Turn(Reaction):
             self._source._unsubscribe(self)
             self._source._await_cancelled()
         except BaseException as error:  # It would corrupt trio's own state.
-            return self.abort_failed(error)
-        return Abort.SUCCEEDED
-
-    def abort_failed(self, error: BaseException) -> Abort:
-        self._wakes_a_task, self._cancelled = False, True
-        self._owner.loop.guard.crash(error)
+            self._owner.loop.guard.crash(error)
         return Abort.SUCCEEDED
 
     def stop_flushing(self, _: object) -> Abort:
@@ -140,10 +135,7 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
         if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
             yield from turn.step_unless_woken()
         if turn._wakes_a_task:
-            abort = turn.stop_awaiting
-            if promise._state == PENDING:  # Nothing else might end this wait.
-                abort = never_raising(abort, turn.abort_failed)  # type: ignore[assignment]
-            yield from wait_task_rescheduled(abort).__await__()
+            yield from wait_task_rescheduled(turn.stop_awaiting).__await__()
         drain.begin_turn(turn)
     except BaseException as error:
         turn.interrupted(error)

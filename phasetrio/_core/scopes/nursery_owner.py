@@ -53,6 +53,8 @@ def _calling_between_steps(
 class NurseryOwner(Owner):
     """The scope of somebody else's nursery. While it has no keeper, `watch` sees that close."""
 
+    __slots__ = ("_has_keeper", "_watch", "_watched_task")
+
     def __init__(
         self,
         roster: Roster[Owner],
@@ -163,9 +165,8 @@ class NurseryOwner(Owner):
         self._has_keeper = False
         if self.state is OPEN and trio.current_effective_deadline() == -math.inf:
             self.cancel()  # It was dismissed before it could hear.
-        if self.errors:
+        if errors := self.pop_errors():
             assert self.nursery is not None
-            errors, self.errors = self.errors, []
             for error in flat_group(errors).exceptions:
                 self.nursery.start_soon(_raise_in_nursery, error)
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 import trio
-from trio.lowlevel import Abort, enable_ki_protection
+from trio.lowlevel import Abort, enable_ki_protection, wait_task_rescheduled
 
 from ..base.errors import ScopeClosedError
 from ..base.fast_path import SLOW
@@ -37,6 +37,14 @@ T = TypeVar("T")
 
 class Owner:
     """A scope that has its keeper from first to last: a loop's root, or an `open_scope`."""
+
+    __slots__ = (
+        *("roster", "loop", "queues", "drain", "ticks", "microtasks"),
+        *("_nursery", "cancel_scope", "parent", "root", "_handlers", "_is_outsider"),
+        *("public", "context_token", "state", "fast_lock", "handles", "refs"),
+        *("suspended", "_waiting_thens", "inbound_calls", "_errors"),
+        *("listening", "_keeper_wanted", "_keeper", "_raise_cancel"),
+    )
 
     def __init__(
         self,
@@ -67,10 +75,10 @@ class Owner:
         self.fast_lock = SLOW
         self.handles: dict[Any, None] = {}  # Each is a `Handle`.
         self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
-        self.suspended: dict[Abortable, None] = {}  # Async functions.
+        self.suspended: dict[Abortable, None] | None = None  # Async functions.
         self._waiting_thens: WeakKeyDictionary[Abortable, None] | None = None
         self.inbound_calls = 0  # On their way from other threads. Under the roster's lock.
-        self.errors: list[BaseException] = []
+        self._errors: list[BaseException] | None = None
 
         self.listening = False  # The keeper is asleep, so no cancellation can go unheard.
         self._keeper_wanted = False
@@ -200,9 +208,14 @@ class Owner:
         self.nearest_open()._take_error(error)
 
     def _take_error(self, error: BaseException) -> None:
-        self.errors.append(error)
+        self._errors = self._errors or []
+        self._errors.append(error)
         self.cancel_scope.cancel()
         self.cancel()
+
+    def pop_errors(self) -> list[BaseException]:
+        errors, self._errors = self._errors, None
+        return errors or []
 
     def nearest_open(self) -> Owner:
         owner = self
@@ -240,12 +253,15 @@ class Owner:
         try:
             if when_listening is not None:
                 when_listening.unpark()
+                when_listening = None
             while self._keeper_wanted and self._keeper_may_sleep():
                 self.listening = True
                 self.choose_path()
-                await self._keeper.park(self._hear_cancellation)
+                self._keeper.take()  # Not `park`, whose frame every open scope would hold.
+                await wait_task_rescheduled(self._hear_cancellation)
             self._keeper_left()
-        except Exception as error:
+        except BaseException as error:
+            self._keeper.leave()
             self.loop.guard.crash(error)
             raise
         raise_cancel, self._raise_cancel = self._raise_cancel, None
@@ -310,8 +326,7 @@ class Owner:
         for handle in list(self.handles):
             handle.cancel()
         if self.state is CANCELLED:
-            for async_call in list(self.suspended):
-                async_call._abandon()
+            self._abandon_suspended()
             if self.parent is None:
                 # Nothing else would end them, and the loop cannot end before they do.
                 for outsider in list(self.roster.outsiders):
@@ -348,8 +363,7 @@ class Owner:
         self._change(Change.LAST_HANDLE_LEFT)
         self._abandon_thens()
         if self.suspended:
-            for async_call in list(self.suspended):
-                async_call._abandon()
+            self._abandon_suspended()
             self.drain.add_review(self)
         else:
             self.close()
@@ -367,6 +381,10 @@ class Owner:
 
     def _outlasted_root(self) -> None:
         """The root has stopped, and waits for this scope."""
+
+    def _abandon_suspended(self) -> None:
+        for async_call in list(self.suspended or ()):
+            async_call._abandon()
 
     def _abandon_thens(self) -> None:
         if self._waiting_thens is not None:

@@ -23,6 +23,13 @@ def _is_core(frame):
     return frame is not None and frame.f_globals.get("__name__", "").startswith("phasetrio._core")
 
 
+def _is_unguardable(frame):
+    """An error on the way into these strikes trio's own state, before any code of ours can act."""
+    code = frame.f_code
+    resumed = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR) and frame.f_lasti > 8
+    return resumed or code.co_name == "__aexit__" or frame.f_back.f_code.co_name == "_attempt_abort"
+
+
 class Striker:
     """A profile function. It counts from `arm` until the program's last callback."""
 
@@ -40,14 +47,7 @@ class Striker:
 
     def __call__(self, frame, event, argument):
         if event == "call":
-            # A coroutine that trio resumes is not called, and cannot be refused its step.
-            resumed = (
-                frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR)
-                and frame.f_lasti > 8
-            )
-            # Nor can a context manager, trio's included, be refused its exit.
-            resumed = resumed or frame.f_code.co_name == "__aexit__"
-            ours = not resumed and (_is_core(frame) or _is_core(frame.f_back))
+            ours = (_is_core(frame) or _is_core(frame.f_back)) and not _is_unguardable(frame)
         else:
             ours = event == "c_call" and _is_core(frame)
         if ours:

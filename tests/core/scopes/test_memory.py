@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import tracemalloc
 import weakref
 
 import pytest
@@ -85,3 +86,32 @@ async def test_an_exited_scope_is_freed_without_the_garbage_collector():
         reference = weakref.ref(scope)
         del scope
         assert reference() is None
+
+
+@pytest.mark.parametrize("opener", [pt.open_scope, pt.open_nursery, trio.open_nursery])
+async def test_a_scope_with_a_timer_is_about_the_size_of_a_nursery_with_a_task(opener):
+    async def ours():
+        async with opener() as block:
+            scope = block if opener is pt.open_scope else pt.scope_of(block)
+            scope.set_timeout(nothing, 30)
+            await trio.sleep_forever()
+
+    async def trios():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trio.sleep, 30)
+            await trio.sleep_forever()
+
+    async def size_of(request):
+        async with trio.open_nursery() as nursery:
+            tracemalloc.start()
+            for _ in range(500):
+                nursery.start_soon(request)
+            await trio.testing.wait_all_tasks_blocked()
+            size = tracemalloc.get_traced_memory()[0]
+            tracemalloc.stop()
+            nursery.cancel_scope.cancel()
+        return size
+
+    async with pt.open_loop():
+        # Objects' sizes differ between versions of Python and of trio.
+        assert await size_of(ours) < 1.1 * await size_of(trios)
