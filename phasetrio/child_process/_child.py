@@ -1,14 +1,12 @@
 """`ChildProcess`.
 
-One task starts the process, waits for it and, however that wait ends, reaps it. It posts
-what happens to poll. A cancelled scope runs no more posts, so whatever is then still
-untold, the task tells in the close phase.
+One task waits for the process and, however that wait ends, reaps it. It posts the exit to
+poll. A cancelled scope runs no more posts, so the task then tells of it in the close phase.
 """
 
 from __future__ import annotations
 
 import subprocess
-from contextlib import ExitStack
 from signal import SIGTERM, Signals, valid_signals
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
@@ -19,7 +17,7 @@ from .. import _core
 from .._streams import DescriptorTransport, Dispatcher, Duplex, Endpoint, PipeEnd
 from ..events._signals import Signal, check_signal
 from ..net._socket import Socket, new_socket
-from ._launch import STREAMS, Stdio, command_line, popen_options
+from ._launch import STREAMS, Stdio, command_line, popen_options, start_process
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
@@ -70,7 +68,6 @@ class ChildProcess(Endpoint):
         self,
         args: list[str],
         options: dict[str, Any],
-        files: ExitStack,
         kill_after: float,
         signal: Signal | None,
     ) -> None:
@@ -78,10 +75,8 @@ class ChildProcess(Endpoint):
         self.args = args
         self._kill_after = kill_after
         self._process: trio.Process | None = None
-        self._early_signals: list[int] = []
         self._status: tuple[int | None, int | None] = None, None
         self._stopping = trio.CancelScope()
-        self._announced = trio.Event()  # "spawn" has been emitted.
         self._ended = self._closed = False  # "exit" has been, or never will be; "close" has.
         self._dispatcher = Dispatcher(self, "process", lambda: self._task.cancel())
         self._resource = self._dispatcher.resource
@@ -89,7 +84,9 @@ class ChildProcess(Endpoint):
         self.stdin, self.stdout, self.stderr = (
             self._make_pipe(name) if options[name] == subprocess.PIPE else None for name in STREAMS
         )
-        self._task = self._resource.start_task(self._run, options, files.pop_all())
+        self._task = self._resource.start_task(self._run)
+        if not self._resource.stopped:
+            self._start(options)
         self._update_hold()
         self._dispatcher.on_abort(signal, self._abort)
         if self._resource.stopped:
@@ -100,7 +97,7 @@ class ChildProcess(Endpoint):
 
     @property
     def pid(self) -> int | None:
-        """The process ID. None until it has started: wait for ``"spawn"``."""
+        """The process ID. None if it could not be started."""
         return None if self._process is None else self._process.pid
 
     @property
@@ -115,17 +112,14 @@ class ChildProcess(Endpoint):
 
     @enable_ki_protection
     def kill(self, signum: int | str = SIGTERM) -> bool:
-        """Send a signal, by number or name, now or once it has started. False if it has ended."""
+        """Send a signal, by number or name. False if it has ended."""
         number = Signals.__members__.get(signum) if isinstance(signum, str) else signum
         if number is None or (number != 0 and number not in valid_signals()):
             raise ValueError(f"{signum!r} is not a signal")
         self._resource.check_thread()
-        if self._ended or (self._process is not None and self._process.returncode is not None):
+        if self._process is None or self._process.returncode is not None:
             return False
-        if self._process is None:
-            self._early_signals.append(number)
-        else:
-            self._process.send_signal(number)
+        self._process.send_signal(number)
         return True
 
     @enable_ki_protection
@@ -160,31 +154,33 @@ class ChildProcess(Endpoint):
             self._stopping.cancel()
             self._resource.tick(self._dispatcher.emit, "error", error)
 
-    async def _run(self, options: dict[str, Any], files: ExitStack) -> None:
+    def _start(self, options: dict[str, Any]) -> None:
         try:
+            self._process = start_process(self.args, options)
+        except Exception as error:
+            self._resource.tick(self._on_failure, error.with_traceback(None))
+            return
+        self._resource.tick(self._dispatcher.emit, "spawn")
+        for name, duplex in self._pipes.items():
+            stream = getattr(self._process, name)
             try:
-                with files:
-                    self._process = await trio.lowlevel.open_process(self.args, **options)
-            except Exception as error:
-                self._resource.post(self._on_failure, error.with_traceback(None))
-            else:
+                duplex.attach(DescriptorTransport(duplex.link.resource, PipeEnd(stream)))
+            except OSError as error:  # Out of descriptors.
+                stream.close()
+                duplex.link.fail(error)
+
+    async def _run(self) -> None:
+        try:
+            if self._process is not None:
                 await self._supervise(self._process)
-                # Its pipes are polled from "spawn" on, and so its output comes before "exit".
-                await self._announced.wait()
                 self._resource.post(self._on_exit)
-            await trio.sleep_forever()  # Until "close", in case a post is cancelled.
+            await trio.sleep_forever()  # Until "close", in case the post is cancelled.
         finally:
-            for name in STREAMS:
-                if (stream := getattr(self._process, name, None)) is not None:
-                    stream.close()
             if not self._closed:
                 self._resource.on_close(self._on_cancelled)
 
     async def _supervise(self, process: trio.Process) -> None:
         try:
-            self._resource.post(self._on_spawn)
-            for signum in self._early_signals:
-                process.send_signal(signum)
             with self._stopping:
                 await process.wait()
         finally:
@@ -194,19 +190,6 @@ class ChildProcess(Endpoint):
                     await process.wait()
                 process.kill()
                 await process.wait()
-
-    @enable_ki_protection
-    def _on_spawn(self) -> None:
-        for name, duplex in self._pipes.items():
-            stream = getattr(self._process, name)
-            if not duplex.link.destroyed:
-                try:
-                    duplex.attach(DescriptorTransport(duplex.link.resource, PipeEnd(stream)))
-                except OSError as error:  # Out of descriptors.
-                    duplex.link.fail(error)
-            stream.close()
-        self._announced.set()
-        self._dispatcher.emit("spawn")
 
     @enable_ki_protection
     def _on_failure(self, error: Exception) -> None:
@@ -226,8 +209,7 @@ class ChildProcess(Endpoint):
         if not self._ended and self._process is not None:
             self._read_status()
             self._ended = True
-            if self._announced.is_set():
-                self._dispatcher.emit("exit", *self._status)
+            self._dispatcher.emit("exit", *self._status)
         self._ended = True
         self._close_if_done()
 
@@ -270,7 +252,7 @@ def spawn(
     kill_after: _core.Delay = 5,
     signal: Signal | None = None,
 ) -> ChildProcess:
-    """Begin to run a program. ``"spawn"`` or ``"error"`` follows.
+    """Start a program. ``"spawn"`` or ``"error"`` follows on a tick.
 
     It belongs to the current scope, which does not exit until the process has been reaped.
 
@@ -289,6 +271,6 @@ def spawn(
     seconds = _core.to_seconds(kill_after)
     if seconds < 0:
         raise ValueError(f"kill_after must be 0 or more, not {kill_after!r}")
-    with ExitStack() as files:
-        options = popen_options(cwd, env, stdio, files)
-        return ChildProcess(command_line(command, args), options, files, seconds, signal)
+    return ChildProcess(
+        command_line(command, args), popen_options(cwd, env, stdio), seconds, signal
+    )

@@ -1,11 +1,15 @@
-"""What to run: `spawn`'s arguments, checked and copied at the call."""
+"""Checks `spawn`'s arguments, and starts the process."""
 
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from queue import SimpleQueue
 from typing import IO, Any, Literal, TypeAlias
 
+import outcome
+import trio
+
+from .._core import own_task
 from ..net._addresses import PathLike
 
 Stream: TypeAlias = Literal["pipe", "ignore", "inherit"] | int | IO[Any]
@@ -24,18 +28,32 @@ def command_line(command: PathLike, args: Sequence[PathLike]) -> list[str]:
 
 
 def popen_options(
-    cwd: PathLike | None, env: Mapping[str, str] | None, stdio: Stdio, files: ExitStack
+    cwd: PathLike | None, env: Mapping[str, str] | None, stdio: Stdio
 ) -> dict[str, Any]:
-    """`files` closes the copies of the caller's files, which may be closed before the start."""
     streams = [stdio] * 3 if isinstance(stdio, str) else stdio
     if not isinstance(streams, Sequence) or len(streams) != 3:
         raise ValueError(f"stdio must be one mode, or one for each of {STREAMS}, not {stdio!r}")
-    variables = os.environ if env is None else env
     return {
         "cwd": None if cwd is None else _text(cwd),
-        "env": {_text(name): _text(value) for name, value in variables.items()},
-        **{name: _redirection(each, files) for name, each in zip(STREAMS, streams, strict=True)},
+        "env": None if env is None else {_text(name): _text(value) for name, value in env.items()},
+        **{name: _redirection(each) for name, each in zip(STREAMS, streams, strict=True)},
     }
+
+
+def start_process(args: list[str], options: dict[str, Any]) -> trio.Process:
+    """Block until the program has started, as Node does, so that it has a ``pid`` at once.
+
+    ``open_process`` is async only to keep that wait off its run's thread. So it gets a short
+    run of its own, in another thread. A `trio.Process` is bound to no run.
+    """
+
+    @own_task
+    async def start() -> outcome.Outcome[trio.Process]:
+        return await outcome.acapture(lambda: trio.lowlevel.open_process(args, **options))
+
+    results: SimpleQueue[outcome.Outcome[outcome.Outcome[trio.Process]]] = SimpleQueue()
+    trio.lowlevel.start_thread_soon(lambda: trio.run(start), results.put)
+    return results.get().unwrap().unwrap()
 
 
 def _text(value: PathLike) -> str:
@@ -45,13 +63,11 @@ def _text(value: PathLike) -> str:
     return text
 
 
-def _redirection(stream: Any, files: ExitStack) -> int | None:
-    if isinstance(stream, int) and stream < 0:  # Such as `subprocess.STDOUT`.
+def _redirection(stream: Any) -> int | None:
+    if isinstance(stream, int):  # A descriptor, or `subprocess.STDOUT`.
         return stream
-    if isinstance(stream, int) or hasattr(stream, "fileno"):
-        copy = os.dup(stream if isinstance(stream, int) else stream.fileno())
-        files.callback(os.close, copy)
-        return copy
+    if hasattr(stream, "fileno"):
+        return int(stream.fileno())
     if isinstance(stream, str) and stream in _MODES:
         return _MODES[stream]
     raise ValueError(f"a child's stream must be a file or one of {tuple(_MODES)}, not {stream!r}")

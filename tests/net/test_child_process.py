@@ -49,6 +49,24 @@ async def test_a_childs_life(shuffled):
     assert (child.exit_code, child.signal_code, child.kill()) == (3, None, False)
 
 
+async def test_a_child_has_its_pid_at_once_and_says_so_on_a_tick(shuffled, tmp_path):
+    async with pt.open_nursery():
+        child, missing = shell("echo $$"), spawn(tmp_path / "missing")
+        pid, told, failed = child.pid, story(child), story(missing)
+        assert not missing.kill()
+        await pt.Promise(lambda resolve, _: pt.next_tick(resolve, None))
+        assert (told, failed[0][0]) == ([("spawn",)], "error")
+        assert int(await read_all(child.stdout)) == pid
+
+
+async def test_a_child_that_is_cancelled_at_once_still_tells_its_story(shuffled, tmp_path):
+    async with pt.open_nursery() as nursery:
+        told, failed = story(spawn("sleep", ["100"])), story(spawn(tmp_path / "missing"))
+        nursery.cancel_scope.cancel()
+    assert told == [("spawn",), ("exit", None, SIGTERM), ("close", None, SIGTERM)]
+    assert [name for name, *_ in failed] == ["error", "close"]
+
+
 async def test_arguments_directory_and_environment_are_taken_as_given(tmp_path):
     async with pt.open_loop():
         env = {"WORD": "then"}
@@ -183,7 +201,7 @@ async def test_running_out_of_descriptors_for_the_pipes_hangs_nothing(monkeypatc
     assert (heard, child.exit_code) == (["error", "close"], 0)
 
 
-async def test_a_pipe_may_be_destroyed_before_the_child_starts():
+async def test_a_pipe_may_be_destroyed_at_once():
     async with pt.open_loop():
         child = spawn("cat")
         child.stdin.destroy()
@@ -210,7 +228,6 @@ async def test_stdio_takes_a_file_that_is_closed_straight_after(tmp_path, capfd)
         (lambda: spawn("ls", env={"A": None}), TypeError, "not NoneType"),
         (lambda: spawn("ls", stdio="pip"), ValueError, "a file or one of"),
         (lambda: spawn("ls", stdio=["pipe"]), ValueError, "one for each"),
-        (lambda: spawn("ls", stdio=[2, 2, 99999]), OSError, "Bad file"),
         (lambda: spawn("ls", kill_after=-1), ValueError, "0 or more"),
         (lambda: spawn("true").kill("SIGNOPE"), ValueError, "not a signal"),
         (lambda: spawn("true").kill(999), ValueError, "not a signal"),
