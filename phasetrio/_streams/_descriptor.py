@@ -136,7 +136,7 @@ class DescriptorTransport:
                 self._receiver.on_error(error)
                 return
             if not data:
-                self._receiver.on_eof(None)
+                self._receiver.on_eof()
                 return
             self._receiver.on_data(data)
             reads -= 1

@@ -35,7 +35,6 @@ class ReadableHalf:
         self.changes = Waiters(link.resource)  # A chunk has come, or "end", or "close".
         self._emitter = link.dispatcher.emitter
         self._after_end = after_end
-        self._eof_error: BaseException | None = None
         self._limit = HIGH_WATER_MARK
         self._resuming = self._ends_unread = False
 
@@ -87,8 +86,8 @@ class ReadableHalf:
         else:
             self._receive(self._decode(data))
 
-    def on_eof(self, error: BaseException | None) -> None:
-        self.eof, self._eof_error = True, error
+    def on_eof(self) -> None:
+        self.eof = True
         self._receive(self._decode(b"", final=True))  # A decoder may hold part of a character.
         self.update()
 
@@ -168,11 +167,7 @@ class ReadableHalf:
 
     @enable_ki_protection
     def _emit_end(self) -> None:
-        if not self._may_end():
-            return
-        if self._eof_error is not None:
-            self.link.fail(self._eof_error)
-        else:
+        if self._may_end():
             self.ended = True
             self.changes.wake()
             self.link.dispatcher.emit("end")

@@ -35,6 +35,7 @@ class TlsSession:
             raise ValueError("give server_hostname: the certificate must be checked against it")
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl_object = context.wrap_bio(self.incoming, self.outgoing, server_side, hostname)
+        self.missed_close_notify = False
 
 
 class TlsTransport:
@@ -46,6 +47,7 @@ class TlsTransport:
         self, inner: Transport, session: TlsSession, on_secure: Callable[[], object]
     ) -> None:
         self._inner = inner
+        self._session = session
         self._ssl = session.ssl_object
         self._incoming, self._outgoing = session.incoming, session.outgoing
         self._on_secure = on_secure
@@ -151,9 +153,14 @@ class TlsTransport:
         self._incoming.write(data)
         self._advance()
 
-    def _on_eof(self, error: BaseException | None) -> None:
-        self._incoming.write_eof()
-        self._advance()
+    def _on_eof(self) -> None:
+        if self._secure:
+            # An ending, as in Node. OpenSSL is not told, or it would refuse to write as well.
+            self._session.missed_close_notify = True
+            self._receiver.on_eof()
+        else:
+            self._incoming.write_eof()
+            self._advance()
 
     def _advance(self) -> None:
         if self._secure or self._shake_hands():
@@ -178,7 +185,7 @@ class TlsTransport:
         data = b""
         ending: ssl.SSLError | None = None
         try:
-            while incoming.pending or incoming.eof:
+            while incoming.pending:
                 if not (record := self._ssl.read(CHUNK)):
                     raise ssl.SSLZeroReturnError
                 data += record
@@ -196,9 +203,7 @@ class TlsTransport:
         if ending is None or self._closed:
             return
         if isinstance(ending, ssl.SSLZeroReturnError):
-            receiver.on_eof(None)
-        elif incoming.eof:
-            receiver.on_eof(ending)  # No close_notify: somebody may have cut the data short.
+            receiver.on_eof()
         else:
             self._fail(ending)
 

@@ -13,8 +13,7 @@ class Receiver:
     """What a transport calls: in poll, but for `on_closed`, which is last and in close."""
 
     on_data: Callable[[bytes], None]
-    # With an error if the data may have been cut short. That waits for it to be read.
-    on_eof: Callable[[BaseException | None], None]
+    on_eof: Callable[[], None]
     on_writable: Callable[[], None]
     on_error: Callable[[BaseException], None]
     on_closed: Callable[[], None]

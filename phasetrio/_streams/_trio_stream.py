@@ -128,7 +128,7 @@ class TrioStreamTransport:
             self.set_reading(self._reading)
         else:
             self._eof = True
-            self._receiver.on_eof(None)
+            self._receiver.on_eof()
 
     @enable_ki_protection
     def _fail(self, error: Exception) -> None:

@@ -196,7 +196,7 @@ class ChildProcess(Endpoint):
         code = getattr(error, "errno", None)
         self._status = code and -code, None
         for duplex in self._pipes.values():
-            duplex.readable.on_eof(None)
+            duplex.readable.on_eof()
         self._end("error", error)
 
     @enable_ki_protection

@@ -129,6 +129,11 @@ class Socket(Endpoint):
         return None if self._tls is None else self._tls.ssl_object
 
     @property
+    def missed_close_notify(self) -> bool:
+        """Whether a TLS peer hung up without close_notify, so its data may have been cut short."""
+        return self._tls is not None and self._tls.missed_close_notify
+
+    @property
     def connecting(self) -> bool:
         """Whether `connect` has been called, and has neither succeeded nor failed."""
         return self._duplex.link.connecting

@@ -8,7 +8,6 @@ import trio
 import trio.testing
 import trustme
 from node_peer.rigs import (
-    IGNORE_EOF,
     authority,
     client_context,
     listening,
@@ -171,23 +170,37 @@ async def test_a_silent_client_does_not_delay_a_shutdown():
     assert heard == ["close"]
 
 
-@pytest.mark.parametrize("option", sorted({0, IGNORE_EOF}))
-async def test_an_ending_without_close_notify_is_an_error_after_the_data(option):
-    context = server_context()
-    context.options |= option
+async def test_hanging_up_without_close_notify_is_an_ending_that_can_be_told_apart():
     async with pt.open_loop():
-        server = await listening(ssl_context=context)
+        server = await listening(ssl_context=server_context(), allow_half_open=True)
         connection, stream = events.once(server, "connection"), await trio_client(server)
         async with stream.transport_stream:
             await stream.send_all(b"half a mess")
             await stream.transport_stream.send_eof()
             (accepted,) = await connection
-            for _ in range(5):
-                await timers.immediate()
-            chunks = aiter(accepted)
-            assert await anext(chunks) == b"half a mess"
-            with pytest.raises(StopAsyncIteration if option else ssl.SSLEOFError):
-                await anext(chunks)
+            assert (await read_all(accepted), accepted.missed_close_notify) == (
+                b"half a mess",
+                True,
+            )
+            accepted.end("still writable")
+            assert await stream.receive_some() == b"still writable"
+
+
+@pytest.mark.parametrize("notifies", [True, False])
+async def test_a_client_of_trios_server_ends_however_that_closes(notifies):
+    async def answer(stream):
+        await stream.send_all(await stream.receive_some())
+        assert not await stream.receive_some()
+        if notifies:  # Left to itself, `serve_listeners` closes forcefully.
+            await stream.aclose()
+
+    async with pt.open_nursery() as nursery:
+        (listener,) = await trio.open_ssl_over_tcp_listeners(0, server_context(), host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, answer, [listener])
+        _, port = listener.transport_listener.socket.getsockname()
+        client = net.connect(port, ssl_context=client_context()).end("hello")
+        assert (await read_all(client), client.missed_close_notify) == (b"hello", not notifies)
+        nursery.cancel_scope.cancel()
 
 
 async def test_a_forged_record_is_an_error():
@@ -202,7 +215,7 @@ async def test_a_forged_record_is_an_error():
 
 
 @pytest.mark.parametrize("how", ["plain", "error", "unsent", "reset"])
-async def test_destroy_looks_like_an_end_only_if_nothing_went_wrong(how):
+async def test_destroy_sends_close_notify_only_if_nothing_went_wrong(how):
     async with pt.open_loop():
         client, accepted = await tls_pair()
         accepted.on("error", lambda _: None).write(bytes(32 << 20 if how == "unsent" else 1))
@@ -210,7 +223,8 @@ async def test_destroy_looks_like_an_end_only_if_nothing_went_wrong(how):
             accepted.reset_and_destroy()
         accepted.destroy(KeyError() if how == "error" else None)
         heard = record(client.resume(), "end", "error")
-    assert heard == ["end" if how == "plain" else "error"]
+    assert heard == ["error" if how == "reset" else "end"]
+    assert client.missed_close_notify == (how in ("error", "unsent"))
 
 
 async def test_a_peer_that_never_reads_costs_bounded_memory():

@@ -9,9 +9,6 @@ import trustme
 
 from phasetrio import events, net, timers
 
-# Some builds of Python set this by default.
-IGNORE_EOF = getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
-
 
 async def listening(on_connection=None, **options):
     """An unref'd server on a free port."""
@@ -57,14 +54,12 @@ def certificate():
 def server_context():
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     certificate().configure_cert(context)
-    context.options &= ~IGNORE_EOF
     return context
 
 
 def client_context():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     authority().configure_trust(context)
-    context.options &= ~IGNORE_EOF
     return context
 
 
