@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import inspect
 import socket
 import struct
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, overload
@@ -24,6 +25,7 @@ from .._streams import (
     already,
     check_callback,
     check_encoding,
+    is_starting_async_for,
     to_bytes,
 )
 from ..events._signals import Signal, check_signal
@@ -343,7 +345,7 @@ class Socket(Endpoint):
 
     def __aiter__(self) -> AsyncIterator[Any]:
         """Iterate over the chunks, with backpressure. The socket's error is raised."""
-        return Chunks(self._duplex.readable)
+        return Chunks(self._duplex.readable, kept=not is_starting_async_for(inspect.currentframe()))
 
     @enable_ki_protection
     def write(
@@ -437,7 +439,7 @@ class Socket(Endpoint):
             return super().prepend_listener(name, listener)._flow_for(name)
 
     def _flow_for(self, name: Hashable) -> Self:
-        return self.resume() if name == "data" and self._duplex.readable.flowing is None else self
+        return self.resume() if name == "data" and not self.is_paused() else self
 
     def _update_hold(self) -> None:
         self._duplex.link.update_hold()

@@ -167,6 +167,44 @@ async def test_a_listener_takes_over_from_a_cancelled_async_for():
         assert await anext(aiter(accepted)) == b"taken"
 
 
+@pytest.mark.parametrize("read", ["anext", "break"])
+@pytest.mark.parametrize("then", ["listen", "pipe", "resume"])
+async def test_a_kept_iterator_gives_way_between_its_reads(read, then):
+    async with pt.open_nursery():
+        client, accepted = await connected_pair()
+        client.write("header")
+        chunks, body = aiter(accepted), bytes(1 << 20)
+        if read == "anext":
+            header = await anext(chunks)
+        else:
+            async for header in chunks:  # noqa: B007
+                break
+        assert header == b"header"
+        if then == "listen":
+            accepted.on("data", accepted.write)
+        elif then == "pipe":
+            accepted.pipe(accepted)
+        else:
+            accepted.resume()
+        assert await read_all(client.end(body)) == (b"" if then == "resume" else body)
+
+
+async def test_async_for_over_a_kept_iterator_gets_every_chunk():
+    async with pt.open_nursery():
+        client, accepted = await connected_pair()
+        client.write("a")
+        chunks, got, rest = aiter(accepted), [], [b"c", b"b"]
+        async for chunk in chunks:
+            got.append(chunk)
+            accepted.pause().resume()
+            if rest:
+                client.write(rest.pop())
+                await until(lambda: accepted.bytes_read > len(got))
+            else:
+                client.end()
+    assert got == [b"a", b"b", b"c"]
+
+
 async def test_closing_a_kept_iterator_lets_listeners_take_over():
     async with pt.open_loop():
         client, accepted = await connected_pair()
