@@ -580,3 +580,12 @@ def test_trios_order_of_cancelling_two_scopes_is_beyond_control():
             nursery.cancel_scope.cancel()
 
     assert "trio cancels two scopes" in str(explore(main, max_runs=2))
+
+
+def test_a_race_between_two_of_many_tasks_shrinks_to_those_two():
+    async def main(rec):
+        await together(*(stepper(label, 3) for label in range(30)))(rec)
+        assert rec.labels[-30:].index(3) < rec.labels[-30:].index(20)
+
+    [failure] = explore(main, max_runs=10).failures
+    assert re.fullmatch(r"pt2:o22\.3=17:\w+", failure.schedule)

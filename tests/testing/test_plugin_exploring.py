@@ -195,7 +195,7 @@ def test_an_order_that_blocks_times_out(run):
         async def test_it(order, in_trio):
             await race(order, 0)
             if order.labels == ["b", "a"]:
-                await trio.to_thread.run_sync(time.sleep, 9) if in_trio else time.sleep(600)
+                await trio.to_thread.run_sync(time.sleep, 3) if in_trio else time.sleep(600)
         """,
         subprocess=True,
     )

@@ -102,9 +102,9 @@ class Search:
                 next_run = self._next_run()
         if self.beyond_control is not None:
             self.shortfall = f"it could not control {self.beyond_control}"
-        elif self.strayed:
+        elif self.strayed and not self._untried:
             self.shortfall = "some ways could not be reached, as when timers and sleeps are close"
-        elif next_run is not None or self._too_many:
+        elif next_run is not None or self._too_many or self.strayed:
             self.shortfall = "there are more than it had runs for"
         else:
             self.shortfall = None

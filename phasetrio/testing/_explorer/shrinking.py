@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import TYPE_CHECKING
 
 import attrs
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_RUNS = 600
 _SLOW = 0.5  # Real seconds for one run.
 _MOST_SLOW_SECONDS = 10.0
-_STRETCHABLE = (Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.LATE, Kind.LAG)
+_STRETCHABLE = (Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.LATE, Kind.LAG, Kind.ORDER)
 
 
 def is_slowly_stuck(run: Run) -> bool:
@@ -90,16 +91,16 @@ def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
             yield {place: plan[place] for place in places if place[0] is kind}, stride
             yield {place: plan[place] for place in places if place[0] is not kind}, stride
         stride = (len(places) + 1) // 2
-    while stride > 1:
-        # The latest first, since leaving those out cannot change the meaning of the rest.
-        for end in range(len(places), 0, -stride):
-            kept = places[: max(0, end - stride)] + places[end:]
-            yield {place: plan[place] for place in kept}, stride
-        stride //= 2
-    # Longer stalls and lags can stand in for the one that is taken out.
+    # Greater departures can stand in for those that are taken out.
     stretched = plan | {
         each.place: each.most for each in departures if each.place[0] in _STRETCHABLE
     }
+    while stride > 1:
+        # The latest first, since leaving those out cannot change the meaning of the rest.
+        for base, end in product((plan, stretched), range(len(places), 0, -stride)):
+            kept = places[: max(0, end - stride)] + places[end:]
+            yield {place: base[place] for place in kept}, stride
+        stride //= 2
     for base in (plan, stretched):
         for place in reversed(places):
             yield {other: value for other, value in base.items() if other != place}, 1

@@ -47,7 +47,7 @@ class Guard(RunawayDetector):
         jobs = max(_MAX_JOBS, iterations)
         super().__init__(iterations, jobs, self._ran_away)
         self.outside = Outside(limits.patience)
-        self.failure: StuckError | None = None
+        self.failure: BaseException | None = None
         self._director = director
         self._exploring = exploring
         self._clock = trio.lowlevel.current_clock()
@@ -85,6 +85,10 @@ class Guard(RunawayDetector):
                 yield
             finally:
                 self._cancel_scopes.remove(cancel_scope)
+
+    def end_with(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self._fail_soon(repr(error))
 
     def _fail_soon(self, complaint: str) -> None:
         """Not now: a callback may be about to start, and must not be cancelled under it."""

@@ -94,7 +94,7 @@ class Scheduler:
                 trios.append(task)
             else:
                 others.append(each)
-        if self._exploring and active_thread_count():
+        if self._exploring and self._main in tracked and active_thread_count():
             others = self._admit(others)
             if others and not self._arrivals.listening:
                 trios = []
@@ -195,7 +195,11 @@ class Scheduler:
             if self._exploring and not self._rested:
                 self.watch.came_to_rest()
                 self._rested = not active_thread_count()
-            self.guard.idle(timeout)
+            try:
+                self.guard.idle(timeout)
+            except BaseException as error:
+                # It may sleep, and a signal handler may raise. Trio would just drop this hook.
+                self.guard.end_with(error)
 
     def _look_at_waits(self, tasks: list[Task]) -> None:
         """What these tasks, which have just stepped, are now waiting for."""

@@ -172,6 +172,8 @@ class Director:
         return chosen
 
     def note(self, pick: Pick) -> None:
+        if self.is_sampled:
+            return  # The search learns nothing from such a run.
         if len(self.forks) < _MOST_FORKS:
             self.forks.append(pick)
             if len(self.forks) == self._planned:

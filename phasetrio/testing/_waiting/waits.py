@@ -32,6 +32,8 @@ def is_users(frame: FrameType) -> bool:
 
 def frames_of(task: Task) -> list[FrameType]:
     """Outermost first."""
+    if task.coro.cr_frame is None:  # It has ended, which older trios do not expect.
+        return []
     return [frame for frame, _ in task.iter_await_frames()]
 
 
