@@ -8,7 +8,15 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from task_races import RACES, in_a_busy_app, lost_update
+import trio
+from task_races import (
+    RACES,
+    concurrently,
+    in_a_busy_app,
+    lost_update,
+    retry_charges_twice,
+    threads_finish_out_of_order,
+)
 
 from phasetrio.testing import explore, replay
 
@@ -32,7 +40,7 @@ print(json.dumps([error_of(*each) for each in json.load(sys.stdin)]))
 
 
 def first_failure(main, max_lag, seed):
-    for max_runs in (30, 500):  # Most need few, and `explore` does not stop at a failure.
+    for max_runs in (10, 50, 500):  # Most need few, and `explore` does not stop at a failure.
         if failures := explore(main, max_runs, seed=seed, max_lag=max_lag).failures:
             return failures[0]
     pytest.fail("it was not found")
@@ -71,3 +79,17 @@ def test_the_mended_twin_passes(race):
 def test_a_race_is_found_and_shrunk_in_a_busy_app():
     failure = first_failure(partial(in_a_busy_app, partial(lost_update, False)), 8, 0)
     assert failure.schedule.count("=") <= 4, failure
+
+
+@pytest.mark.parametrize("race", [threads_finish_out_of_order, retry_charges_twice])
+def test_sampled_runs_with_threads_sockets_and_lag_replay(race):
+    async def main(rec):
+        async def chatter(label):
+            for _ in range(12):
+                await trio.lowlevel.checkpoint()
+                rec(label)
+
+        await concurrently(partial(race, True), partial(chatter, "a"), partial(chatter, "b"))
+
+    for order, schedule in explore(main, 20, max_lag=3).orders.items():
+        assert tuple(replay(main, schedule).labels) == order

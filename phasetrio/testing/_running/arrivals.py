@@ -10,13 +10,11 @@ import time
 from typing import TYPE_CHECKING
 
 from .._schedules.schedule import Kind
-from .._waiting.waits import name_task
 
 if TYPE_CHECKING:
-    from trio.lowlevel import Task
-
     from .._schedules.director import Director
     from .._waiting.outside import Outside
+    from .tasks import Tracked
 
 GRACE = 0.1
 
@@ -29,35 +27,43 @@ class Arrivals:
         self._director = director
         self._outside = outside
         self._passes = 0
+        self._admitted: dict[Tracked, int] = {}  # Until their next step, for which they may lag.
         self.listening = False  # Whether trio may take calls from threads in this pass.
 
-    def admit(self, runnable: list[Task], *, racing: bool) -> list[Task]:
-        """Those that may step. `racing` says whether any of them is the user's."""
+    def admit(self, runnable: list[Tracked]) -> list[Tracked]:
+        """Those that may step."""
         jobs = self._outside.jobs()
-        busy = [task for task in runnable if task not in jobs]
-        if busy and jobs and not self.listening and not self._hurry(busy[0], racing):
+        self._admitted = {
+            each: steps for each, steps in self._admitted.items() if each.steps == steps
+        }
+        done = [each for each in runnable if each.task in jobs and each not in self._admitted]
+        busy = [each for each in runnable if each.task not in jobs or each in self._admitted]
+        out = len(jobs) > len(self._admitted)
+        if busy and out and not self.listening and not self._hurry(busy):
             return busy
         self.listening = True
-        if self._outside.is_working(GRACE, but=set(runnable)):
+        if self._outside.is_working(GRACE, but={each.task for each in runnable}):
             time.sleep(0.0001)
             return []
         self.listening, self._passes = not runnable, 0
-        done = [task for task in runnable if task in jobs]
-        if len(done) < 2:
-            return runnable
-        alone = self._director.choose(
-            self._director.next_place(Kind.FINISH),
-            len(done) + 1,
-            lambda value: f"the thread of {name_task(done[value - 1])} finished first",
-        ).value
-        return [
-            task for task in runnable if not alone or task not in jobs or task is done[alone - 1]
-        ]
+        if len(done) > 1:
+            alone = self._director.choose(
+                self._director.next_place(Kind.FINISH),
+                len(done) + 1,
+                lambda value: f"the thread of {done[value - 1]} finished first",
+            ).value
+            done = done[alone - 1 : alone] if alone else done
+        self._admitted |= {each: each.steps for each in done}
+        return [each for each in runnable if each.task not in jobs or each in self._admitted]
 
-    def _hurry(self, task: Task, racing: bool) -> bool:
+    def _hurry(self, busy: list[Tracked]) -> bool:
         self._passes += 1
-        if self._passes > _MOST_PASSES or not racing:
-            return self._passes > _MOST_PASSES
+        if self._passes > _MOST_PASSES:
+            return True
+        first = next((each for each in busy if each.number), None)
+        if first is None:
+            return False
         place = self._director.next_place(Kind.HURRY)
-        words = "a thread finished before {} ran"
-        return bool(self._director.choose(place, 2, lambda _: words.format(name_task(task))).value)
+        return bool(
+            self._director.choose(place, 2, lambda _: f"a thread finished before {first} ran").value
+        )

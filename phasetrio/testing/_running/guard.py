@@ -129,9 +129,7 @@ class Guard(RunawayDetector):
 
     def others_step(self, tasks: list[Task]) -> None:
         self._blocked = False
-        if self._quiet_since is not None:
-            self._quiet_since = None
-            self._director.lose_control("something outside the run")
+        self._quiet_since = None
         if self._threshold is not None:
             self._release_clock()
         if self._body in tasks:
@@ -184,9 +182,9 @@ class Guard(RunawayDetector):
         if statistics.run_sync_soon_queue_size:
             self._poke()  # The thread that made the call may have yet to wake trio.
             return
+        working = self.outside.is_working()
         if isinstance(self._clock, MockClock):
             self.outside.deliver_bytes()  # Trio will see them, and then does not jump.
-            working = self.outside.is_working()
             if working and (
                 self.outside.settling or (self._exploring and self.outside.is_working(GRACE))
             ):
@@ -201,7 +199,7 @@ class Guard(RunawayDetector):
                 self._poke()
                 return
         if timeout >= _FOREVER:
-            self._wait_for_outside(statistics)
+            self._wait_for_outside(statistics, working=working)
 
     def _hold_clock(self) -> bool:
         clock = self._clock
@@ -216,9 +214,11 @@ class Guard(RunawayDetector):
         self._clock.autojump_threshold, self._threshold = self._threshold, None
         return True
 
-    def _wait_for_outside(self, statistics: RunStatistics) -> None:
+    def _wait_for_outside(self, statistics: RunStatistics, *, working: bool) -> None:
         jobs, patience = self.outside.jobs(), self.outside.patience
-        if self.outside.is_working():
+        now = time.perf_counter()
+        self._quiet_since = self._quiet_since or now
+        if working:
             self._glance_soon()
         elif jobs and self.failure is not None:
             for task in list(jobs):  # Cancelling cannot reach a stuck thread.
@@ -226,16 +226,14 @@ class Guard(RunawayDetector):
             self._poke()
         elif not self._may_hear_from_outside(statistics):
             self._deadlock("every task is waiting, and nothing can wake one")
+        elif now - self._quiet_since <= patience:
+            self._director.lose_control("something outside the run")
+            self._glance_soon()
         else:
-            now = time.perf_counter()
-            self._quiet_since = self._quiet_since or min(now, self.outside.awaited_since())
-            if now - self._quiet_since <= patience:
-                self._glance_soon()
-            else:
-                self._deadlock(
-                    f"nothing has happened for {patience:g} real seconds",
-                    "\nIf it waits for something slow outside, raise patience in the mark.",
-                )
+            self._deadlock(
+                f"nothing has happened for {patience:g} real seconds",
+                "\nIf it waits for something slow outside, raise patience in the mark.",
+            )
 
     def _may_hear_from_outside(self, statistics: RunStatistics) -> bool:
         return (

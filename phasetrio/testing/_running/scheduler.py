@@ -94,6 +94,8 @@ class Scheduler:
                 trios.append(task)
             else:
                 others.append(each)
+        if self._fixtures:
+            others.sort(key=_AGE)
         if self._exploring and self._main in tracked and active_thread_count():
             others = self._admit(others)
             if others and not self._arrivals.listening:
@@ -139,9 +141,9 @@ class Scheduler:
         if racing or (self._deadlines is not None and self._deadlines.any_pending):
             self._director.lose_control("a thread")
         self._threads = threading.active_count()
-        admitted = self._arrivals.admit([each.task for each in runnable], racing=racing)
+        admitted = self._arrivals.admit(runnable)
         self._rested &= len(admitted) == len(runnable) and not self.guard.outside.jobs()
-        return [self._tracked[task] for task in admitted]
+        return admitted
 
     def _arrange(self, runnable: list[Tracked]) -> list[Tracked]:
         users: list[Tracked] = []
@@ -153,8 +155,6 @@ class Scheduler:
                 fixed.append(each)
         if len(fixed) > 1:
             fixed.sort(key=_AGE)
-        if self._fixtures:
-            users.sort(key=_AGE)
         if not self._exploring:
             return fixed + users
         watch, ordering = self.watch, self._ordering

@@ -38,6 +38,9 @@ else:
     import fcntl
     import termios
 
+    _UNSENT = 0x894B  # SIOCOUTQNSD
+    _ESTABLISHED = 1
+
     def _hurry_bytes_along() -> bool:
         """Whether any were on their way."""
         try:
@@ -60,6 +63,8 @@ else:
                 for (here, there), end in ends.items()
                 if end.fileno() in senders and (receiver := ends.get((there, here)))
                 if not _queued(receiver.fileno(), termios.FIONREAD)
+                # Once either side has shut down, an acknowledgement cannot be hurried.
+                if _state(receiver) == _ESTABLISHED or _queued(end.fileno(), _UNSENT)
             ]
             for receiver in receivers:
                 receiver.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
@@ -70,6 +75,9 @@ else:
             return any(fcntl.ioctl(fd, request, bytes(4)))
         except OSError:
             return False
+
+    def _state(end: socket.socket) -> int:
+        return end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]
 
     def _plain(address: tuple[str, int]) -> tuple[str, int]:
         """An IPv6 socket has its own way to write an IPv4 peer."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import signal
 import sys
 import threading
@@ -68,10 +67,6 @@ class Outside:
                 job.awaited_since = job.awaited_since or now
                 working += now - job.awaited_since < limit
         return working > 0 and working > _calls_from_threads()
-
-    def awaited_since(self) -> float:
-        """When the wait for the latest of the jobs began, by `time.perf_counter`."""
-        return max((job.awaited_since or math.inf for job in self._jobs.values()), default=math.inf)
 
     def deliver_bytes(self) -> bool:
         """Whether bytes were on their way to a socket of ours. They have arrived by now."""

@@ -67,5 +67,5 @@ def _summaries(variables: Mapping[str, object], depth: int) -> Iterator[tuple[st
             yield name, hash(value)
         elif type(value) in (list, dict, set, deque, bytearray):
             yield name, len(value)  # type: ignore[arg-type]
-        elif depth and type(value).__dictoffset__ and not callable(value):
+        elif depth and type(value).__dictoffset__ and not callable(value):  # Nor a Recorder.
             yield from _summaries(object.__getattribute__(value, "__dict__"), depth - 1)
