@@ -152,8 +152,6 @@ def on(
     subscription = Subscription(emitter, name, signal)
     if high_water_mark != math.inf and not hasattr(emitter, "pause"):
         raise TypeError(f"high_water_mark needs pause() and resume(), which {emitter!r} lacks")
-    if not high_water_mark >= 0:
-        raise ValueError(f"high_water_mark must be 0 or more, not {high_water_mark!r}")
     if not low_water_mark >= 1:
         raise ValueError(f"low_water_mark must be 1 or more, not {low_water_mark!r}")
     buffer = _Buffer(subscription, emitter, high_water_mark, low_water_mark)

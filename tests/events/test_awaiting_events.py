@@ -289,12 +289,19 @@ async def test_an_event_that_comes_while_subscribing_leaves_no_listener(emitter)
     emitter.remove_all_listeners("new_listener")
 
 
-@pytest.mark.parametrize("mark", ["high_water_mark", "low_water_mark"])
 @pytest.mark.parametrize("value", [-1, math.nan])
-def test_bad_water_marks(emitter, mark, value):
-    emitter.pause = print
-    with pytest.raises(ValueError, match=mark):
-        events.on(emitter, "x", **{mark: value})
+def test_a_bad_low_water_mark(emitter, value):
+    with pytest.raises(ValueError, match="low_water_mark"):
+        events.on(emitter, "x", low_water_mark=value)
+
+
+def test_a_negative_high_water_mark_pauses_at_the_first_event(emitter):
+    calls = []
+    emitter.pause, emitter.resume = lambda: calls.append("pause"), lambda: calls.append("resume")
+    stream = events.on(emitter, "x", high_water_mark=-1)
+    emitter.emit("x")
+    stream.close()
+    assert calls == ["pause", "resume"]
 
 
 @pytest.mark.parametrize("kind", ["once", "on", "readers"])
