@@ -22,7 +22,7 @@ class Event:
         index: Its number in the recording, from 0. Dropping older events does not change it.
         kind: ``"main"``, ``"tick"``, ``"microtask"``, ``"then"``, ``"promise"``, ``"await"``,
             ``"task"``, ``"timeout"``, ``"interval"``, ``"pending"``, ``"idle"``,
-            ``"prepare"``, ``"watcher"``, ``"io"``, ``"thread"``, ``"threadsafe"``,
+            ``"prepare"``, ``"watcher"``, ``"io"``, ``"signal"``, ``"thread"``, ``"threadsafe"``,
             ``"immediate"``, ``"close"`` or ``"step"``.
         name: The name of the callback, of a socket's listener, or of a step's task.
         phase: The `~phasetrio.Phase`. A drain counts as the phase that it follows. A step is in

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import Engine, Handle, Observer, Phase, Work, describe, name_of, nursery_of
+from .._core import Engine, Handle, Observer, Phase, Promise, Work, describe, name_of, nursery_of
 from ._code import function_behind, is_internal, line_of
 from ._events import Event
 from ._recording import blame
@@ -16,7 +16,6 @@ from ._tickets import (
     JOBS,
     REJECTED,
     REJECTION_FOLLOWED,
-    TURNS,
     Fault,
     Ticket,
     due_at,
@@ -29,7 +28,8 @@ if TYPE_CHECKING:
     from ._runs import RunLog
 
 
-_REPEATING = frozenset(["interval", "idle", "prepare", "watcher", "io"])
+_REPEATING = frozenset(["interval", "idle", "prepare", "watcher", "io", "signal"])
+_TURNS = frozenset(["main", "task", "await"])
 _INTERNAL = "(internal)"
 
 
@@ -75,7 +75,7 @@ class LoopRecorder(Observer):
         recording.add(ticket)
         if ticket.kind not in ("main", "await"):
             ticket.join = self._run.join_of(nursery_of(work))
-        if ticket.kind in TURNS and (task := _current_task()) is not None:
+        if ticket.is_turn and (task := _current_task()) is not None:
             self._run.add_to_task(ticket, task)
         recording.here.running.append(ticket)
         event.start = recording.now()
@@ -142,10 +142,10 @@ class LoopRecorder(Observer):
         step = self._recording.here.step
         if step is None or not step.coroutine.cr_running or step.is_turn:
             return
-        if step.is_users and ticket.kind not in ("task", "await"):
+        if step.is_users and (not ticket.is_turn or ticket.kind == "main"):
             step.commit()
         step.event.duration = step.event.duration or self._recording.now() - step.event.start
-        step.is_turn = ticket.kind in TURNS
+        step.is_turn = ticket.is_turn
 
     def _end_current(self) -> Ticket | None:
         ticket, self._current = self._current, None
@@ -171,6 +171,8 @@ class LoopRecorder(Observer):
             function=function,
             delay=description.delay,
             is_wrapper=internal or kind == "io",
+            # An async function is its own promise, and goes on in whichever task is draining.
+            is_turn=kind in _TURNS and not isinstance(work, Promise),
             serial=next(recording.serials),
             issued=recording.now(),
             set_at=microseconds(state.seconds()),

@@ -54,7 +54,7 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
 
     queued: dict[str, Callable[[Ticket], int | None]] = {
         "kind": lambda each: texts.number(each.kind),
-        "queuedName": lambda each: texts.number(printable(each.name)),
+        "queuedName": lambda each: texts.number(each.name),
         "queuedLine": lambda each: line(each.origin),
         "delay": lambda each: due_at(each.delay),
         "serial": lambda each: each.serial,
@@ -67,13 +67,14 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "until": lambda each: each.until,
     }
     happened: dict[str, Callable[[Ticket], int | None]] = {
-        "name": lambda each: texts.number(printable(each.event.name)),
+        "name": lambda each: texts.number(each.event.name),
         "heard": lambda each: texts.number(printable(each.heard)),
         "line": lambda each: line(each.event.origin),
         "waitsAt": lambda each: line(each.event.waits_at),
         "thread": lambda each: each.thread,
         "queuedPhase": lambda each: _PHASES[each.phase],
         "queuedIteration": lambda each: each.iteration,
+        "isTurn": lambda each: each.is_turn,
         "witnessed": lambda each: each.witnessed,
         "awaitedAtStartup": lambda each: each.awaited_at_startup,
         "wake": lambda each: _WAKES[each.wake],

@@ -26,14 +26,12 @@ QUEUES: dict[str, str] = {
     "pending": "pending",
     "idle": "idle",
     "prepare": "prepare",
-    **dict.fromkeys(["watcher", "io", "thread", "threadsafe"], "poll"),
+    **dict.fromkeys(["watcher", "io", "thread", "threadsafe", "signal"], "poll"),
     "immediate": "check",
     "close": "close",
     "step": TASKS,
 }
 JOBS = frozenset(kind for kind, queue in QUEUES.items() if queue in (TICKS, MICROTASKS))
-# These are steps of a trio task, for which the loop waits.
-TURNS = frozenset(["main", "task", "await"])
 
 
 class Wake(enum.StrEnum):
@@ -88,6 +86,7 @@ class Ticket:
     function: weakref.ref[FunctionType] | None = None
     delay: float | None = None
     is_wrapper: bool = False  # The callback is the library's, and may call one of the user's.
+    is_turn: bool = False  # It is a step of a trio task, for which the loop waits.
     heard: str = ""  # What such a callback emitted.
 
     # How it was queued.

@@ -10,10 +10,19 @@ import phasetrio as pt
 from phasetrio.trace import record
 
 DELAYS = [0.001, 0.001, 0.002, 0.003, 0.005, 0.007, 0.008, 0.010, 0.020]
-CALLBACKS = ["tick", "microtask", "immediate", "immediate", "pending", *DELAYS]
+CALLBACKS = ["tick", "microtask", "await", "immediate", "immediate", "pending", *DELAYS]
 TASKS = ["start", "start", "spawn"]
 WAITS = ["checkpoint", "checkpoint", "sleep", "event", "lock", "nursery", "scope", "promise"]
+
+
+@pt.async_function
+async def after_an_await(fn, *args):
+    await pt.Promise.resolve()
+    fn(*args)
+
+
 SCHEDULERS = {
+    "await": after_an_await,
     "tick": pt.next_tick,
     "microtask": pt.queue_microtask,
     "immediate": pt.set_immediate,

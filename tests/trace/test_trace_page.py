@@ -162,9 +162,8 @@ def test_names_output_and_source_stay_text(show):
         pt.spawn(task, name=MARKUP)  # </script><b>bold</b>
 
     page = show(traced(main), title=MARKUP)
-    name = MARKUP.replace("\u2028", r"\u2028")  # As in the table.
-    assert queues(page) == {"microtasks": [name]}
-    assert press(page, "ArrowRight") == f"#1 task {name}"
+    assert queues(page) == {"microtasks": [MARKUP]}
+    assert press(page, "ArrowRight") == f"#1 task {MARKUP}"
     assert page.text_content("#output") == f"{MARKUP}\n"
     assert page.text_content("h1") == MARKUP
     assert page.text_content("#source .marked").endswith("# </script><b>bold</b>")

@@ -3,6 +3,7 @@ import functools
 import itertools
 import os
 import random
+import signal
 import socket
 import threading
 import time
@@ -10,7 +11,7 @@ import time
 import pytest
 import trio
 import trio.testing
-from random_programs import Run, jobs_from_tasks, random_program
+from random_programs import Run, after_an_await, jobs_from_tasks, random_program
 
 import phasetrio as pt
 from phasetrio.trace import record
@@ -428,6 +429,37 @@ def test_what_is_called_a_rule_survives_stalls_and_shuffles(tasks):
             for run, pair in zip(runs, pairs, strict=True):
                 assert verdict_of(run.trace.why(*pair)) != "rule", (seed, run.trace.why(*pair))
     assert rules > swapped > 100
+
+
+@pytest.mark.parametrize("_", range(8))
+def test_an_async_function_is_no_step_of_the_task_that_happens_to_drain(_):
+    async def main():
+        async with pt.open_nursery() as nursery:
+            nursery.start_soon(trio.lowlevel.checkpoint)
+            after_an_await(a)
+            await trio.lowlevel.checkpoint()
+
+    with record(tasks=True) as trace:
+        trio.run(main)
+    (resumed,) = (event for event in trace.events if event.kind == "await")
+    assert resumed.task is None
+
+
+@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="POSIX only")
+def test_a_signal_waits_in_poll_and_can_be_asked_about():
+    def main():
+        pt.on_signal(signal.SIGUSR1, a)
+        for _ in range(2):
+            signal.raise_signal(signal.SIGUSR1)
+        pt.set_timeout(b, 0.01)
+
+    with record() as trace:
+        pt.run(main)
+    first, second = (
+        event for event in trace.events if event.kind == "signal" and not event.cleared
+    )
+    assert (first.cause, second.cause) == (trace.events[0],) * 2
+    assert "runs when its signal has come, which could be later" in trace.why(a, b)
 
 
 def test_long_chains_of_turns_are_each_walked_once(monkeypatch):

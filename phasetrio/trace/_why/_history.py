@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._tickets import JOBS, QUEUES, TURNS, Ticket, Wake, microseconds
+from .._tickets import JOBS, QUEUES, Ticket, Wake, microseconds
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -62,7 +62,7 @@ class History:
     def source(self, job: Ticket) -> Ticket | None:
         """The callback, step or turn whose drain this job is in."""
         source = self.issuer(job)
-        while source and source.kind in JOBS and source.kind not in TURNS:
+        while source and source.kind in JOBS and not source.is_turn:
             source = self.issuer(source)
         return source
 
@@ -100,14 +100,14 @@ class History:
             if ticket.event.index in self._leads_to and not was_waiting(ticket, a):
                 yield ticket
 
-    def rival_turn(self, job: Ticket) -> Ticket | None:
-        """Another task's turn, for which the drain could have waited as a step queued this."""
+    def rival_turn(self, job: Ticket, sources: tuple[str, ...] = ("step",)) -> Ticket | None:
+        """Another task's turn, for which the drain could have waited as `sources` queued this."""
         source = self.source(job)
-        if source is None or source.kind != "step":
+        if source is None or source.kind not in sources:
             return None
         index, offspring = source.event.index, self.offspring(source.event.index)
         for turn in reversed(self._tickets):
-            if turn.kind not in ("task", "await") or turn.loop != job.loop:
+            if not turn.is_turn or turn.kind == "main" or turn.loop != job.loop:
                 continue
             if turn.event.task == source.event.task or abs(ran_at(turn) - ran_at(job)) > CLOSE_CALL:
                 continue

@@ -12,7 +12,7 @@ import attrs
 
 from ..._core import Phase
 from .._events import label
-from .._tickets import JOBS, QUEUES, TICKS, TURNS, Ticket, Wake, microseconds
+from .._tickets import JOBS, QUEUES, TICKS, Ticket, Wake, microseconds
 from ._history import CLOSE_CALL, History, is_timer, ran_at, was_waiting
 from ._sentences import DOUBTS, RACES, RULES
 
@@ -56,7 +56,7 @@ def compare(history: History, a: Ticket, b: Ticket) -> Finding:
         return find("loops_apart" if apart else "loops", a, b)
     if a.kind == "main" and b.loop:
         return find("main", a, b)
-    if a.kind in JOBS and a.kind not in TURNS and b.kind == "step":
+    if a.kind in JOBS and not a.is_turn and b.kind == "step":
         return _job_before_step(history, a, b)
     if not was_waiting(b, a):
         return _queued_later(history, a, b)
@@ -118,7 +118,7 @@ def _job_before_step(history: History, a: Ticket, b: Ticket) -> Finding:
         return find("dropped_cause", a, b)
     if any(each.event.task for each in history.between(source, a)):
         return find("drain_waited", a, b)
-    if turn := history.rival_turn(a):
+    if turn := history.rival_turn(a, ("step", "task", "await")):
         return find("drain_may_wait", a, b, child=label(turn.event))
     return find("drain_first", a, b, (source, b))
 
@@ -218,6 +218,8 @@ def _callbacks(history: History, a: Ticket, b: Ticket) -> Finding:
 
 
 def _world(ticket: Ticket) -> str:
+    if ticket.kind == "signal":
+        return "its signal has come"
     return "its descriptor is ready" if ticket.kind in _DESCRIPTORS else "another thread is done"
 
 

@@ -5,7 +5,6 @@ export const CLOSE_CALL = 5000;
 export const wasWaiting = (b, a) => b.waitingBy <= a.index;
 export const isTimer = (ticket) => ticket.queue === "timers";
 export const isJob = (ticket) => ticket.queue === "ticks" || ticket.queue === "microtasks";
-export const isTurn = (ticket) => ["main", "task", "await"].includes(ticket.kind);
 export const issuerOf = (ticket) => ticket.recording.at(ticket.issuer);
 const waitOf = (ticket) => (ticket.due === null ? 0 : Math.max(0, ticket.due - ticket.setAt));
 
@@ -32,7 +31,7 @@ export function rootOf(job) {
 
 export function sourceOf(job) {
   let source = issuerOf(job);
-  while (source && isJob(source) && !isTurn(source)) source = issuerOf(source);
+  while (source && isJob(source) && !source.isTurn) source = issuerOf(source);
   return source;
 }
 
@@ -69,13 +68,13 @@ export function forebearsSince(a, b) {
   );
 }
 
-export function rivalTurn(job) {
+export function rivalTurn(job, sources = ["step"]) {
   const source = sourceOf(job);
-  if (source?.kind !== "step") return null;
+  if (!sources.includes(source?.kind)) return null;
   const offspring = offspringOf(job.recording, source.index);
   return job.recording.events.findLast((turn) => {
     if (Math.abs(turn.ranAt - job.ranAt) > CLOSE_CALL || turn.task === source.task) return false;
-    if ((turn.kind !== "task" && turn.kind !== "await") || turn.loop !== job.loop) return false;
+    if (!turn.isTurn || turn.kind === "main" || turn.loop !== job.loop) return false;
     const isPast = turn.index < source.index && stepTowards(turn, source);
     return !isPast && !offspring.has(turn.issuer);
   });

@@ -7,7 +7,6 @@ import {
   isJob,
   issuerOf,
   isTimer,
-  isTurn,
   lastListMate,
   rivalTurn,
   rootOf,
@@ -24,8 +23,10 @@ export const span = (micros) =>
   `${Number((Math.floor((micros + 5) / 10) / 100).toPrecision(10))} ms`;
 const rank = (phase) => trace.phases.indexOf(phase);
 const isDescriptor = (ticket) => ticket.kind === "watcher" || ticket.kind === "io";
-const world = (ticket) =>
-  isDescriptor(ticket) ? "its descriptor is ready" : "another thread is done";
+const world = (ticket) => {
+  if (ticket.kind === "signal") return "its signal has come";
+  return isDescriptor(ticket) ? "its descriptor is ready" : "another thread is done";
+};
 const toGo = (a, b) => (b.due === null ? 0 : b.due - a.ranAt);
 
 export function find(key, a, b, words = {}, restsOn = null) {
@@ -45,7 +46,7 @@ export function compare(a, b) {
     return find(areApart(a, b, "loop") ? "loops_apart" : "loops", a, b);
   }
   if (a.kind === "main" && b.loop) return find("main", a, b);
-  if (isJob(a) && !isTurn(a) && b.kind === "step") return jobBeforeStep(a, b);
+  if (isJob(a) && !a.isTurn && b.kind === "step") return jobBeforeStep(a, b);
   if (!wasWaiting(b, a)) return queuedLater(a, b);
   if (a.kind === "step" || b.kind === "step") return withStep(a, b);
   if (isJob(a) && isJob(b)) return jobs(a, b);
@@ -100,7 +101,7 @@ function jobBeforeStep(a, b) {
   const source = sourceOf(a);
   if (!source) return find("dropped_cause", a, b);
   if (between(source, a).some((each) => each.task)) return find("drain_waited", a, b);
-  const turn = rivalTurn(a);
+  const turn = rivalTurn(a, ["step", "task", "await"]);
   if (turn) return find("drain_may_wait", a, b, { child: turn.label });
   return find("drain_first", a, b, {}, [source, b]);
 }
