@@ -113,16 +113,17 @@ class JobChannel(Generic[T]):
     """A memory channel that carries jobs a batch at a time.
 
     A send and a receive cost ten times an append, so a batch is sent with its
-    first job, and later jobs join it for as long as it is not used up.
+    first job, and later jobs join it until the drain is done.
     """
 
-    __slots__ = ("batch", "receive", "send", "sent")
+    __slots__ = ("batch", "receive", "received", "send", "sent")
 
     receive: Callable[[], deque[T]]
 
     def __init__(self) -> None:
         self.batch: deque[T] = deque()
         self.sent = False
+        self.received: deque[T] | None = None
         self.send: Callable[[deque[T]], None] | None = None  # Until `open`.
 
     def open(self) -> Callable[[deque[T]], None]:

@@ -10,7 +10,6 @@ drain is then *blocked* until that step ends. No callback starts while `busy` is
 
 from __future__ import annotations
 
-from collections import deque
 from itertools import repeat
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, Protocol
@@ -21,14 +20,15 @@ from ..base.calling import call_each
 from ..base.parking import ParkingSpot
 from .chains import ChainCounter
 from .channels import Job, JobChannel, Tick, TickEntry
+from .flusher import INSTRUMENT_COST, Flusher
 
 if TYPE_CHECKING:
+    from collections import deque
     from collections.abc import Callable
     from contextvars import Context
 
     from ..base.state import LoopState
     from ..base.work import Work, WorkOwner
-    from .flusher import Flusher
 
 # A drain that has run this many jobs more than it began with yields to trio.
 _JOBS_PER_YIELD = 10_000
@@ -63,7 +63,6 @@ class Drain:
         self.when_done = ParkingSpot()  # For the phase that waits for us.
 
         self._in_progress: JobChannel[Any] | None = None
-        self._batch: deque[Any] = deque()
         self._budget: int | None = None
         self._chains: ChainCounter | None = None
         self._observed_turn: Work | None = None
@@ -130,7 +129,8 @@ class Drain:
 
     def _enlist(self) -> None:
         self.flusher.waiting[self] = None
-        self.flusher.before_steps.install()
+        if self.flusher.before_steps.idle_steps_left != INSTRUMENT_COST:
+            self.flusher.before_steps.install()
         if not self.step_is_coming:
             self._loop_task.unpark()
 
@@ -162,31 +162,27 @@ class Drain:
     # Running
 
     def run(self) -> None:
-        ticks, microtasks = self.ticks, self.microtasks
+        ticks: JobChannel[Any] = self.ticks
+        microtasks: JobChannel[Any] = self.microtasks
         while self.busy and not self.blocked:
             channel = self._in_progress
-            if channel is None:
-                if not (ticks.sent or microtasks.sent):
+            if channel is None or not channel.batch:
+                if not (ticks.batch or microtasks.batch):
+                    self._in_progress = None
                     self._run_afterwards()
                     continue
-                channel = self._in_progress = ticks if ticks.sent else microtasks
-                self._batch = channel.receive()
-            batch, budget = self._batch, self._budget
+                channel = self._in_progress = ticks if ticks.batch else microtasks
+            batch, budget = channel.received, self._budget
+            if batch is None:
+                batch = channel.received = channel.receive()
             if budget is None:
                 budget = len(ticks.batch) + len(microtasks.batch) + _JOBS_PER_YIELD
-            if batch:
-                self._budget = (
-                    self._run_ticks(batch, budget)
-                    if channel is ticks
-                    else self._run_microtasks(batch, budget)
-                )
-            if self.blocked:
-                return
-            if not batch:
-                channel.sent = False
-                self._in_progress = None
-            elif self._budget == 0:
+            if not budget:
                 self._yield_to_trio()
+            elif channel is ticks:
+                self._budget = self._run_ticks(batch, budget)
+            else:
+                self._budget = self._run_microtasks(batch, budget)
 
     def _run_ticks(self, batch: deque[TickEntry], budget: int) -> int:
         turns = repeat(None, budget)  # Counts down without making an int each time.
@@ -236,8 +232,9 @@ class Drain:
             reviews, self._reviews = self._reviews, {}
             for owner in reviews:
                 owner.review()
-        elif not (self.ticks.sent or self.microtasks.sent):  # A finalizer may have queued more.
-            self.busy = False
+        elif not (self.ticks.batch or self.microtasks.batch):  # A finalizer may have queued more.
+            self.busy = self.ticks.sent = self.microtasks.sent = False
+            self.ticks.received = self.microtasks.received = None
             self._budget = self._chains = None
             self._yields = 0
             self.when_done.unpark()
@@ -306,7 +303,8 @@ class Drain:
             return
         self.busy = self.blocked = True
         self.flusher.in_turn = self
-        self.flusher.after_steps.install()
+        if self.flusher.after_steps.idle_steps_left != INSTRUMENT_COST:
+            self.flusher.after_steps.install()
         if self.loop.observers and work is not None:
             self._observed_turn = work
             for observer in self.loop.observers:

@@ -54,13 +54,13 @@ class PhaseTasks:
     def start_soon(
         self, phase: Phase, context: Context, async_fn: Callable[[], Awaitable[object]], name: str
     ) -> None:
-        """Start a task as a child of a phase, in a copy of `context`."""
+        """Start a task as a child of a phase, in a copy of `context`, which must not be in use."""
         if phase not in self._nurseries:
             self._want(phase)
             self._early[phase].append((context, async_fn, name))
         else:
-            nursery = self._nurseries[phase]
-            context.copy().run(lambda: nursery.start_soon(async_fn, name=name))
+            start_soon: Callable[..., None] = self._nurseries[phase].start_soon
+            context.run(start_soon, async_fn, name=name)
 
     def _want(self, phase: Phase) -> None:
         if phase not in self._early:

@@ -250,7 +250,9 @@ class ResourceTask(Handle):
             self._cancel_scope.cancel()
 
     def _enqueue(self) -> None:
-        self._owner.loop.nurseries.start_soon(Phase.POLL, self._context, self._main, self._name)
+        self._owner.loop.nurseries.start_soon(
+            Phase.POLL, self._context.copy(), self._main, self._name
+        )
 
     def _announce(self) -> None:
         pass

@@ -85,7 +85,7 @@ class ThreadJob(Completion):
 
     def _start_task(self) -> None:
         nurseries = self._owner.loop.nurseries
-        nurseries.start_soon(Phase.POLL, self._context, self._run, f"thread {self._name}")
+        nurseries.start_soon(Phase.POLL, self._context.copy(), self._run, f"thread {self._name}")
 
     @own_task
     @enable_ki_protection

@@ -20,7 +20,7 @@ from ..base.kinds import Kind
 from ..base.origins import find_origin
 from ..base.safety import check_stack_room
 from ..scopes.owner import Owner, current_owner, live_owner, unchecked_owner
-from .settling import PENDING, Reaction, Settleable
+from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -84,25 +84,15 @@ class Turn(Reaction):
 
     def interrupted(self, error: BaseException) -> None:
         """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
-        self._wakes_a_task = False
-        if not self._cancelled:
-            self._owner.loop.guard.crash(error)
-
-    def step_unless_woken(self) -> Generator[Any, Any, None]:
-        """Be the step before which the drain runs. If that wakes us, it has saved a pass."""
-        drain = self._owner.drain
-        self._parked = False
-        drain.step_is_coming = True
-        try:
-            yield from checkpoint().__await__()
-        except (Cancelled, KeyboardInterrupt):
+        if not self._parked and isinstance(error, Cancelled | KeyboardInterrupt):
+            drain = self._owner.drain
+            drain.step_came()
             if not self._wakes_a_task:
                 drain.begin_turn(None)  # It is blocked for us all the same.
             self.stop_awaiting()
-            raise
-        finally:
-            drain.step_came()
-        self._parked = True
+        self._wakes_a_task = False
+        if not self._cancelled:
+            self._owner.loop.guard.crash(error)
 
 
 def _waiting_scope(promise: Settleable) -> Owner:
@@ -133,7 +123,11 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
     try:
         promise._subscribe(turn)
         if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
-            yield from turn.step_unless_woken()
+            # Be the step before which the drain runs. If that wakes us, it has saved a pass.
+            turn._parked, drain.step_is_coming = False, True
+            yield from checkpoint().__await__()
+            turn._parked = True
+            drain.step_came()
         if turn._wakes_a_task:
             yield from wait_task_rescheduled(turn.stop_awaiting).__await__()
         drain.begin_turn(turn)
@@ -142,7 +136,7 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
         raise
     finally:
         del waiting[turn]
-    return promise._unwrap()
+    return promise._value if promise._state == FULFILLED else promise._unwrap()
 
 
 @enable_ki_protection

@@ -144,7 +144,8 @@ class TaskHandle(Handle, Job):
 
     def queue(self, *, dead: bool) -> None:
         owner = self._owner
-        self._register()
+        owner.handles[self] = None
+        owner.refs += self._refd
         if dead or owner.state is CLOSED or owner.loop.ended:
             self._discard()
             return
