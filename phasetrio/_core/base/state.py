@@ -55,7 +55,7 @@ class CrashGuard:
 
     def wake_loop(self) -> None:
         """Worth repeating while there are errors, since `crash` may have run out of stack."""
-        with suppress(trio.RunFinishedError):
+        with suppress(trio.RunFinishedError, OSError):
             self._trio_token.run_sync_soon(self.loop_task.unpark)
 
 

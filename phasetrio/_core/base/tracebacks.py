@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,10 @@ if TYPE_CHECKING:
 
 _SCOPE_GROUP = "Exceptions from a phasetrio scope"
 
+# An exception that is raised again and again has a traceback that grows for ever, and a chain
+# of them a history that does. Looking no further than this keeps the cost linear.
+_FAR_ENOUGH = 32
+
 
 def _entries(error: BaseException) -> Iterator[TracebackType]:
     entry = error.__traceback__
@@ -23,10 +26,16 @@ def _entries(error: BaseException) -> Iterator[TracebackType]:
         entry = entry.tb_next
 
 
-def hide_our_frames(error: BaseException, limit: int | None = None) -> None:
-    """Cut our frames from the first `limit` of a traceback, unless it has no others."""
-    entries = list(islice(_entries(error), limit))
-    kept = [entry for entry in entries if not is_our_frame(entry.tb_frame)]
+def hide_our_frames(error: BaseException) -> None:
+    """Cut our frames from a traceback, unless it has no others."""
+    entries, kept, in_a_row = [], [], 0
+    for entry in _entries(error):
+        entries.append(entry)
+        in_a_row = 0 if is_our_frame(entry.tb_frame) else in_a_row + 1
+        if in_a_row:
+            kept.append(entry)
+        if in_a_row == _FAR_ENOUGH:
+            break
     if 0 < len(kept) < len(entries):
         # New entries, since setting `tb_next` walks all that follows, to look for a cycle.
         traceback = entries[-1].tb_next
@@ -52,7 +61,7 @@ def _earlier(error: BaseException) -> BaseException | None:
 def _history(error: BaseException | None) -> dict[int, BaseException]:
     """An error and those that its traceback shows before it, by id."""
     history: dict[int, BaseException] = {}
-    while error is not None and id(error) not in history:
+    while error is not None and id(error) not in history and len(history) < _FAR_ENOUGH:
         history[id(error)] = error
         error = _earlier(error)
     return history
@@ -61,8 +70,8 @@ def _history(error: BaseException | None) -> dict[int, BaseException]:
 def show_after(error: BaseException, earlier: BaseException, link: str = "__context__") -> None:
     """Have the traceback of `error` begin with `earlier`, unless the two are linked already."""
     history = _history(error)
-    if history.keys().isdisjoint(_history(earlier)):
-        first = next(reversed(history.values()))
+    first = next(reversed(history.values()))
+    if _earlier(first) is None and history.keys().isdisjoint(_history(earlier)):
         object.__setattr__(first, "__cause__" if first.__suppress_context__ else link, earlier)
 
 

@@ -34,7 +34,8 @@ def shut_down(root: Owner, error: BaseException) -> None:
     _attempt(roster.list_all_handles)
     owners = list(roster.active)
     for owner in owners:
-        if root.nursery is None and owner.parent is root:  # There is no block to raise it in.
+        outermost = owner.parent is root or owner.parent not in roster.active
+        if root.nursery is None and outermost and owner is not root:  # It has no block to raise in.
             _attempt(owner.fail, error)
         _attempt(owner.evict)
         _attempt(owner.cancel)

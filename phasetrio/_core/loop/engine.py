@@ -30,9 +30,9 @@ from ..phases.poller import Poller
 from ..phases.threads import ThreadJobs
 from ..phases.timer_queue import TimerQueue
 from ..promises.tasks import start_task
-from ..scopes.nursery_watch import NurseryWatch
 from ..scopes.owner import Owner, live_owner, unchecked_owner
 from ..scopes.roster import Queues, Roster
+from ..scopes.task_watch import TaskWatch
 from .crash import shut_down
 from .dispatcher import Dispatcher
 from .iteration import Iteration
@@ -71,7 +71,8 @@ class TrioRun:
         self.engines: dict[Engine, None] = {}
         self.shared: Engine | None = None  # For scopes that are given no other.
         self.flusher = Flusher(self._crash_every_loop)
-        self.nursery_watch = NurseryWatch(self._crash_every_loop)
+        self.step_watch = TaskWatch("after_task_step", self._crash_every_loop)
+        self.exit_watch = TaskWatch("task_exited", self._crash_every_loop)
         self.wake_log = WakeLog()
 
     def _crash_every_loop(self, error: BaseException) -> None:

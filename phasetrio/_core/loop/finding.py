@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..base.errors import LOGGER
+from ..base.errors import LOGGER, NoLoopError
 from ..base.origins import own_task
 from ..scopes.owner import live_owner
 from ..scopes.shared_root import SharedRoot
@@ -41,19 +41,28 @@ def engine_for(nursery: trio.Nursery) -> Engine | None:
 def parent_in(engine: Engine) -> Owner:
     """Where a new scope's errors go once it has exited."""
     current = live_owner()
-    return current if current is not None and current.loop is engine.state else engine.root
+    if current is None or current.loop is not engine.state:
+        return engine.root
+    current.skip_exited_parents()
+    return current
 
 
 def shared_engine() -> Engine:
     run = this_run()
     if run.shared is None or run.shared.root.stopped:
         engine = Engine(LoopOptions(startup=0), lambda roster: SharedRoot(roster, None, None))
-        trio.lowlevel.spawn_system_task(
-            _run_shared, engine, name="phasetrio shared loop", context=Context()
-        )
-        engine.open()
         engine.root.hold()  # Until it is cancelled.
         engine.root.want_keeper()
+        try:
+            trio.lowlevel.spawn_system_task(
+                _run_shared, engine, name="phasetrio shared loop", context=Context()
+            )
+        except RuntimeError as error:
+            raise NoLoopError(
+                "the trio run is ending, and its shared loop has gone. For clean-up this late, "
+                "use 'async with phasetrio.open_scope()', which starts a loop of its own"
+            ) from error
+        engine.open()
         run.shared = engine
     return run.shared
 

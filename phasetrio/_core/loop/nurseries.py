@@ -8,7 +8,6 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_optional_callables
-from ..base.tracebacks import flat_group
 from ..scopes.current import CURRENT, make_current
 from ..scopes.error_handlers import ErrorHandlers
 from ..scopes.nursery_owner import NurseryOwner, OwnNurseryOwner
@@ -65,7 +64,7 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
             if owner_behind(scope).loop is engine.state:
                 break
         else:
-            watch = engine.trio_run.nursery_watch
+            watch = engine.trio_run.step_watch
             outside = not is_inside(nursery, engine.root.nursery)
             owner = NurseryOwner(
                 engine.roster, nursery, parent_in(engine), None, watch, is_outsider=outside
@@ -111,10 +110,10 @@ class _NurseryBlock(Block[trio.Nursery]):
             nursery,
             parent_in(engine),
             ErrorHandlers.of(self._on_error, self._on_rejection),
-            None,
+            engine.trio_run.exit_watch,
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )
-        owner.hold()  # For the body.
+        owner.open()
         _add_scope(nursery, owner)
         # A task gets its starter's context, and trio has no argument for another. The class
         # is final, so the methods are replaced on this one instance.
@@ -125,6 +124,7 @@ class _NurseryBlock(Block[trio.Nursery]):
     def _start_soon(
         self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
     ) -> None:
+        self._owner.task_is_starting()
         token = CURRENT.set(self._owner)
         try:
             trio.Nursery.start_soon(self._nursery, async_fn, *args, name=name)
@@ -134,27 +134,18 @@ class _NurseryBlock(Block[trio.Nursery]):
     async def _start(
         self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
     ) -> Any:
-        token = CURRENT.set(self._owner)
+        owner = self._owner
+        owner.task_is_starting()
+        token = CURRENT.set(owner)
+        owner.hold()  # The task is not among the nursery's until it has started.
         try:
             return await trio.Nursery.start(self._nursery, async_fn, *args, name=name)
         finally:
+            owner.let_go()
             CURRENT.reset(token)
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
-        """See unref'd work out. Its errors join those with which the nursery has closed."""
-        __tracebackhide__ = True
-        owner, nursery = self._owner, self._nursery
-        del nursery.start_soon, nursery.start
-        errors = []
-        try:
-            if not owner.close_if_empty():
-                await owner.see_out(raised is not None or nursery.cancel_scope.cancel_called)
-        except BaseException as error:
-            if raised is None or not isinstance(error, trio.Cancelled):
-                errors.append(error)
-        errors += owner.pop_errors()
-        if not errors:
-            return raised
-        if isinstance(raised, BaseExceptionGroup):
-            return raised.derive([*raised.exceptions, *flat_group(errors).exceptions])
-        return flat_group(errors if raised is None else [raised, *errors])
+        del self._nursery.start_soon, self._nursery.start
+        with self._owner.loop.guard:
+            self._owner.block_exited()
+        return raised

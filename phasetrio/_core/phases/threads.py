@@ -15,7 +15,7 @@ from ..base.calling import check_callable
 from ..base.errors import ScopeClosedError
 from ..base.kinds import Kind, Phase
 from ..base.origins import name_of, own_task
-from ..base.safety import never_raising
+from ..base.safety import check_stack_room, never_raising
 from ..jobs.channels import Report
 from ..promises.handle_promise import promise_from
 from ..scopes.current import CURRENT
@@ -180,8 +180,9 @@ class _LateCall(ThreadsafeCall):
 @enable_ki_protection
 def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
     check_callable(fn)
-    roster = owner.roster
-    if owner.loop.runs_here():
+    check_stack_room()
+    loop, roster = owner.loop, owner.roster
+    if loop.runs_here():
         owner.wake_keeper()  # Only this thread can hold a nursery open.
     with roster.lock:
         if owner.has_exited():
@@ -190,32 +191,34 @@ def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ..
                 "for as long as other threads may call it"
             )
         if not owner.stopped:
-            # An error would end the trio run.
-            deliver = never_raising(partial(_deliver, owner, fn, args), owner.loop.guard.crash)
-            owner.loop.trio_token.run_sync_soon(deliver, copy_context())
-            owner.inbound_calls += 1
-            roster.inbound_calls += 1
+            # An error in it would end the trio run.
+            deliver = never_raising(partial(_deliver, owner, fn, args), loop.guard.crash)
+            with loop.guard:
+                owner.inbound_calls += 1
+                roster.inbound_calls += 1
+                loop.trio_token.run_sync_soon(deliver, copy_context())
 
 
 def _deliver(
     owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
+    if owner.loop.ended:
+        return
+    owner.wake_keeper()
     with owner.roster.lock:
-        owner.inbound_calls -= 1
         owner.roster.inbound_calls -= 1
-    if not owner.loop.ended:
-        context.run(_queue_call, owner, fn, args)
-        if owner.root.stopped:
-            owner.drain.add_review(owner.root)  # It may have been waiting for this call alone.
+        cancelled = not owner.inbound_calls
+        owner.inbound_calls -= not cancelled
+    if not owner.stopped:
+        context.run(_queue_call, ThreadsafeCall, owner, fn, args)
+    elif not (cancelled or owner.cancel_scope.cancel_called):
+        context.run(_queue_call, _LateCall, owner.nearest_open(), fn, args)
+    if owner.root.stopped:
+        owner.drain.add_review(owner.root)  # It may have been waiting for this call alone.
 
 
-def _queue_call(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+def _queue_call(
+    kind: type[ThreadsafeCall], owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]
+) -> None:
     CURRENT.set(owner)
-    cancelled = owner.stopped and not owner.has_exited()
-    try:
-        start_handle(ThreadsafeCall, fn, args)
-    except ScopeClosedError:
-        if not (cancelled or owner.cancel_scope.cancel_called):
-            outer = owner.nearest_open()
-            CURRENT.set(outer)
-            _LateCall(outer, fn, args)._start()
+    kind(owner, fn, args)._start()

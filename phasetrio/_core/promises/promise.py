@@ -18,7 +18,7 @@ from ..scopes.lifecycle import OPEN
 from ..scopes.owner import Owner, unchecked_owner
 from . import combinators
 from .awaiting import await_promise
-from .resolving import PLAIN_TYPES, Resolvers, resolve
+from .resolving import Resolvers, is_plain, resolve
 from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class Promise(Settleable, Generic[T_co]):
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
         owner = unchecked_owner()
-        if holds(owner.fast_lock) and (value is None or type(value) in PLAIN_TYPES):
+        if holds(owner.fast_lock) and (value is None or is_plain(value)):
             promise: Promise[Any] = BarePromise()  # The fast twin of `_promise_of`.
             promise._owner = owner
             promise._state = FULFILLED

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from ..scopes.owner import Owner
 
 # Asking an abstract base class costs as much as a whole job, so fast paths look here first.
-PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
+_PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
 
 
 class Adoptable(abc.ABC):  # noqa: B024
@@ -32,10 +32,15 @@ class Adoptable(abc.ABC):  # noqa: B024
     __slots__ = ()
 
 
+def is_plain(value: object) -> bool:
+    kind = type(value)
+    return type(kind) is type and kind in _PLAIN_TYPES  # A metaclass may forbid hashing.
+
+
 def resolve(promise: Settleable, value: Any, context: Context | None = None) -> None:
     """`context` is for whatever `value` may go on to run. By default it is the current one."""
     kind = type(value)  # Not `isinstance`, which a dead proxy would fail.
-    if kind in PLAIN_TYPES:
+    if is_plain(value):
         promise._settle(FULFILLED, value)
     elif value is promise:
         promise._reject(TypeError("a promise cannot be resolved with itself"))
@@ -44,7 +49,7 @@ def resolve(promise: Settleable, value: Any, context: Context | None = None) -> 
     elif kind is CoroutineType:
         owner = promise._owner
         _follow(promise, owner.roster.start_task(owner, value, _copy(context)))
-    elif issubclass(kind, Adoptable):
+    elif type(kind).__hash__ is not None and issubclass(kind, Adoptable):
         _follow_thenable(promise, value, _copy(context))
     else:
         promise._settle(FULFILLED, value)

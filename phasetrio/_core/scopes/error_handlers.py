@@ -17,9 +17,6 @@ if TYPE_CHECKING:
 
     from .roster import Roster
 
-# An exception that is raised again and again has a traceback that grows for ever.
-_FRAMES_TO_TIDY = 64
-
 
 class _HandledScope(Protocol):
     state: State
@@ -60,7 +57,7 @@ class ErrorHandlers:
             add_notes(failure, [f"Raised by the error handler {name_of(handler)}"])
             owner.fail(failure)
 
-        hide_our_frames(error, _FRAMES_TO_TIDY)
+        hide_our_frames(error)
         context = self._context.copy()
         context.run(CURRENT.set, owner)
         try:

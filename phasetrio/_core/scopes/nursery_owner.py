@@ -7,12 +7,14 @@ tells a live nursery from a cancelled or a closed one.
 
 from __future__ import annotations
 
+import enum
 import math
 import types
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from ..base.origins import is_own_task
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
 from .lifecycle import CLOSED, OPEN, SEALED, Change
@@ -22,8 +24,8 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine, Generator
 
     from .error_handlers import ErrorHandlers
-    from .nursery_watch import NurseryWatch
     from .roster import Roster
+    from .task_watch import TaskWatch
 
 T = TypeVar("T")
 
@@ -61,7 +63,7 @@ class NurseryOwner(Owner):
         nursery: trio.Nursery,
         parent: Owner,
         handlers: ErrorHandlers | None,
-        watch: NurseryWatch | None,
+        watch: TaskWatch,
         *,
         is_outsider: bool,
     ) -> None:
@@ -130,10 +132,11 @@ class NurseryOwner(Owner):
 
     def _summon_keeper(self) -> bool:
         try:
-            if self.loop.ended or not (self._has_keeper or self._start_keeper()):
+            had_keeper, self._has_keeper = self._has_keeper, True
+            if self.loop.ended or not (had_keeper or self._start_keeper()):
+                self._has_keeper = had_keeper
                 self._nursery_closed()
                 return False
-            self._has_keeper = True
             self.want_keeper()
             if self.cancel_scope.cancel_called:
                 self.cancel()
@@ -154,11 +157,16 @@ class NurseryOwner(Owner):
             return False
         return True
 
+    def let_go(self, refs: int = 1) -> None:
+        super().let_go(refs)
+        if not self.refs and not self.listening:
+            self.drain.add_review(self)  # Its handles came and went, with no iteration to see out.
+
     def _keeper_may_sleep(self) -> bool:
         self.notice_cancellation()
         # Whatever wanted the keeper may have been only a job, which has run by now.
         if self._keeper_wanted and not self.refs and self not in self.roster.out_of_work:
-            self.drain.add_review(self)
+            self._review_soon()
         return self._keeper_wanted
 
     def _keeper_left(self) -> None:
@@ -193,93 +201,97 @@ class NurseryOwner(Owner):
         self._dismiss_keeper()
         if not (self.handles or self.has_waiters()):
             self._unregister()
-        elif self._watch is not None and (nursery := self.nursery) is not None:
+        elif self._watched_task is None and (nursery := self.nursery) is not None:
             self._watched_task = nursery.parent_task
-            self._watch.add(self, self._watched_task)
+            self._watch.add(self._watched_task, self, self.notice_closing)
 
     def _outlasted_root(self) -> None:
         self._change(Change.RAN_OUT_OF_WORK)
         self._stop()
 
+    def _stop_watching(self) -> None:
+        task, self._watched_task = self._watched_task, None
+        if task is not None:
+            self._watch.discard(task, self)
+
     def _unregister(self) -> None:
-        if self._watch is not None and self._watched_task is not None:
-            self._watch.discard(self, self._watched_task)
-            self._watched_task = None
+        self._stop_watching()
         super()._unregister()
 
 
-class OwnNurseryOwner(NurseryOwner):
-    """The scope of an `open_nursery`, whose block sees the nursery close.
+class _Stage(enum.Enum):
+    """What holds an `open_nursery` open."""
 
-    If anything is left then, the block's own task is the keeper until that has ended too.
+    BODY = enum.auto()
+    TASKS = enum.auto()  # Or ref'd handles.
+    ENDING = enum.auto()  # Only close callbacks, and unref'd tasks that are unwinding.
+
+
+class OwnNurseryOwner(NurseryOwner):
+    """The scope of an `open_nursery`, which knows when its body ends and its tasks exit.
+
+    So a keeper that has once been needed stays, until the scope is all that the nursery has
+    left. The scope then ends as any other does, before the nursery closes.
     """
 
-    _in_body = True
-    _block_is_keeper = False
+    __slots__ = ("_stage",)
+
+    def open(self) -> None:
+        self._stage = _Stage.BODY
+        self.hold()  # For the body.
+        self.register()
 
     def admit_timeout(self) -> None:
         # The commonest use is one timeout for each request. While the body holds the nursery
         # open, that needs no keeper unless it falls due.
-        alone = self._in_body and self.state is OPEN and not (self._has_keeper or self.handles)
-        if alone and self.loop.runs_here() and not self.cancel_scope.cancel_called:
+        alone = self._stage is _Stage.BODY and not (self._has_keeper or self.handles)
+        if (
+            alone
+            and self.state is OPEN
+            and self.loop.runs_here()
+            and not self.cancel_scope.cancel_called
+        ):
             check_stack_room()
-            self.want_keeper()
         else:
             self.admit()
 
-    def _nursery_is_open(self) -> bool:
-        return self.nursery is not None
-
-    def has_exited(self) -> bool:
-        return Owner.has_exited(self) if self._block_is_keeper else super().has_exited()
-
-    def _start_keeper(self) -> bool:
-        # If the nursery has just closed, the block's task is on its way.
-        return super()._start_keeper() or self.nursery is not None
-
-    def _stop_taking_calls(self) -> bool:
-        # The body's end is not the scope's, since the nursery's tasks may schedule more.
-        return super()._stop_taking_calls() if self._block_is_keeper else self.stopped
-
     def body_ended(self) -> None:
-        self._in_body = False
+        self._stage = _Stage.TASKS
         if self.handles and not self._has_keeper:
             self.notice_cancellation()
             if self.refs > 1:
                 self._summon_keeper()
-        if self.refs == 1 and self.state is OPEN and self._is_quiet():
-            self.refs = 0
-            self.review()  # This saves a pass of trio's scheduler.
-        else:
-            super().body_ended()
+        super().body_ended()
+
+    def has_exited(self) -> bool:
+        return self._stage is _Stage.ENDING or super().has_exited()
 
     def _retire(self) -> None:
-        if self._block_is_keeper:
+        if self._has_keeper and not self._watch_another_task():
+            with self.roster.lock:
+                if not self.inbound_calls:
+                    self._stage = _Stage.ENDING
             Owner._retire(self)
-        else:
-            super()._retire()
 
-    def _keeper_left(self) -> None:
-        if not self._block_is_keeper:
-            super()._keeper_left()
+    def _watch_another_task(self) -> bool:
+        """Any one will do, since we only need to know when the last has gone."""
+        if self._watched_task is None and (nursery := self.nursery) is not None:
+            others = (task for task in nursery.child_tasks if not is_own_task(task))
+            self._watched_task = next(others, None)
+            if self._watched_task is not None:
+                self._watch.add(self._watched_task, self, self._notice_task_exit)
+        return self._watched_task is not None
 
-    def close_if_empty(self) -> bool:
-        """Call this once the nursery has closed. If it returns False, await `see_out`."""
-        with self.roster.lock:
-            if self in self.roster.active or self.inbound_calls:
-                return False
-            self._change(Change.CLOSE)
-            self.forget_block()
-        return True
+    def _notice_task_exit(self) -> None:
+        self._stop_watching()
+        if not self._watch_another_task():
+            self.drain.add_review(self)
 
-    async def see_out(self, cancelled: bool) -> None:
-        self._block_is_keeper = self._has_keeper = True
-        try:
-            with self.loop.guard:
-                self.want_keeper()
-                if cancelled:
-                    self.cancel()
-            await self.keep()
-        finally:
-            self._has_keeper = False
-            self.forget_block()
+    def task_is_starting(self) -> None:
+        """A scope that has run out of work cannot start again, so the nursery counts as closed."""
+        if self._stage is _Stage.ENDING and not self.cancel_scope.cancel_called:
+            raise RuntimeError("Nursery is closed to new arrivals")
+
+    def block_exited(self) -> None:
+        """At most a timeout with no keeper is left."""
+        self._nursery_closed()

@@ -228,8 +228,8 @@ class Owner:
 
     # The keeper
 
-    def want_keeper(self) -> None:
-        self._keeper_wanted = True
+    def register(self) -> None:
+        """Join the roster. A scope outside the loop's block then holds the loop open."""
         roster, root = self.roster, self.root
         roster.active[self] = None
         if self._is_outsider and self not in roster.outsiders:
@@ -238,6 +238,10 @@ class Owner:
             # Too late to be evicted with the others. A scope inside one of them is clean-up.
             if root.state >= CANCELLED and self.parent is root:
                 self.evict()
+
+    def want_keeper(self) -> None:
+        self.register()
+        self._keeper_wanted = True
 
     def _dismiss_keeper(self) -> None:
         self._keeper_wanted = self.listening = False
@@ -294,12 +298,13 @@ class Owner:
         if self.loop.guard.errors:
             self.loop.guard.wake_loop()
         self.refs -= 1
-        if self.refs or self not in self.roster.active:
-            return
-        if self._is_quiet() and self._stop_taking_calls():
-            self._wind_up()  # With nothing to wait for, this saves a pass of trio's scheduler.
+        self._review_soon()
+
+    def _review_soon(self) -> None:
+        if self.drain.busy or not (self.refs or self._is_quiet()):
+            self.drain.add_review(self)  # Its jobs may yet change what is ref'd.
         else:
-            self.drain.add_review(self)
+            self.review()  # With nothing to wait for, this saves a pass of trio's scheduler.
 
     def _is_quiet(self) -> bool:
         busy = self.handles or self.suspended or self.drain.busy
@@ -326,6 +331,9 @@ class Owner:
         for handle in list(self.handles):
             handle.cancel()
         if self.state is CANCELLED:
+            if self.inbound_calls:
+                with self.roster.lock:
+                    self.inbound_calls = 0  # They are dropped as they arrive.
             self._abandon_suspended()
             if self.parent is None:
                 # Nothing else would end them, and the loop cannot end before they do.
@@ -347,15 +355,15 @@ class Owner:
             self._wind_up()
 
     def _retire(self) -> None:
-        if self._stop_taking_calls():
+        """Nothing ref'd is left."""
+        with self.roster.lock:
+            if self.inbound_calls:
+                return
+            self._change(Change.RAN_OUT_OF_WORK)
+        if self._is_quiet():
+            self._wind_up()
+        else:
             self._stop()
-
-    def _stop_taking_calls(self) -> bool:
-        if self.state is OPEN:
-            with self.roster.lock:
-                if not self.inbound_calls:
-                    self._change(Change.RAN_OUT_OF_WORK)
-        return self.state is not OPEN
 
     def _wind_up(self) -> None:
         if self.parent is None and not self._is_last():
@@ -410,6 +418,9 @@ class Owner:
     def forget_block(self) -> None:
         """After the exit, keep no other exited scope alive."""
         self._nursery, self._handlers = NoneType, None
+        self.skip_exited_parents()
+
+    def skip_exited_parents(self) -> None:
         parent = self.parent
         while parent is not None and parent.parent is not None and parent.nursery is None:
             self.parent = parent = parent.parent

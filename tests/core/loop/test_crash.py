@@ -155,6 +155,7 @@ async def nest_scopes():
         lambda: pt.set_timeout(nothing, 60),
         lambda: pt.set_immediate(nothing).unref(),
         lambda: pt.Promise(lambda resolve, _: resolve()).then(nothing),
+        lambda: pt.current_scope().call_threadsafe(nothing),
         nest_scopes,
     ],
 )
@@ -192,7 +193,7 @@ async def test_a_crash_of_the_shared_loop_is_raised_in_its_scopes_and_the_next_i
             raise Struck
 
     with pytest.RaisesGroup(Struck):
-        async with pt.open_nursery():
+        async with pt.open_nursery(), pt.open_nursery():
             crashed = pt.current_loop()
             pt._core.current_engine().observe(Broken())
             pt.set_immediate(nothing)

@@ -112,3 +112,13 @@ async def test_a_thenable_is_not_called_once_its_scope_has_exited():
         resolve(Foreign(nothing))
         with pytest.raises(pt.AbortError):
             await promise
+
+
+async def test_a_class_that_cannot_be_hashed_is_a_plain_value():
+    class Unhashable(type):
+        def __eq__(cls, other):
+            return cls is other
+
+    value = Unhashable("Odd", (), {})()
+    async with pt.open_loop():
+        assert await pt.Promise.resolve(value).then(lambda same: same) is value

@@ -294,7 +294,13 @@ def pass_an_error_up(depth):
     reject(KeyError())
 
 
-@pytest.mark.parametrize("main", [raise_one_error, pass_an_error_up])
+def fail_in_every_finally(length):
+    promise = pt.Promise.reject(OSError())
+    for _ in range(length):
+        promise = promise.finally_(fail)
+
+
+@pytest.mark.parametrize("main", [raise_one_error, pass_an_error_up, fail_in_every_finally])
 def test_a_traceback_that_grows_costs_linear_work(main):
     def run(size):
         pt.run(main, size, on_error=nothing)

@@ -359,3 +359,80 @@ async def test_an_error_in_any_pass_of_the_exit_is_raised_or_logged(passes, capl
             raised += group.exceptions
     await wait_all_tasks_blocked()
     assert len(raised) + len(caplog.records) == 1
+
+
+async def test_it_holds_a_loop_that_it_joins_open(clock, shuffled):
+    async def request(loop, task_status):
+        async with pt.open_nursery(loop):
+            task_status.started()
+            await trio.sleep(1)
+            pt.set_timeout(log, 1, "fired")
+
+    log = Log()
+    async with trio.open_nursery() as outer, pt.open_loop() as loop:
+        await outer.start(request, loop)
+    assert log == ["fired"]
+
+
+async def test_unrefd_tasks_hear_of_a_cancel_after_the_body_has_ended(clock, shuffled):
+    async def child():
+        task = pt.spawn(trio.sleep_forever).unref()
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.fail_after(1, shield=True), pytest.raises(pt.AbortError):
+                await task
+
+    with trio.move_on_after(1):
+        async with pt.open_nursery() as nursery:
+            nursery.start_soon(child)
+    assert now_ms() == 1000
+
+
+async def test_the_scope_lasts_while_tasks_come_and_go(clock, shuffled):
+    async def relay(left, task_status=trio.TASK_STATUS_IGNORED):
+        await trio.sleep(1)
+        task_status.started()
+        if left:
+            nursery.start_soon(relay, left - 1)
+
+    log = Log()
+    async with trio.open_nursery() as outer, pt.open_nursery() as nursery:
+        pt.set_interval(log, 0.999, "beat").unref()
+        outer.start_soon(nursery.start, relay, 3)
+        await wait_all_tasks_blocked()
+    assert (len(log), now_ms()) == (4, 4000)
+
+
+async def test_a_nursery_whose_scope_is_ending_takes_no_more_tasks():
+    def closed():
+        with pytest.raises(RuntimeError, match="closed to new arrivals"):
+            nursery.start_soon(trio.sleep_forever)
+        with pytest.raises(pt.ScopeClosedError):
+            pt.scope_of(nursery).call_threadsafe(nothing)
+        log(pt.set_interval(nothing, 1).active)
+
+    log = Log()
+    with sockets() as (reader, _):
+        async with pt.open_nursery() as nursery:
+            pt.watch_readable(reader, nothing, on_close=closed).unref()
+    assert log == [False]
+
+
+def test_an_async_generator_that_is_too_late_is_told_what_to_do():
+    async def generator():
+        try:
+            yield
+        finally:
+            with pytest.raises(pt.NoLoopError, match="open_scope"):
+                async with pt.open_nursery():
+                    pass
+            log("told")
+
+    async def main():
+        kept.append(generator())
+        await anext(kept[0])
+
+    log, kept = Log(), []
+    trio.run(main)
+    assert log == ["told"]

@@ -335,3 +335,23 @@ async def test_a_chain_that_branches_for_ever_is_cut():
         scope.cancel_scope.cancel()
         pt.next_tick(branch)
     assert len(log) == 10_000
+
+
+@pytest.mark.parametrize("case", ["a tick unrefs it", "a task ends", "in a nursery"])
+def test_what_the_scripts_drain_leaves_unrefd_never_runs(case, clock, shuffled):
+    async def at_once():
+        pass
+
+    async def main():
+        if case == "a tick unrefs it":
+            pt.next_tick(pt.set_immediate(log, "immediate").unref)
+        elif case == "a task ends":
+            pt.set_timeout(log, 0, "timeout").unref()
+            pt.spawn(at_once)
+        else:
+            async with trio.open_nursery() as nursery:
+                pt.scope_of(nursery).set_immediate(log, "immediate").unref()
+
+    log = Log()
+    pt.run(main, clock=clock)
+    assert log == []
