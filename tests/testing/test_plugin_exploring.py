@@ -305,3 +305,54 @@ def test_a_page_is_written_for_each_failure(run, pytester):
     result = run(source, "-ktest_plain", "--phasetrio-trace=test_it.py")
     result.assert_outcomes(failed=2)
     result.stdout.fnmatch_lines(["The page could not be written*"])
+
+
+def test_a_fixtures_timer_races_the_body_in_format_2(run):
+    result = run(
+        """
+        @pytest.fixture
+        async def expiry(order):
+            async with pt.open_scope():
+                pt.set_timeout(order, 0, "expired")
+                yield
+
+        @pytest.mark.phasetrio(explore=100)
+        async def test_it(order, expiry):
+            pt.set_immediate(order, "used")
+            await trio.sleep(1)
+            assert order.labels == ["used", "expired"]
+        """
+    )
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*schedule='pt2:*"])
+
+
+def test_the_loop_that_an_unmarked_test_opens_is_explored(run):
+    result = run(
+        """
+        async def test_it():
+            log = []
+            async with pt.open_nursery():
+                for number in (1, 2):
+                    pt.run_in_thread(int, number).then(log.append)
+            assert log == [1, 2]
+        """,
+        "--phasetrio-explore=20",
+    )
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*thread job int*overtook*"])
+
+
+def test_a_failure_that_does_not_repeat_leaves_an_unmarked_test_alone(run):
+    result = run(
+        """
+        @pytest.mark.parametrize("runs", [[]])
+        async def test_it(runs):
+            runs.append(None)
+            await race(id)
+            assert len(runs) != 3
+        """,
+        "--phasetrio-explore=20",
+    )
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*not explored, since a failure did not repeat*"])

@@ -1,9 +1,8 @@
 """Finds the next run worth making.
 
-The search is systematic, fewest departures first, for as long as the ways that it knows
-of could all still be tried. So a program that fits is always searched to the end.
-Meanwhile every other run is sampled from its new branch onwards. Once they cannot,
- most runs go to samplers.
+The search is systematic, fewest departures first, for as long as the ways that it knows of
+could all still be tried. So a program that fits is searched to the end. Meanwhile every other
+run is sampled from its new branch onwards. Once they cannot, most runs go to samplers.
 """
 
 from __future__ import annotations
@@ -34,6 +33,8 @@ Step: TypeAlias = "Bound | tuple[Place, range, int]"
 Ways: TypeAlias = "dict[Step, Ways]"
 
 _SYSTEMATIC_SHARE = 4  # One run in this many, once sampling has begun.
+_LAG_SHARE = 3  # Before then, one in this many is sampled, if there are lags and `_MANY` ways.
+_MANY = 30
 _OFFERED = CANCEL_KINDS | {Kind.CHOOSE}
 _PROGRESS_AFTER = 2.0
 
@@ -156,6 +157,9 @@ class Search:
     def _next_run(self) -> tuple[Director, list[Step]] | None:
         hopeless = self._too_many or len(self._untried) > self._max_runs - self.runs
         if hopeless and self._has_tasks() and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
+            return Director(self._limits, {}, self._sampler()), []
+        # Long lags are many branches deep, and so would come last.
+        if self._survey[Kind.LAG] and len(self._untried) > _MANY and self.runs % _LAG_SHARE == 0:
             return Director(self._limits, {}, self._sampler()), []
         while self._untried:
             # Most races are a departure or two from the default, so the oldest go first.

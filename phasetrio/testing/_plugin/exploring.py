@@ -9,6 +9,7 @@ import attrs
 import pytest
 
 from ..._core import leaves
+from .._explorer.explore import UNCONTROLLED
 from .._explorer.search import Search
 from .._explorer.shrinking import is_slowly_stuck, repeats, rerun, shrink
 from .._running.run import NO_HOOK
@@ -31,7 +32,7 @@ class Verdict:
     runs: int = 0
     shortfall: str | None = None
     failure: Run | None = None
-    warning: bool = False  # Something beyond control made a difference.
+    warning: str | None = None
     not_explored: str | None = None
     passes_only_once: bool = False
 
@@ -64,11 +65,12 @@ def judge(execute: Execute, settings: Settings) -> Verdict:
             return Verdict(not_explored=why, passes_only_once=not run.plan)
     assert default is not None
     suspect = search.strayed or (search.beyond_control and default.recorder.entries)
-    if search.beyond_control == NO_HOOK or (
-        suspect and not repeats(default, execute, doubtful=True)
-    ):
-        return Verdict(runs=search.runs, shortfall=search.shortfall, warning=True)
-    return Verdict(runs=search.runs, shortfall=search.shortfall)
+    warning = None
+    if search.beyond_control == NO_HOOK:
+        warning = f"the explorer cannot control {NO_HOOK}"
+    elif suspect and settings.marked and not repeats(default, execute, doubtful=True):
+        warning = UNCONTROLLED
+    return Verdict(runs=search.runs, shortfall=search.shortfall, warning=warning)
 
 
 def _refuse(default: Run, execute: Execute) -> Verdict | None:

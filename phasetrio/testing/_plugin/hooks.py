@@ -216,8 +216,8 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
     if verdict is None:
         return
     del item.stash[_VERDICT]
-    if verdict.warning and item.stash[_SETTINGS].marked:
-        item.warn(UncontrolledWarning(UNCONTROLLED))
+    if verdict.warning is not None:
+        item.warn(UncontrolledWarning(verdict.warning))
     if verdict.failure is not None and item.stash[ATTEMPT].error is None:
         message = f"The explorer found a failure, but {UNCONTROLLED}."
         raise AssertionError(message) from verdict.failure.error

@@ -13,7 +13,7 @@ import math
 from typing import TYPE_CHECKING
 
 from .._schedules.schedule import Kind
-from .._waiting.trio_internals import deadline_of
+from .._waiting.trio_internals import deadlines_around
 from .._waiting.virtual_time import ADVANCING, seconds_to_next_deadline
 from .._waiting.waits import name_task
 
@@ -56,7 +56,7 @@ class Deadlines:
             self._waiting.clear()
             return
         for task in tasks:
-            if not math.isfinite(deadline := deadline_of(task)):
+            if not math.isfinite(deadline := next(deadlines_around(task), math.inf)):
                 self._waiting.pop(task, None)
             elif self._waiting.get(task) != deadline:
                 self._waiting[task] = deadline

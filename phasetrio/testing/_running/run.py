@@ -14,7 +14,7 @@ from ..._core import OBSERVERS, flat_group, leaves
 from .._schedules.director import DIRECTOR, Director, Pick
 from .._schedules.schedule import encode, explain
 from .._waiting.outside import OUTSIDE
-from .._waiting.trio_internals import arranging, has_hook
+from .._waiting.trio_internals import arranging
 from .._waiting.waits import is_users
 from .choices import CANCELLER
 from .guard import Guard
@@ -97,8 +97,11 @@ def run_trio(
     __tracebackhide__ = True
     guard: Guard | None = None
     scheduler: Scheduler | None = None
+    arranged = False
 
     def arrange(batch: list[Task]) -> list[Task]:
+        nonlocal arranged
+        arranged = True
         return batch[:] if scheduler is None else scheduler.arrange(batch)
 
     async def watched() -> None:
@@ -106,7 +109,7 @@ def run_trio(
         nonlocal guard, scheduler
         guard = Guard(director, exploring=exploring)
         scheduler = Scheduler(director, guard, exploring=exploring, fixtures=fixtures)
-        if not has_hook():
+        if not arranged:  # The hook would have been called for this very step.
             director.lose_control(NO_HOOK)
             trio.lowlevel.add_instrument(Hooks(before_task_step=scheduler.follow))
         OUTSIDE.set(guard.outside)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._core import Timeout, running_engines
-from .trio_internals import deadline_of
+from .trio_internals import deadlines_around
 from .waits import all_tasks, frames_of, is_users
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class ProgressCheck:
             known, deadlines = len(self._values), set(_deadlines())
             self._values.update(_variables())
             nearer = trio.current_time() > self._time and deadlines & self._deadlines
-            if nearer or len(self._values) > known:
+            if nearer or self._time == -math.inf or len(self._values) > known:
                 self._progressed = now
             self._deadlines, self._time = deadlines, trio.current_time()
             self._looked = time.thread_time()
@@ -46,7 +46,8 @@ class ProgressCheck:
 
 
 def _deadlines() -> Iterator[float]:
-    yield from filter(math.isfinite, map(deadline_of, all_tasks()))
+    for task in all_tasks():
+        yield from filter(math.isfinite, deadlines_around(task))
     for engine in running_engines():
         for handle in engine.handles():
             if isinstance(handle, Timeout) and math.isfinite(deadline := handle.deadline or 0):

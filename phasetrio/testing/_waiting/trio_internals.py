@@ -4,8 +4,7 @@
   of runnable tasks by age, hands it to ``_r.shuffle``, and runs it from the end. This is the
   hook that pytest-trio gives to Hypothesis, and the only way to choose the order.
 - ``GLOBAL_RUN_CONTEXT.runner.runq``: a task that is put back there waits for the next pass.
-- ``Task._cancel_status.effective_deadline``: trio's public form answers only for the task
-  that is running.
+- ``Task._cancel_status``: trio tells only the running task of its deadline.
 - ``Task._abort_func`` and ``_attempt_abort``: the only way to end a wait inside a shield,
   and so to report a deadlock there and not hang. A call of the second on the stack shows that
   a cancellation is being delivered, which trio does in no stable order.
@@ -14,7 +13,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import threading
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -39,7 +37,7 @@ _arrangers: dict[int, Arrange] = {}
 _restore = ExitStack()
 
 
-def has_hook() -> bool:
+def _has_hook() -> bool:
     return (
         hasattr(_RUN, "_ALLOW_DETERMINISTIC_SCHEDULING")
         and hasattr(getattr(_RUN, "_r", None), "__dict__")
@@ -52,7 +50,7 @@ def has_hook() -> bool:
 def arranging(arrange: Arrange) -> Iterator[None]:
     """Order the tasks of this thread's runs. On a trio with no such hook, do nothing."""
     with _lock:
-        if not _arrangers and has_hook():
+        if not _arrangers and _has_hook():
             flag = "_ALLOW_DETERMINISTIC_SCHEDULING"
             _restore.callback(setattr, _RUN, flag, getattr(_RUN, flag))
             _restore.callback(delattr, _RUN._r, "shuffle")
@@ -86,11 +84,12 @@ def is_any_runnable() -> bool:
         return bool(trio.lowlevel.current_statistics().tasks_runnable)  # Ten times slower.
 
 
-def deadline_of(task: Task) -> float:
-    try:
-        return task._cancel_status.effective_deadline()
-    except AttributeError:
-        return math.inf
+def deadlines_around(task: Task) -> Iterator[float]:
+    """Its effective deadline, and then that of each cancel scope further out."""
+    status = getattr(task, "_cancel_status", None)
+    while status is not None:
+        yield status.effective_deadline()
+        status = status.parent
 
 
 def interrupt(task: Task, error: BaseException) -> None:
