@@ -35,7 +35,11 @@ class FewDelays(sampling.Sampler):
 
 # What to change in the search for each column.
 SEARCHES = {
-    "Fewest departures first": {"STRATEGIES": [lambda *_: None], "_SYSTEMATIC_SHARE": 1},
+    "Fewest departures first": {
+        "STRATEGIES": [lambda *_: None],
+        "_SYSTEMATIC_SHARE": 1,
+        "_MANY": 10**9,
+    },
     "Shuffles": {"STRATEGIES": [sampling.Sampler]},
     "PCT": {"STRATEGIES": [sampling.Priorities]},
     "A few delays": {"STRATEGIES": [FewDelays]},

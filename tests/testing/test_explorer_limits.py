@@ -60,7 +60,12 @@ async def nears_a_timer():
     pt.set_timeout(pt.set_interval(int, 1).cancel, 2500)
 
 
-@pytest.mark.parametrize("main", [counts, nears_a_deadline, nears_a_timer])
+def counts_out_of_sight(_rec, left=3000):
+    if left:
+        pt.set_immediate(counts_out_of_sight, None, left - 1)
+
+
+@pytest.mark.parametrize("main", [counts, counts_out_of_sight, nears_a_deadline, nears_a_timer])
 def test_one_that_is_only_long_is_not(impatient, main):
     assert replay(main, "pt1").labels == []
 

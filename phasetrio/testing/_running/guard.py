@@ -160,9 +160,11 @@ class Guard(RunawayDetector):
         if self._director.limits.max_iterations is None:
             self._progress = self._progress or ProgressCheck()
             if self._progress.is_hopeless():
-                # Whatever is busiest is now over the limit, and is named.
                 busiest = max(self._steps.values(), default=0) // _STEPS_PER_ITERATION
-                self.max_iterations = min(_FEW_ITERATIONS, busiest or _FEW_ITERATIONS)
+                # A chain of immediates may keep its count out of sight, and soon meets the limit.
+                if busiest or self._progress.time_moves:
+                    # Whatever is busiest is now over the limit, and is named.
+                    self.max_iterations = min(_FEW_ITERATIONS, busiest or _FEW_ITERATIONS)
 
     def _ran_away(self, complaint: str) -> None:
         # On the real clock a busy loop may just be passing the time until a deadline.

@@ -31,13 +31,15 @@ class ProgressCheck:
         self._values: set[Hashable] = set()
         self._deadlines: set[float] = set()
         self._time = -math.inf
+        self.time_moves = False
 
     def is_hopeless(self) -> bool:
         now = time.thread_time()
         if now - self._looked > _LOOK_EVERY:
             known, deadlines = len(self._values), set(_deadlines())
             self._values.update(_variables())
-            nearer = trio.current_time() > self._time and deadlines & self._deadlines
+            self.time_moves = trio.current_time() > self._time
+            nearer = self.time_moves and deadlines & self._deadlines
             if nearer or self._time == -math.inf or len(self._values) > known:
                 self._progressed = now
             self._deadlines, self._time = deadlines, trio.current_time()
