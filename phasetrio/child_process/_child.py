@@ -227,7 +227,9 @@ class ChildProcess(Endpoint):
         for duplex in self._pipes.values():
             self._resource.tick(duplex.readable.run_to_end)
         self._dispatcher.hold_scope(False)  # Its pipes do that now, if they are being read.
-        if self._pipes:  # Even if they have closed, so that the phase is not left to a race.
+        # Even if the pipes have closed, so that the phase is not left to a race. And after a
+        # failure, so that trying again on "close" is no endless chain of ticks.
+        if self._pipes or self._process is None:
             self._resource.on_close(self._close_if_done)
         else:
             self._close_if_done()

@@ -142,6 +142,20 @@ async def test_a_cancelled_scope_starts_nothing_and_restarting_ends():
     assert [child.pid for child in made] == [None, None]
 
 
+async def test_trying_a_missing_program_again_on_close_starves_nothing(tmp_path):
+    order = []
+
+    def start(*_):
+        order.append("start")
+        if len(order) < 4:
+            spawn(tmp_path / "missing", stdio="ignore").on("error", id).on("close", start)
+
+    async with pt.open_loop():
+        pt.set_immediate(order.append, "immediate")
+        start()
+    assert order == ["start", "immediate", "start", "start"]
+
+
 async def test_output_that_nobody_reads_does_not_hold_back_close_and_is_kept():
     async with pt.open_loop():
         child = shell("head -c 100000 /dev/zero; printf late >&2")
