@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from trio import Cancelled
 from trio.lowlevel import (
     Abort,
+    cancel_shielded_checkpoint,
     checkpoint,
     current_task,
     enable_ki_protection,
@@ -82,14 +83,16 @@ class Turn(Reaction):
         self._owner.drain.flushes.pop(self, None)
         return Abort.SUCCEEDED
 
+    def early_step_cancelled(self) -> Generator[Any, Any, None]:
+        drain, was_woken = self._owner.drain, not self._wakes_a_task
+        self.stop_awaiting()
+        drain.step_came()
+        if was_woken:  # A cancelled await has no turn, so let the drain go first.
+            drain.begin_turn(None)
+            yield from cancel_shielded_checkpoint().__await__()
+
     def interrupted(self, error: BaseException) -> None:
         """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
-        if not self._parked and isinstance(error, Cancelled | KeyboardInterrupt):
-            drain = self._owner.drain
-            drain.step_came()
-            if not self._wakes_a_task:
-                drain.begin_turn(None)  # It is blocked for us all the same.
-            self.stop_awaiting()
         self._wakes_a_task = False
         if not self._cancelled:
             self._owner.loop.guard.crash(error)
@@ -125,7 +128,11 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
         if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
             # Be the step before which the drain runs. If that wakes us, it has saved a pass.
             turn._parked, drain.step_is_coming = False, True
-            yield from checkpoint().__await__()
+            try:
+                yield from checkpoint().__await__()
+            except (Cancelled, KeyboardInterrupt):
+                yield from turn.early_step_cancelled()
+                raise
             turn._parked = True
             drain.step_came()
         if turn._wakes_a_task:

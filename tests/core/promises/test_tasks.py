@@ -274,12 +274,15 @@ async def test_thread_jobs_start_in_the_order_given(shuffled):
 
 @pytest.mark.parametrize("order", ["cancel first", "settle first"])
 async def test_a_tick_may_cancel_the_task_that_awaits_it(order, shuffled):
+    log = Log()
     async with pt.open_loop():
         await pt.Promise.resolve()
         promise, resolve, _ = pt.Promise.with_resolvers()
         with trio.CancelScope() as cancel_scope:
             for step in [cancel_scope.cancel, resolve][:: 1 if order == "cancel first" else -1]:
                 pt.next_tick(step)
+            promise.then(lambda _: pt.queue_microtask(log, "drained"))
             await promise
         assert cancel_scope.cancelled_caught
+        assert log == ["drained"]
         assert await pt.timers.immediate("the drain goes on") == "the drain goes on"
