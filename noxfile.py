@@ -81,6 +81,7 @@ def stress(session: nox.Session) -> None:
     lengths = {
         "PHASETRIO_MACHINE_RUNS": "100000",
         "PHASETRIO_SIGINTS": "200",
+        "PHASETRIO_RACE_SEEDS": "10",
         "PHASETRIO_STRIKE_EVERY": "1",
         "PHASETRIO_SOCKET_SEEDS": "3000",
         "PHASETRIO_CANCEL_RUNS": "600",
@@ -95,6 +96,8 @@ def bench(session: nox.Session) -> None:
     """Measure phasetrio beside uvloop, asyncio, plain trio and, if it is present, Node."""
     session.install(".", *group("bench"))
     session.run("python", "benchmarks/run.py", *session.posargs)
+    if not session.posargs:
+        session.run("python", "benchmarks/explorer.py")
 
 
 @nox.session
