@@ -181,6 +181,20 @@ def test_recording_tasks_changes_no_order(monkeypatch):
         assert orders[0] == orders[1]
 
 
+def test_a_task_spawned_on_the_shared_loop_knows_where_it_waits():
+    async def child():
+        await trio.lowlevel.checkpoint()
+
+    async def main():
+        async with pt.open_nursery():
+            pt.spawn(child)
+
+    with record(tasks=True) as trace:
+        trio.run(main)
+    (first,) = (event for event in trace.events if event.kind == "task")
+    assert source(first.waits_at) == "await trio.lowlevel.checkpoint()"
+
+
 def test_finished_tasks_are_freed_while_recording():
     async def child():
         refs.append(weakref.ref(trio.lowlevel.current_task()))

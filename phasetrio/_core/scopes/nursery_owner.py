@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
-import types
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
@@ -21,7 +21,7 @@ from .lifecycle import CLOSED, OPEN, SEALED, Change
 from .owner import Owner
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Coroutine, Generator
+    from collections.abc import Awaitable, Callable, Coroutine
 
     from .error_handlers import ErrorHandlers
     from .roster import Roster
@@ -35,21 +35,29 @@ async def _raise_in_nursery(error: BaseException) -> None:
     raise error
 
 
-@types.coroutine
-def _calling_between_steps(
-    coroutine: Coroutine[Any, Any, T], fn: Callable[[], object]
-) -> Generator[Any, Any, T]:
-    resume, argument = coroutine.send, None
-    while True:
-        try:
-            message = resume(argument)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            resume, argument = coroutine.send, (yield message)
-        except BaseException as error:
-            resume, argument = coroutine.throw, error
-        fn()
+class _CallingBetweenSteps(Generator[Any, Any, T]):
+    """Passes for the coroutine, so that ``Task.iter_await_frames`` sees the user's frames."""
+
+    __slots__ = ("_coroutine", "_fn", "_started")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, T], fn: Callable[[], object]) -> None:
+        self._coroutine, self._fn, self._started = coroutine, fn, False
+
+    def __await__(self) -> Generator[Any, Any, T]:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coroutine, name)
+
+    def send(self, value: object) -> Any:
+        if self._started:
+            self._fn()
+        self._started = True
+        return self._coroutine.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        self._fn()
+        return self._coroutine.throw(*error)
 
 
 class NurseryOwner(Owner):
@@ -104,7 +112,7 @@ class NurseryOwner(Owner):
 
     def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         # An unref'd task has no keeper to tell it that the nursery has gone.
-        return _calling_between_steps(coroutine, self._before_task_step)
+        return _CallingBetweenSteps(coroutine, self._before_task_step)
 
     def _before_task_step(self) -> None:
         if not self._has_keeper:
