@@ -302,8 +302,8 @@ async def test_tasks_that_share_a_context_may_leave_in_any_order(opener, clock):
 async def busy_app(log):
     async with pt.open_nursery() as nursery:
         pt.set_timeout(log, 60, "never")
-        pt.set_immediate(log, "immediate")
         pt.next_tick(log, "tick")
+        log(await pt.timers.immediate("immediate"))
         log(await pt.timers.sleep(0.002, "slept"))
         log(await pt.run_in_thread(str, "thread"))
         nursery.cancel_scope.cancel()
@@ -327,6 +327,8 @@ def test_guest_mode_under_asyncio():
 
 
 def test_anyio_on_its_trio_backend():
+    pytest.importorskip("trio", "0.32", reason="anyio needs a newer trio than we do")
+
     async def ticker():
         async with pt.open_nursery():
             pt.set_interval(nothing, 0.001)
