@@ -122,7 +122,8 @@ class Guard(RunawayDetector):
         if self._abandoned:
             assert self.failure is not None
             raise self.failure  # The last resort is to crash trio's scheduler.
-        if self._exploring and self._cancel_scopes:  # Trio makes a call of its own at the end.
+        # A sampled run proves nothing anyway. And at the end, trio makes a call of its own.
+        if self._exploring and not self._director.is_sampled and self._cancel_scopes:
             calls = trio.lowlevel.current_statistics().run_sync_soon_queue_size - self._poked
             if calls > 0 and not active_thread_count():
                 self._director.lose_control("a call from a thread, a signal or a finalizer")

@@ -133,7 +133,7 @@ class Ordering:
                 ranks.insert(index := bisect(ranks, rank), rank)
                 wish = len(order) - index
             overtaken = 0
-            if order:
+            if order and (wish != 0 or not director.is_sampled):
                 place = each.place(Kind.ORDER)
                 overtaken = director.choose(place, len(order) + 1, words, wish=wish).value
             order.insert(len(order) - overtaken, each)

@@ -121,7 +121,7 @@ def run_trio(
             await main(scheduler)
 
     errors: list[BaseException] = []
-    luck = random.getstate() if exploring else None
+    luck = random.getstate() if exploring and not director.is_sampled else None
     try:
         with arranging(arrange):
             trio.run(watched, clock=clock, instruments=instruments)
@@ -135,7 +135,7 @@ def run_trio(
     finally:
         if guard is not None:
             guard.close()
-    if exploring and luck != random.getstate():
+    if luck is not None and luck != random.getstate():
         director.lose_control("the random module")
     if guard is not None and guard.failure is not None:
         errors = [guard.failure, *(e for error in errors for e in leaves(error) if _is_news(e))]

@@ -207,7 +207,7 @@ class Scheduler:
         self._may_have_deadline = statistics.seconds_to_next_deadline < math.inf
         if self._deadlines is not None:
             self._deadlines.look_at(tasks, any_set=self._may_have_deadline)
-        if director.beyond_control is None:
+        if director.beyond_control is None and not director.is_sampled:
             if threading.active_count() > self._threads and not active_thread_count():
                 director.lose_control("a thread")
             elif has_descriptors(statistics) and any(map(waits_on_descriptor, tasks)):
