@@ -30,10 +30,11 @@ if TYPE_CHECKING:
     from types import TracebackType
 
     from ..scopes.handle import Handle
-    from .options import ErrorHandler, RejectionHandler
     from .seams import Seams
 
 T = TypeVar("T")
+
+_DEFAULTS = LoopOptions()
 
 
 class _MainScript(Work):
@@ -148,11 +149,11 @@ class _KeptBlock(Block[T]):
         self,
         nursery: trio.Nursery,
         options: LoopOptions,
+        handlers: ErrorHandlers | None,
         *,
         seams: Seams | None = None,
         is_implicit: bool = False,
     ) -> Engine:
-        handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
         make_root = partial(Owner, nursery=nursery, parent=None, handlers=handlers)
         engine = Engine(options, make_root, seams=seams, is_implicit=is_implicit)
         self._owner = engine.root
@@ -187,36 +188,29 @@ class LoopBlock(_KeptBlock[Loop]):
         self._seams = seams
 
     async def _enter(self, nursery: trio.Nursery) -> Loop:
-        engine = await self._start_loop(nursery, self._options, seams=self._seams)
+        options = self._options
+        handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
+        engine = await self._start_loop(nursery, options, handlers, seams=self._seams)
         if self._loop is not None:
             bind_loop(self._loop, engine)
         return loop_for(engine)
 
 
 class ScopeBlock(_KeptBlock[Scope]):
-    def __init__(
-        self,
-        loop: Loop | None,
-        on_error: ErrorHandler | None,
-        on_unhandled_rejection: RejectionHandler | None,
-    ) -> None:
+    def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
-        self._on_error = on_error
-        self._on_rejection = on_unhandled_rejection
+        self._handlers = handlers
 
     async def _enter(self, nursery: trio.Nursery) -> Scope:
         engine = engine_for(nursery) if self._loop is None else usable_engine(self._loop)
         if engine is None:
-            options = LoopOptions(
-                on_error=self._on_error, on_unhandled_rejection=self._on_rejection
-            )
-            await self._start_loop(nursery, options, is_implicit=True)
+            await self._start_loop(nursery, _DEFAULTS, self._handlers, is_implicit=True)
             return self._scope
         self._owner = Owner(
             engine.roster,
             nursery,
             parent_in(engine),
-            ErrorHandlers.of(self._on_error, self._on_rejection),
+            self._handlers,
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )
         # Waiting for the keeper must not end the main script, or a task's turn in the drain.

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..base.calling import check_optional_callables
 from ..scopes.current import CURRENT, make_current
 from ..scopes.error_handlers import ErrorHandlers
 from ..scopes.nursery_owner import NurseryOwner, OwnNurseryOwner
@@ -40,8 +39,7 @@ def open_nursery(
         on_unhandled_rejection: As for `open_scope`.
     """
     check_loop(loop)
-    check_optional_callables(on_error, on_unhandled_rejection)
-    return _NurseryBlock(loop, on_error, on_unhandled_rejection)
+    return _NurseryBlock(loop, ErrorHandlers.of(on_error, on_unhandled_rejection))
 
 
 @enable_ki_protection
@@ -92,15 +90,9 @@ def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
 class _NurseryBlock(Block[trio.Nursery]):
     _owner: OwnNurseryOwner
 
-    def __init__(
-        self,
-        loop: Loop | None,
-        on_error: ErrorHandler | None,
-        on_unhandled_rejection: RejectionHandler | None,
-    ) -> None:
+    def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
-        self._on_error = on_error
-        self._on_rejection = on_unhandled_rejection
+        self._handlers = handlers
 
     async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
         self._nursery = nursery
@@ -109,7 +101,7 @@ class _NurseryBlock(Block[trio.Nursery]):
             engine.roster,
             nursery,
             parent_in(engine),
-            ErrorHandlers.of(self._on_error, self._on_rejection),
+            self._handlers,
             engine.trio_run.exit_watch,
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )

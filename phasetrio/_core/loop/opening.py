@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack,
 import attrs
 import trio
 
-from ..base.calling import check_callable, check_optional_callables
+from ..base.calling import check_callable
 from ..base.origins import name_of
 from ..base.tracebacks import flat_group, leaves
 from ..promises.promise import Promise
+from ..scopes.error_handlers import ErrorHandlers
 from .blocks import LoopBlock, ScopeBlock
 from .options import LoopOptions
 from .public import Loop, Scope, check_loop
@@ -79,8 +80,7 @@ def open_scope(
             nothing handled. Without it, that is an error like any other.
     """
     check_loop(loop)
-    check_optional_callables(on_error, on_unhandled_rejection)
-    return ScopeBlock(loop, on_error, on_unhandled_rejection)
+    return ScopeBlock(loop, ErrorHandlers.of(on_error, on_unhandled_rejection))
 
 
 class RunOptions(TypedDict, total=False):

@@ -75,7 +75,7 @@ async def test_spawn_takes_a_function_that_returns_any_awaitable():
 async def test_a_close_callback_that_turns_out_async_is_an_error():
     with sockets() as (reader, _), raises_flat(TypeError) as errors:
         async with pt.open_loop():
-            pt.watch_readable(reader, nothing, on_close=lambda: trio.sleep(0)).close()
+            pt.watch_readable(reader, nothing, on_close=lambda: trio.sleep(1)).close()
     assert "has to run even under cancellation" in str(errors[0])
 
 
