@@ -4,6 +4,7 @@ Each folder imports only from those before it: base, jobs, scopes, promises, pha
 """
 
 from .base.calling import check_callable
+from .base.clock import is_manual_clock, is_real_clock
 from .base.durations import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
 from .base.errors import (
     LOGGER,
@@ -22,10 +23,11 @@ from .base.origins import (
     is_trios_frame,
     name_of,
     own_task,
+    package_of,
 )
 from .base.state import LoopState
-from .base.tracebacks import flat_group, hide_our_frames, leaves
-from .base.work import Description, Work, describe, kind_of, loop_of, nursery_of, origin_of
+from .base.tracebacks import flat_group, leaves
+from .base.work import Work, describe, kind_of, loop_of, nursery_of
 from .loop.blocks import LoopBlock, MainScriptBlock
 from .loop.dispatcher import Dispatcher
 from .loop.engine import OBSERVERS, Engine, Observer, current_engine, live_engine, running_engines
@@ -38,7 +40,7 @@ from .loop.statistics import LoopStatistics
 from .phases.callbacks import on_idle, on_prepare, set_pending
 from .phases.immediates import Immediate, ImmediateQueue, set_immediate
 from .phases.poller import Poller, with_repeats
-from .phases.resources import Readiness, Resource
+from .phases.resources import Resource
 from .phases.signals import on_signal
 from .phases.threads import ThreadJob, ThreadJobs, run_in_thread, start_thread_job
 from .phases.timeouts import Timeout, set_interval, set_timeout
@@ -66,7 +68,6 @@ __all__ = [
     "AbortError",
     "AggregateError",
     "Delay",
-    "Description",
     "Dispatcher",
     "Engine",
     "Handle",
@@ -86,7 +87,6 @@ __all__ = [
     "Phase",
     "Poller",
     "Promise",
-    "Readiness",
     "Resource",
     "Scope",
     "ScopeClosedError",
@@ -113,9 +113,10 @@ __all__ = [
     "find_origin",
     "flat_group",
     "flush",
-    "hide_our_frames",
+    "is_manual_clock",
     "is_our_frame",
     "is_own_task",
+    "is_real_clock",
     "is_trios_frame",
     "kind_of",
     "leaves",
@@ -130,8 +131,8 @@ __all__ = [
     "open_loop",
     "open_nursery",
     "open_scope",
-    "origin_of",
     "own_task",
+    "package_of",
     "promise_from",
     "queue_microtask",
     "routine_abort",

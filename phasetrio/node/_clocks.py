@@ -7,6 +7,8 @@ from typing import final
 
 import trio
 
+from .._core import is_real_clock
+
 _IMPORTED = time.perf_counter()
 _TIME_ORIGIN: trio.lowlevel.RunVar[int] = trio.lowlevel.RunVar("phasetrio.node time origin")
 
@@ -15,7 +17,7 @@ def _elapsed() -> float:
     if trio.lowlevel.in_trio_run():
         clock = trio.lowlevel.current_clock()
         # Trio's own clock is `perf_counter` plus a large random offset, which is no use here.
-        if not type(clock).__module__.startswith("trio.") or hasattr(clock, "jump"):
+        if not is_real_clock(clock):
             return clock.current_time()
     return time.perf_counter() - _IMPORTED
 

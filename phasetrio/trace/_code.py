@@ -7,14 +7,10 @@ import sys
 import sysconfig
 from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import Origin
-
-if TYPE_CHECKING:
-    from types import FrameType
+from .._core import Origin, package_of
 
 
 class Wait(enum.Enum):
@@ -35,10 +31,6 @@ _WAITS = {
 
 # One object for each line, however many steps end there.
 _origin = lru_cache(maxsize=4096)(Origin)
-
-
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def where_it_waits(task: trio.lowlevel.Task) -> tuple[Origin | None, Wait | None]:

@@ -12,8 +12,8 @@ from weakref import WeakKeyDictionary
 import attrs
 import trio
 
-from .._core import Origin, Phase
-from ._code import Wait, package_of, where_it_waits
+from .._core import Origin, Phase, package_of
+from ._code import Wait, where_it_waits
 from ._events import Event
 from ._recording import Step, blame
 from ._tickets import Ticket, Wake, due_at, microseconds

@@ -14,12 +14,22 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
+def is_real_clock(clock: trio.abc.Clock) -> bool:
+    """Whether this is trio's default clock, whose class has no public name."""
+    return type(clock).__module__.startswith("trio.") and not hasattr(clock, "jump")
+
+
+def is_manual_clock(clock: trio.abc.Clock) -> bool:
+    """Whether this is a virtual clock that never jumps by itself."""
+    return getattr(clock, "autojump_threshold", None) == math.inf
+
+
 class Clock:
     __slots__ = ("_offset", "_source", "is_real", "now", "seconds", "stopwatch")
 
     def __init__(self) -> None:
         source = self._source = trio.lowlevel.current_clock()
-        self.is_real = type(source).__module__.startswith("trio.") and not hasattr(source, "jump")
+        self.is_real = is_real_clock(source)
         self.seconds = source.current_time
         self.now: Callable[[], Nanos]
         self.stopwatch: Callable[[], float]  # Seconds from any origin: cheaper still.
@@ -42,8 +52,7 @@ class Clock:
         if time == NEVER:
             return math.inf
         # A clock that is moved by hand adds up in floating point: 0.7 + 0.1 is short of 0.8.
-        by_hand = getattr(self._source, "autojump_threshold", None) == math.inf
-        deadline = (time - 0.25 if by_hand else time) / SECOND
+        deadline = (time - 0.25 if is_manual_clock(self._source) else time) / SECOND
         # After some weeks a float is coarser than a nanosecond, and may round down.
         while round(deadline * SECOND) < time:
             deadline = math.nextafter(deadline, math.inf)

@@ -30,8 +30,12 @@ class Origin:
         return f"{self.filename}:{self.lineno} in {self.function}"
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_our_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "phasetrio"
+    return package_of(frame) == "phasetrio"
 
 
 def is_trios_frame(frame: FrameType) -> bool:

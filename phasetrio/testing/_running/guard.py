@@ -12,7 +12,7 @@ import outcome
 import trio
 from trio.testing import MockClock, active_thread_count
 
-from ..._core import Engine, running_engines
+from ..._core import Engine, is_manual_clock, running_engines
 from .._waiting.outside import Outside, has_descriptors, has_signal_receiver, other_threads
 from .._waiting.progress import ProgressCheck
 from .._waiting.runaway import RunawayDetector, StuckError, bullets
@@ -257,8 +257,7 @@ class Guard(RunawayDetector):
             text += f"\nWaiting:{bullets(sorted(places))}"
         if handles:
             text += f"\nActive handles:{bullets(handles)}"
-        manual = getattr(self._clock, "autojump_threshold", None) == math.inf
-        if manual and seconds_to_next_deadline() < math.inf:
+        if is_manual_clock(self._clock) and seconds_to_next_deadline() < math.inf:
             text += "\nThe clock is manual: move it with 'await phasetrio.testing.advance(...)'."
         self._fail_soon(text + advice)
 

@@ -14,9 +14,9 @@ import attrs
 import trio
 from trio.testing import active_thread_count
 
-from ..._core import Kind, running_engines
+from ..._core import Kind, package_of, running_engines
 from .loopback import wait_for_loopback
-from .waits import all_tasks, frames_of, package_of, thread_job_of, waits_on_descriptor
+from .waits import all_tasks, frames_of, thread_job_of, waits_on_descriptor
 
 if TYPE_CHECKING:
     from collections.abc import Collection

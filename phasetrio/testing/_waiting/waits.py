@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..._core import is_our_frame
+from ..._core import is_our_frame, package_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -20,10 +20,6 @@ _PARKED = trio.lowlevel.wait_task_rescheduled.__code__
 _CANCELLABLE = (_PARKED, trio.lowlevel.checkpoint.__code__)
 _IN_THREAD = [trio.to_thread.run_sync.__code__, _PARKED]
 _ON_DESCRIPTOR = (trio.lowlevel.wait_readable.__code__, trio.lowlevel.wait_writable.__code__)
-
-
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def is_users(frame: FrameType) -> bool:
