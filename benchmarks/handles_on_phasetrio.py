@@ -1,7 +1,10 @@
 """The TLS and UDP workloads on phasetrio. Each returns how much it got done."""
 
+from functools import partial
+
 from common import CONNECTIONS, MESSAGE, Tally
 from handles_common import CLIENT_CONTEXT, SERVER_CONTEXT
+from on_phasetrio import echo
 from on_phasetrio import run as run
 
 from phasetrio import dgram, net
@@ -9,28 +12,11 @@ from phasetrio import dgram, net
 
 def tls_echo(count):
     """Round trips, with the handshakes."""
-    tally = Tally()
-
-    def client():
-        left = count // CONNECTIONS
-
-        def on_data(data):
-            nonlocal left
-            tally.done += data == MESSAGE
-            left -= 1
-            if left:
-                connection.write(data)
-            else:
-                connection.end()
-                if tally.done == count:
-                    server.close()
-
-        connection = net.connect(server.address()[1], ssl_context=CLIENT_CONTEXT)
-        connection.on("data", on_data).write(MESSAGE)
-
-    server = net.create_server(lambda peer: peer.on("data", peer.write), ssl_context=SERVER_CONTEXT)
-    server.listen(0).on("listening", lambda: [client() for _ in range(CONNECTIONS)])
-    return tally
+    return echo(
+        count,
+        partial(net.create_server, ssl_context=SERVER_CONTEXT),
+        partial(net.connect, ssl_context=CLIENT_CONTEXT),
+    )
 
 
 def udp_ping_pong(count):

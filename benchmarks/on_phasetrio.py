@@ -178,7 +178,7 @@ def ping_pong(count):
     return tally
 
 
-def echo(count):
+def echo(count, create_server=net.create_server, connect=net.connect):
     tally = Tally()
 
     def client():
@@ -195,10 +195,10 @@ def echo(count):
                 if tally.done == count:
                     server.close()
 
-        connection = net.connect(server.address()[1]).on("data", on_data)
+        connection = connect(server.address()[1]).on("data", on_data)
         connection.write(MESSAGE)
 
-    server = net.create_server(lambda peer: peer.on("data", peer.write))
+    server = create_server(lambda peer: peer.on("data", peer.write))
     server.listen(0).on("listening", lambda: [client() for _ in range(CONNECTIONS)])
     return tally
 
