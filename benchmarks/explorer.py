@@ -11,11 +11,10 @@ from unittest import mock
 import trio
 
 from phasetrio.testing import explore
-from phasetrio.testing._explorer import search
 from phasetrio.testing._explorer.explore import _executor
-from phasetrio.testing._schedules import sampling
-from phasetrio.testing._schedules.director import Limits
-from phasetrio.testing._schedules.schedule import Kind
+from phasetrio.testing._search import sampling, search
+from phasetrio.testing._search.chooser import Limits
+from phasetrio.testing._search.schedule import Kind
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
 from task_races import RACES, concurrently, in_a_busy_app, work

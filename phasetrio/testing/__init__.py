@@ -1,7 +1,5 @@
 """Test tools for trio and phasetrio programs: a race explorer, virtual time, and a recorder."""
 
-# Each folder imports only from those before it: _waiting, _schedules, _running, _explorer, _plugin.
-
 import importlib as _importlib
 import typing as _typing
 

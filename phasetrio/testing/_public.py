@@ -3,11 +3,11 @@
 from .._exports import publish
 from ._explorer.explore import Exploration, Failure, UncontrolledWarning, explore, replay
 from ._recorder import Entry, Recorder
-from ._relay import Relay, open_tcp_relay
-from ._running.choices import cancel_anywhere, choose
-from ._schedules.schedule import ScheduleError
-from ._waiting.runaway import StuckError
-from ._waiting.virtual_time import advance, advance_to_next, run_until_idle
+from ._runtime.runaway import StuckError
+from ._runtime.virtual_time import advance, advance_to_next, run_until_idle
+from ._search.schedule import ScheduleError
+from ._sources.cancellation import cancel_anywhere, choose
+from ._sources.relay import Relay, open_tcp_relay
 
 __all__ = [
     "Entry",

@@ -8,8 +8,8 @@ import trio
 
 import phasetrio as pt
 from phasetrio.testing import StuckError, advance, choose, explore, replay
-from phasetrio.testing._explorer import search, shrinking
-from phasetrio.testing._waiting import progress
+from phasetrio.testing._runtime import progress
+from phasetrio.testing._search import search, shrinking
 
 
 @pytest.fixture
@@ -131,6 +131,6 @@ def test_an_error_that_strikes_while_the_run_is_idle_ends_it(monkeypatch):
         monkeypatch.undo()
         raise TimeoutError
 
-    monkeypatch.setattr("phasetrio.testing._waiting.outside.Outside.deliver_bytes", strike)
+    monkeypatch.setattr("phasetrio.testing._runtime.outside.Outside.deliver_bytes", strike)
     with pytest.raises(TimeoutError):
         replay(spin, "pt1")

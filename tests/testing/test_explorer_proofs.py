@@ -15,7 +15,7 @@ from oracle.replay import now_ms, replay
 
 from phasetrio import testing
 from phasetrio.testing._explorer.explore import _executor
-from phasetrio.testing._schedules.director import Director, Limits
+from phasetrio.testing._search.chooser import Chooser, Limits
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 
@@ -113,9 +113,9 @@ def orders_of_every_plan(program, max_stall):
     orders, plans = set(), [({}, 1)]
     while plans:
         plan, first_free = plans.pop()
-        run = execute(Director(Limits(max_stall=max_stall / 1000), plan))
+        run = execute(Chooser(Limits(max_stall=max_stall / 1000), plan))
         orders.add(tuple(run.recorder.labels))
-        for shift in run.director.shifts[first_free:]:
+        for shift in run.chooser.shifts[first_free:]:
             for stall in range(1, shift.longest_stall + 1):
                 plans.append((plan | {shift.place: stall}, shift.number + 1))
     return orders

@@ -11,7 +11,7 @@ from trio.testing import MockClock
 import phasetrio as pt
 from phasetrio.testing import explore, replay
 from phasetrio.testing._explorer.explore import _executor
-from phasetrio.testing._schedules.director import Director, Limits, Pick
+from phasetrio.testing._search.chooser import Chooser, Limits, Pick
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 MAX_RUNS = 300
@@ -117,9 +117,9 @@ def orders_of_every_choice(main, limits):
     execute, orders, plans = _executor(main, {}), set(), [({}, 0)]
     while plans:
         plan, first_free = plans.pop()
-        run = execute(Director(limits, plan))
+        run = execute(Chooser(limits, plan))
         orders.add(tuple(run.recorder.labels))
-        picks = [fork for fork in run.director.forks if isinstance(fork, Pick)]
+        picks = [point for point in run.chooser.points if isinstance(point, Pick)]
         for index, pick in enumerate(picks[first_free:], first_free + 1):
             others = [value for value in pick.options if value != pick.value]
             plans += [(plan | {pick.place: value}, index) for value in others]

@@ -1,1 +1,1 @@
-"""Many runs: searching, shrinking, and what is reported."""
+"""`explore` and `replay`, and what they report."""

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 
 from ...trace import Trace, record
 from ...trace._comparison import write_comparison
-from .._schedules.director import Director, Limits
-from .._schedules.schedule import check_fit, decode
+from .._search.chooser import Chooser, Limits
+from .._search.schedule import check_fit, decode
 
 if TYPE_CHECKING:
     import os
 
-    from .._running.run import Execute
-    from .._schedules.schedule import Plan
+    from .._runtime.control import Execute
+    from .._search.schedule import Plan
 
 
-def trace_of_a_pass(failing: Director, execute: Execute, known: Plan | None) -> Trace | None:
+def trace_of_a_pass(failing: Chooser, execute: Execute, known: Plan | None) -> Trace | None:
     """Of a run that passes, and is as like the failing one as may be. `known` is one that does."""
     places = list(failing.plan)
     nearest = {place: failing.plan[place] for place in places[:-1]}
@@ -36,14 +36,14 @@ def draw(
     known: Plan | None,
     path: str | os.PathLike[str],
 ) -> None:
-    director = Director(limits, decode(schedule), stored=True)
+    chooser = Chooser(limits, decode(schedule), stored=True)
     with record(tasks=True) as failing:
-        again = execute(director)
-    check_fit(schedule, again.director.departures.values())
+        again = execute(chooser)
+    check_fit(schedule, again.chooser.departures.values())
     write_comparison(
         path,
         failing=failing,
-        passing=trace_of_a_pass(director, execute, known),
+        passing=trace_of_a_pass(chooser, execute, known),
         explanation=again.explanation,
         schedule=schedule,
     )

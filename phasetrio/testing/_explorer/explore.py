@@ -15,21 +15,21 @@ from trio.testing import MockClock
 
 from ..._core import Delay, LoopBlock, LoopOptions, check_callable, name_of
 from .._recorder import Recorder
-from .._running.directed_loop import DirectedLoop
-from .._running.run import NO_HOOK, Execute, Run, run_trio
-from .._schedules.director import Director, Limits, check_count
-from .._schedules.schedule import Plan, ScheduleError, check_fit, decode, encode, explain
-from .._waiting.outside import PATIENCE
-from .._waiting.runaway import bullets
+from .._runtime.control import NO_HOOK, Execute, Run, run_trio
+from .._runtime.outside import PATIENCE
+from .._runtime.runaway import bullets
+from .._search.chooser import Chooser, Limits, check_count
+from .._search.schedule import Plan, ScheduleError, check_fit, decode, encode, explain
+from .._search.search import Search
+from .._search.shrinking import is_slowly_stuck, repeats, shrink
+from .._sources.loop.timers import DirectedLoop
 from .drawing import draw
-from .search import Search
-from .shrinking import is_slowly_stuck, repeats, shrink
 
 if TYPE_CHECKING:
     import os
     from collections.abc import Callable, Hashable, Sequence
 
-    from .._running.scheduler import Scheduler
+    from .._runtime.scheduler import Scheduler
 
 Program: TypeAlias = "Callable[[Recorder], object] | Callable[[], object]"
 
@@ -169,8 +169,8 @@ def explore(
             break
     shrunk = [shrink(run, execute) for run in faults.values()]
     suspects = [run for run in shrunk if not is_slowly_stuck(run)]
-    if search.shortfall is None or search.strayed or search.beyond_control:
-        suspects += [run for order, run in passes.items() if order or search.beyond_control][:2]
+    if search.shortfall is None or search.strayed or search.uncontrolled:
+        suspects += [run for order, run in passes.items() if order or search.uncontrolled][:2]
     reproducible = _check_reproducible(suspects, execute, doubtful=search.strayed)
     passing = next((run.plan for run in passes.values()), None)
     return Exploration(
@@ -201,23 +201,23 @@ def replay(
     plan = decode(schedule)
     execute = _executor(main, loop_options)
     run = execute(
-        Director(Limits(patience=patience, max_iterations=max_iterations), plan, stored=True)
+        Chooser(Limits(patience=patience, max_iterations=max_iterations), plan, stored=True)
     )
     try:
-        check_fit(schedule, run.director.departures.values())
+        check_fit(schedule, run.chooser.departures.values())
     except ScheduleError as misfit:
         raise misfit from run.error
-    if run.director.beyond_control and run.recorder.entries and not is_slowly_stuck(run):
+    if run.chooser.uncontrolled and run.recorder.entries and not is_slowly_stuck(run):
         _check_reproducible([run], execute)
     if run.error is not None:
-        note_schedule(run.error, run.director)
+        note_schedule(run.error, run.chooser)
         raise run.error
     return run.recorder
 
 
-def note_schedule(error: BaseException, director: Director, ways: Sequence[str] = ()) -> None:
+def note_schedule(error: BaseException, chooser: Chooser, ways: Sequence[str] = ()) -> None:
     """Say how the error came about, and give `ways` to replay it."""
-    departures = director.departures.values()
+    departures = chooser.departures.values()
     first, *others = ways or [f"schedule={encode(departures)!r}"]
     notes = [f"This came after {explain(departures)}.", f"To reproduce it: {first}"]
     # Not `add_note`, which a frozen dataclass refuses.
@@ -250,13 +250,13 @@ def _accepts_one_argument(main: Program) -> bool:
 
 
 def _execute(
-    main: Callable[..., object], records: bool, options: LoopOptions, director: Director
+    main: Callable[..., object], records: bool, options: LoopOptions, chooser: Chooser
 ) -> Run:
     recorder = Recorder()
 
     async def script(scheduler: Scheduler) -> None:
         trio.lowlevel.current_task().name = name_of(main)
-        async with LoopBlock(options, seams=DirectedLoop(director).seams):
+        async with LoopBlock(options, seams=DirectedLoop(chooser).seams):
             scheduler.script_begins()
             result = main(recorder) if records else main()
             if isinstance(result, CoroutineType):
@@ -264,12 +264,12 @@ def _execute(
 
     start = time.perf_counter()
     try:
-        run_trio(script, director, MockClock(autojump_threshold=0))
+        run_trio(script, chooser, MockClock(autojump_threshold=0))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        return Run(director, recorder, error, time.perf_counter() - start)
-    return Run(director, recorder, None, time.perf_counter() - start)
+        return Run(chooser, recorder, error, time.perf_counter() - start)
+    return Run(chooser, recorder, None, time.perf_counter() - start)
 
 
 def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
@@ -279,7 +279,7 @@ def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
 
 def _failure(run: Run, found_in_run: int, execute: Execute, passing: Plan | None) -> Failure:
     assert run.error is not None
-    note_schedule(run.error, run.director)
+    note_schedule(run.error, run.chooser)
     labels = tuple(run.recorder.labels)
     return Failure(
         run.schedule,
@@ -287,13 +287,13 @@ def _failure(run: Run, found_in_run: int, execute: Execute, passing: Plan | None
         run.explanation,
         labels,
         found_in_run,
-        draw=partial(draw, run.schedule, run.director.limits, execute, passing),
+        draw=partial(draw, run.schedule, run.chooser.limits, execute, passing),
     )
 
 
 def _check_reproducible(runs: list[Run], execute: Execute, *, doubtful: bool = False) -> bool:
     reproducible = all(repeats(run, execute, doubtful=doubtful) for run in runs)
-    if any(run.director.beyond_control == NO_HOOK for run in runs):
+    if any(run.chooser.uncontrolled == NO_HOOK for run in runs):
         warnings.warn(f"the explorer cannot control {NO_HOOK}", UncontrolledWarning, stacklevel=3)
     elif not reproducible:
         warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=3)

@@ -78,7 +78,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "run the test's body as the main script of a phasetrio loop",
     )
     if (schedule := config.option.phasetrio_schedule) is not None:
-        from .._schedules.schedule import ScheduleError, decode
+        from .._search.schedule import ScheduleError, decode
 
         try:
             decode(schedule)

@@ -28,12 +28,12 @@ from ..._core import (
 from ...trace import Trace, record
 from .._explorer.explore import note_schedule
 from .._public import Recorder, ScheduleError
-from .._running.directed_loop import DirectedLoop
-from .._running.run import Run, run_trio
-from .._schedules.director import Director
-from .._schedules.schedule import check_fit, encode
-from .._waiting.runaway import bullets
-from .._waiting.virtual_time import is_virtual
+from .._runtime.control import Run, run_trio
+from .._runtime.runaway import bullets
+from .._runtime.virtual_time import is_virtual
+from .._search.chooser import Chooser
+from .._search.schedule import check_fit, encode
+from .._sources.loop.timers import DirectedLoop
 from .fixture_scopes import FixtureScopes
 from .pytest_internals import count_trio_fixtures
 from .settings import CLOCKS, Settings
@@ -41,16 +41,16 @@ from .settings import CLOCKS, Settings
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
 
-    from .._running.scheduler import Scheduler
+    from .._runtime.scheduler import Scheduler
 
 
 @attrs.define
 class Attempt:
-    """With no director, the test is not explored or replayed."""
+    """With no chooser, the test is not explored or replayed."""
 
     item: pytest.Function
     settings: Settings
-    director: Director | None
+    chooser: Chooser | None
     recorder: Recorder = attrs.Factory(Recorder)
     loop: Loop = attrs.Factory(Loop)
     records: bool = attrs.field(default=False, kw_only=True)
@@ -65,8 +65,8 @@ class Attempt:
         return self._scheduler is not None
 
     def as_run(self) -> Run:
-        assert self.director is not None
-        return Run(self.director, self.recorder, self.error, time.perf_counter() - self._began)
+        assert self.chooser is not None
+        return Run(self.chooser, self.recorder, self.error, time.perf_counter() - self._began)
 
     def run_trio(
         self,
@@ -84,38 +84,38 @@ class Attempt:
             if self.settings.marked:
                 await self._run_in_loop(main)
                 return
-            if self.director is not None and is_virtual(trio.lowlevel.current_clock()):
-                first = [DirectedLoop(self.director).seams]  # The test may open a loop itself.
+            if self.chooser is not None and is_virtual(trio.lowlevel.current_clock()):
+                first = [DirectedLoop(self.chooser).seams]  # The test may open a loop itself.
                 SEAMS.set(lambda: first.pop() if first else USUAL_SEAMS)
             await main()
 
-        if clock is not None and self.director is not None and not self.settings.marked:
-            self.director.wakes_late = False  # Such tests often assert the exact time.
+        if clock is not None and self.chooser is not None and not self.settings.marked:
+            self.chooser.wakes_late = False  # Such tests often assert the exact time.
         try:
             with record(tasks=True) if self.records else nullcontext() as self.trace:
                 run_trio(
                     with_fixtures,
-                    self.director or Director(self.settings.limits, {}),
+                    self.chooser or Chooser(self.settings.limits, {}),
                     clock or CLOCKS[self.settings.clock](),
                     instruments,
-                    exploring=self.director is not None,
+                    exploring=self.chooser is not None,
                     fixtures=True,
                 )
         except BaseException as error:
-            if self.director is not None:
+            if self.chooser is not None:
                 self._check_fit(error)
-                note_schedule(error, self.director, self._ways_to_replay(self.director))
+                note_schedule(error, self.chooser, self._ways_to_replay(self.chooser))
             raise
         self._check_fit(None)
 
     @property
     def _options(self) -> LoopOptions:
-        return self.settings.loop_options(exploring=self.director is not None)
+        return self.settings.loop_options(exploring=self.chooser is not None)
 
     async def _run_in_loop(self, main: Callable[[], Awaitable[object]]) -> None:
         """The fixtures have the loop first, and keep it after the body."""
         __tracebackhide__ = True
-        seams = None if self.director is None else DirectedLoop(self.director, self._owns).seams
+        seams = None if self.chooser is None else DirectedLoop(self.chooser, self._owns).seams
         async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop, seams):
             if count_trio_fixtures(self.item) > 1:
                 trio.lowlevel.add_instrument(FixtureScopes(trio.lowlevel.current_task()))
@@ -126,8 +126,8 @@ class Attempt:
     def _owns(self, handle: Handle) -> bool:
         return self._script is not None and self._script.owns(handle)
 
-    def _ways_to_replay(self, director: Director) -> list[str]:
-        schedule = encode(director.departures.values())
+    def _ways_to_replay(self, chooser: Chooser) -> list[str]:
+        schedule = encode(chooser.departures.values())
         here = self.item.config.invocation_params.dir
         test = f"{os.path.relpath(self.item.path, here)}::{self.item.nodeid.partition('::')[2]}"
         command = f"pytest {shlex.quote(test)} --phasetrio-schedule={schedule}"
@@ -135,9 +135,9 @@ class Attempt:
 
     def _check_fit(self, cause: BaseException | None) -> None:
         __tracebackhide__ = True
-        if self.settings.schedule is not None and self.director is not None:
+        if self.settings.schedule is not None and self.chooser is not None:
             try:
-                check_fit(self.settings.schedule, self.director.departures.values())
+                check_fit(self.settings.schedule, self.chooser.departures.values())
             except ScheduleError as misfit:
                 raise misfit.with_traceback(None) from cause
 

@@ -13,19 +13,19 @@ import trio
 
 from .._explorer.drawing import trace_of_a_pass
 from .._explorer.explore import UNCONTROLLED, UncontrolledWarning
-from .._explorer.shrinking import rerun
-from .._schedules.director import DIRECTOR, Director
-from .._schedules.schedule import decode
+from .._search.chooser import CHOOSER, Chooser
+from .._search.schedule import decode
+from .._search.shrinking import rerun
 from .attempt import ATTEMPT, Attempt
-from .exploring import TIMEOUT, Rehearsal, Verdict, judge
 from .pages import PASSING, write_page
 from .pytest_internals import tear_down_for, trio_runner, wait_for_users_in_order
 from .settings import Settings, check_plugins, settings_for
+from .verdict import TIMEOUT, HiddenRuns, Verdict, search_test
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
-    from .._running.run import Run
+    from .._runtime.control import Run
 
 _SETTINGS = pytest.StashKey[Settings]()
 _COMPLAINT = pytest.StashKey[str]()
@@ -74,12 +74,12 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         return None
     plan = None if settings.schedule is None else decode(settings.schedule)
     if plan is None and settings.explore and _can_be_rehearsed(item):
-        rehearsal = Rehearsal(item, settings)
-        verdict = item.stash[_VERDICT] = judge(rehearsal, settings)
-        if not rehearsal.was_skipped or verdict.failure is not None:
+        hidden_runs = HiddenRuns(item, settings)
+        verdict = item.stash[_VERDICT] = search_test(hidden_runs, settings)
+        if not hidden_runs.was_skipped or verdict.failure is not None:
             item.user_properties += verdict.properties
         if verdict.passes_only_once:
-            _report_first_run(item, rehearsal.first_reports, nextitem)
+            _report_first_run(item, hidden_runs.first_reports, nextitem)
             return True
         if verdict.not_explored is None:
             plan = {} if verdict.failure is None else verdict.failure.plan
@@ -88,12 +88,12 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
             del item.stash[ATTEMPT]
         return None
     stored = settings.schedule is not None
-    director = None if plan is None else Director(settings.limits, plan, stored=stored)
+    chooser = None if plan is None else Chooser(settings.limits, plan, stored=stored)
     records = item.config.option.phasetrio_trace is not None
-    if records and director is not None and plan and _can_be_rehearsed(item):
-        rehearsal = Rehearsal(item, attrs.evolve(settings, schedule=None))
-        item.stash[PASSING] = trace_of_a_pass(director, rehearsal, None)
-    item.stash[ATTEMPT] = Attempt(item, settings, director, records=records)
+    if records and chooser is not None and plan and _can_be_rehearsed(item):
+        hidden_runs = HiddenRuns(item, attrs.evolve(settings, schedule=None))
+        item.stash[PASSING] = trace_of_a_pass(chooser, hidden_runs, None)
+    item.stash[ATTEMPT] = Attempt(item, settings, chooser, records=records)
     return None
 
 
@@ -124,9 +124,9 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.fail(item.stash[_COMPLAINT], pytrace=False)
     attempt = item.stash.get(ATTEMPT, None)
     if attempt is not None and attempt.is_used:  # Another plugin is running it again.
-        director = attempt.director and attempt.director.following(attempt.director.plan)
+        chooser = attempt.chooser and attempt.chooser.following(attempt.chooser.plan)
         item.stash[ATTEMPT] = Attempt(
-            attempt.item, attempt.settings, director, records=attempt.records
+            attempt.item, attempt.settings, chooser, records=attempt.records
         )
 
 
@@ -136,11 +136,11 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
     attempt = request.node.stash.get(ATTEMPT, None)  # None for a fixture of wider scope.
     if attempt is None:
         return (yield)
-    token = DIRECTOR.set(attempt.director)  # So that a sync fixture can `choose`.
+    token = CHOOSER.set(attempt.chooser)  # So that a sync fixture can `choose`.
     try:
         value = yield
     finally:
-        DIRECTOR.reset(token)
+        CHOOSER.reset(token)
     wait_for_users_in_order(value)
     return value
 
@@ -171,9 +171,9 @@ def _for_each_example(item: pytest.Function, body: Callable[..., object]) -> Cal
     runner, first = trio_runner(item, body), item.stash[ATTEMPT]
     settings = first.settings
 
-    def attempt(director: Director | None, arguments: dict[str, object]) -> Attempt:
+    def attempt(chooser: Chooser | None, arguments: dict[str, object]) -> Attempt:
         first.recorder.entries.clear()
-        each = item.stash[ATTEMPT] = attrs.evolve(first, director=director)
+        each = item.stash[ATTEMPT] = attrs.evolve(first, chooser=chooser)
         try:
             runner(**arguments)
         except (Exception, pytest.fail.Exception) as error:
@@ -184,13 +184,13 @@ def _for_each_example(item: pytest.Function, body: Callable[..., object]) -> Cal
     def run_example(**arguments: object) -> None:
         __tracebackhide__ = True
 
-        def execute(director: Director) -> Run:
-            return attempt(director, arguments).as_run()
+        def execute(chooser: Chooser) -> Run:
+            return attempt(chooser, arguments).as_run()
 
-        if first.director is not None:
-            error = execute(first.director.following(first.director.plan)).error
+        if first.chooser is not None:
+            error = execute(first.chooser.following(first.chooser.plan)).error
         elif settings.explore:
-            failure = judge(execute, settings).failure
+            failure = search_test(execute, settings).failure
             if failure is None:
                 return
             error = rerun(failure, execute).error or failure.error  # Its entries are shown.

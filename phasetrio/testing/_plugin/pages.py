@@ -26,7 +26,7 @@ def write_page(attempt: Attempt, trace: Trace) -> str:
     path = folder / f"{name}-{zlib.crc32(ascii(item.nodeid).encode()):08x}.html"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if attempt.director is None:
+        if attempt.chooser is None:
             trace.write_html(path, title=item.nodeid)
         else:
             run = attempt.as_run()

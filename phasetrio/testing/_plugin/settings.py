@@ -9,8 +9,8 @@ from trio.testing import MockClock
 
 from ..._core import LoopOptions
 from .._explorer.explore import LOOP_DEFAULTS
-from .._schedules.director import Limits, check_count
-from .._schedules.schedule import decode
+from .._search.chooser import Limits, check_count
+from .._search.schedule import decode
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping

@@ -16,18 +16,18 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
-from .._schedules.director import Comparison, Director, Limits, Pick
-from .._schedules.sampling import STRATEGIES, Sampler
-from .._schedules.schedule import CANCEL_KINDS, LOOP_KINDS, Kind, Plan
-from .._schedules.symbolic import Bound, solve
+from .._sources.loop.symbolic import Bound, solve
+from .chooser import Chooser, Comparison, Limits, Pick
+from .sampling import STRATEGIES, Sampler
+from .schedule import CANCEL_KINDS, LOOP_KINDS, Kind, Plan
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
 
-    from .._running.run import Execute, Run
-    from .._schedules.schedule import Place
+    from .._runtime.control import Execute, Run
+    from .schedule import ChoiceId
 
-Step: TypeAlias = "Bound | tuple[Place, range, int]"
+Step: TypeAlias = "Bound | tuple[ChoiceId, range, int]"
 
 # Every way taken or queued so far, each leading to the ways beyond it.
 Ways: TypeAlias = "dict[Step, Ways]"
@@ -41,15 +41,15 @@ _PROGRESS_AFTER = 2.0
 
 @attrs.define
 class _Branch:
-    """A run's way as far as one fork, and another step from there."""
+    """A run's way as far as one point, and another step from there."""
 
-    director: Director
+    chooser: Chooser
     index: int
     step: Step
 
     @property
     def way(self) -> list[Step]:
-        return [*(fork.taken for fork in self.director.forks[: self.index]), self.step]
+        return [*(point.taken for point in self.chooser.points[: self.index]), self.step]
 
     @property
     def is_offered(self) -> bool:
@@ -59,9 +59,9 @@ class _Branch:
     def plan(self, way: list[Step]) -> Plan | None:
         plan = {}
         if bounds := [step for step in way if isinstance(step, Bound)]:
-            forks = self.director.forks[: self.index + 1]
-            count = max(fork.shifts for fork in forks if isinstance(fork, Comparison))
-            if (stalls := solve(self.director.shifts[:count], bounds)) is None:
+            points = self.chooser.points[: self.index + 1]
+            count = max(point.shifts for point in points if isinstance(point, Comparison))
+            if (stalls := solve(self.chooser.shifts[:count], bounds)) is None:
                 return None
             plan = stalls
         return plan | {step[0]: step[2] for step in way if isinstance(step, tuple) and step[2]}
@@ -73,7 +73,7 @@ class Search:
     def __init__(self, execute: Execute, limits: Limits, max_runs: int, seed: int) -> None:
         self.runs = 0
         self.shortfall: str | None = "the search was stopped"
-        self.beyond_control: str | None = None
+        self.uncontrolled: str | None = None
         self.strayed = False  # A run did not go the way that its plan should have led.
         self._execute = execute
         self._limits = limits
@@ -86,23 +86,23 @@ class Search:
         self._too_many = False
 
     def __iter__(self) -> Iterator[Run]:
-        next_run: tuple[Director, list[Step]] | None = Director(self._limits, {}), []
+        next_run: tuple[Chooser, list[Step]] | None = Chooser(self._limits, {}), []
         with _Progress(self._max_runs) as progress:
             while next_run is not None and self.runs < self._max_runs:
-                director, way = next_run
-                run = self._execute(director)
+                chooser, way = next_run
+                run = self._execute(chooser)
                 self.runs += 1
                 progress.show(self.runs)
-                self.beyond_control = self.beyond_control or director.beyond_control
-                self.strayed |= [fork.taken for fork in director.forks[: len(way)]] != way
+                self.uncontrolled = self.uncontrolled or chooser.uncontrolled
+                self.strayed |= [point.taken for point in chooser.points[: len(way)]] != way
                 self._too_many |= self.strayed and self._has_tasks()
                 yield run
-                if not director.is_sampled:
-                    self._take_stock(director)
-                    self._learn(director)
+                if not chooser.is_sampled:
+                    self._take_stock(chooser)
+                    self._learn(chooser)
                 next_run = self._next_run()
-        if self.beyond_control is not None:
-            self.shortfall = f"it could not control {self.beyond_control}"
+        if self.uncontrolled is not None:
+            self.shortfall = f"it could not control {self.uncontrolled}"
         elif self.strayed and not self._untried:
             self.shortfall = "some ways could not be reached, as when timers and sleeps are close"
         elif next_run is not None or self._too_many or self.strayed:
@@ -110,40 +110,40 @@ class Search:
         else:
             self.shortfall = None
 
-    def _take_stock(self, director: Director) -> None:
+    def _take_stock(self, chooser: Chooser) -> None:
         seen = Counter(
-            fork.place[0] for fork in director.forks if isinstance(fork, Pick) and fork.matters
+            point.place[0] for point in chooser.points if isinstance(point, Pick) and point.matters
         )
-        if any(isinstance(fork, Comparison) for fork in director.forks[: director.calm_from]):
-            seen.update(shift.place[0] for shift in director.shifts if shift.place)
+        if any(isinstance(point, Comparison) for point in chooser.points[: chooser.calm_from]):
+            seen.update(shift.place[0] for shift in chooser.shifts if shift.place)
             del seen[Kind.WAIT]  # Only the solver knows how long poll may sleep.
         self._survey |= seen
-        self._too_many |= director.has_countless_ways
+        self._too_many |= chooser.has_countless_ways
 
-    def _learn(self, director: Director) -> None:
+    def _learn(self, chooser: Chooser) -> None:
         branches: list[_Branch] = []
         ways = self._ways
         room = 4 * self._max_runs - len(self._untried) if self._has_tasks() else sys.maxsize
         if room <= 0:
             self._too_many = True
             return
-        for index, fork in enumerate(director.forks):
+        for index, point in enumerate(chooser.points):
             others: list[Step] = []
-            if isinstance(fork, Comparison):
-                if fork.reversible and index < director.calm_from:
-                    others = [fork.taken.negated()]
-            elif len(branches) > room and fork.place[0] not in _OFFERED:
+            if isinstance(point, Comparison):
+                if point.reversible and index < chooser.calm_from:
+                    others = [point.taken.negated()]
+            elif len(branches) > room and point.place[0] not in _OFFERED:
                 self._too_many = True
-            elif fork.matters:
+            elif point.matters:
                 # The first few are enough to show that there are too many.
                 most = self._max_runs + 1
-                self._too_many |= len(fork.options) > most
-                others = [(fork.place, fork.options, v) for v in islice(fork.options, most)]
-            taken = fork.taken
+                self._too_many |= len(point.options) > most
+                others = [(point.place, point.options, v) for v in islice(point.options, most)]
+            taken = point.taken
             for other in others:
                 if other != taken and other not in ways:
                     ways[other] = {}
-                    branches.append(_Branch(director, index, other))
+                    branches.append(_Branch(chooser, index, other))
             ways = ways.setdefault(taken, {})
         if self._has_tasks():
             self._random.shuffle(branches)
@@ -154,13 +154,13 @@ class Search:
         """Whether there is anything to sample. The solver does better with the loop's choices."""
         return not self._survey.keys() <= LOOP_KINDS
 
-    def _next_run(self) -> tuple[Director, list[Step]] | None:
+    def _next_run(self) -> tuple[Chooser, list[Step]] | None:
         hopeless = self._too_many or len(self._untried) > self._max_runs - self.runs
         if hopeless and self._has_tasks() and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
-            return Director(self._limits, {}, self._sampler()), []
+            return Chooser(self._limits, {}, self._sampler()), []
         # Long lags are many branches deep, and so would come last.
         if self._survey[Kind.LAG] and len(self._untried) > _MANY and self.runs % _LAG_SHARE == 0:
-            return Director(self._limits, {}, self._sampler()), []
+            return Chooser(self._limits, {}, self._sampler()), []
         while self._untried:
             # Most races are a departure or two from the default, so the oldest go first.
             if self.runs > self._max_runs // 2:
@@ -171,11 +171,11 @@ class Search:
                 continue
             if not hopeless and self.runs % 2 == 0 and self._has_tasks() and not _has_bounds(way):
                 # Whatever follows a new branch is a new way, so this sample costs nothing.
-                return Director(self._limits, plan, self._sampler(), planned=len(way)), way
+                return Chooser(self._limits, plan, self._sampler(), planned=len(way)), way
             key = frozenset(plan.items())
             if key not in self._tried or not _has_bounds(way):
                 self._tried.add(key)
-                return Director(self._limits, plan), way
+                return Chooser(self._limits, plan), way
         return None
 
     def _sampler(self) -> Sampler:

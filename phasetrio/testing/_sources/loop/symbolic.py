@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from ..._core import MILLISECOND
+from ...._core import MILLISECOND
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
-    from .schedule import Place
+    from ..._search.schedule import ChoiceId
 
 
 @attrs.frozen(eq=False)
@@ -28,7 +28,7 @@ class Shift:
 
     number: int
     parent: Shift | None
-    place: Place | None
+    place: ChoiceId | None
     longest_stall: int
     value: int  # In this run.
     most: int  # In any run.
@@ -114,7 +114,7 @@ class Instant(int):
     __hash__ = int.__hash__
 
 
-def solve(shifts: Sequence[Shift], bounds: Iterable[Bound]) -> dict[Place, int] | None:
+def solve(shifts: Sequence[Shift], bounds: Iterable[Bound]) -> dict[ChoiceId, int] | None:
     """The least stalls that meet all the bounds, or None if none do."""
     pushes: list[list[tuple[int, int]]] = [[] for _ in shifts]
     for shift in shifts:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # While time is moved by hand: to where. The explorer's stalls go no further.
 ADVANCING = trio.lowlevel.RunVar[float]("phasetrio advancing", default=math.inf)
 
-_HAIR = 1e-6
+_EPSILON = 1e-6
 _MAX_JOBS = 100_000
 
 
@@ -115,7 +115,7 @@ async def _advance_to(target: float, clock: MockClock, settler: _Settler) -> Non
             now = clock.current_time()
             deadline = now + seconds_to_next_deadline()
             # Floating point can put a deadline a hair past the end that it was meant for.
-            if deadline < target + max(_HAIR, 4 * math.ulp(target)):
+            if deadline < target + max(_EPSILON, 4 * math.ulp(target)):
                 clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
             elif now < target:
                 clock.jump(target - now)

@@ -2,7 +2,7 @@
 
 A schedule is ``pt1``, or ``ptVERSION:DEPARTURE,...:CHECK``. The departure ``t3=2`` means:
 at the third choice of kind ``t``, take 2. In version 2 some kinds are counted for each
-task or wake-up, as in ``o4.3=2``. CHECK is a hash of what was at stake at each of those
+task or wake-up, as in ``o4.3=2``. CHECK is a hash of what was at checksum_input at each of those
 choices. A schedule has the lowest version that can hold it. Users store these strings, so
 the kinds and the way that each is counted must not change without a new version.
 """
@@ -70,26 +70,26 @@ LOOP_KINDS = frozenset({Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.WAIT, Kind.PICK
 CANCEL_KINDS = frozenset({Kind.CANCEL_AFTER, Kind.CANCEL_BEFORE, Kind.CANCEL_AT_ENTRY})
 
 # The kind; the task, wake-up or direction for which it is counted, or 0; and the count.
-Place: TypeAlias = tuple[Kind, int, int]
-Plan: TypeAlias = dict[Place, int]
+ChoiceId: TypeAlias = tuple[Kind, int, int]
+Plan: TypeAlias = dict[ChoiceId, int]
 
 
 @attrs.define
-class Departure:
+class Choice:
     """A choice at which a run did not take 0, the default."""
 
-    place: Place
+    place: ChoiceId
     value: int
     most: int
-    stake: str
+    checksum_input: str
     words: str
 
 
-def _version_for(places: Collection[Place]) -> int:
+def _version_for(places: Collection[ChoiceId]) -> int:
     return 1 if all(kind in LOOP_KINDS and not subject for kind, subject, _ in places) else 2
 
 
-def encode(departures: Collection[Departure]) -> str:
+def encode(departures: Collection[Choice]) -> str:
     if not departures:
         return "pt1"
     listed = ",".join(
@@ -97,7 +97,7 @@ def encode(departures: Collection[Departure]) -> str:
         for each in departures
         for kind, subject, count in [each.place]
     )
-    check = zlib.crc32("|".join(each.stake for each in departures).encode()) & 0xFFFF
+    check = zlib.crc32("|".join(each.checksum_input for each in departures).encode()) & 0xFFFF
     return f"pt{_version_for([each.place for each in departures])}:{listed}:{check:04x}"
 
 
@@ -131,7 +131,7 @@ def decode(schedule: str) -> Plan:
     )
 
 
-def check_fit(schedule: str, departures: Collection[Departure]) -> None:
+def check_fit(schedule: str, departures: Collection[Choice]) -> None:
     if encode(departures) != schedule:
         raise ScheduleError(
             f"the schedule {_SHORT.repr(schedule)} no longer fits this program: the run did not "
@@ -141,7 +141,7 @@ def check_fit(schedule: str, departures: Collection[Departure]) -> None:
         )
 
 
-def explain(departures: Collection[Departure]) -> str:
+def explain(departures: Collection[Choice]) -> str:
     if not departures:
         return "the default order, with no stalls"
     words = [each.words for each in departures if each.words][:_MOST_EXPLAINED]

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, TypeAlias, final
 import attrs
 import trio
 
-from ._schedules.director import DIRECTOR, finite_seconds
-from ._schedules.schedule import Kind
+from .._search.chooser import CHOOSER, finite_seconds
+from .._search.schedule import Kind
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator
 
-    from .._core import Delay
-    from ._schedules.director import Director, Words
+    from ..._core import Delay
+    from .._search.chooser import Chooser, Describe
 
 # What was read, and the latest time to send it. Empty is the end of the stream; None is a reset.
 _Chunk: TypeAlias = tuple[bytes | None, float]
@@ -63,7 +63,7 @@ async def open_tcp_relay(
     """
     if not isinstance(port, int) or isinstance(port, bool) or not 0 < port < 65536:
         raise ValueError(f"port must be a whole number from 1 to 65535, not {port!r}")
-    link = _Link(host, port, finite_seconds("max_delay", max_delay), split, reset, DIRECTOR.get())
+    link = _Link(host, port, finite_seconds("max_delay", max_delay), split, reset, CHOOSER.get())
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     errors: list[BaseException] = []
     async with trio.open_nursery() as nursery:
@@ -87,7 +87,7 @@ class _Link:
     max_delay: float
     split: bool
     reset: bool
-    director: Director | None
+    chooser: Chooser | None
 
     async def serve(self, client: trio.SocketStream) -> None:
         try:
@@ -143,20 +143,20 @@ class _Direction:
         self._link = link
         self._sink = sink
         self._to = to
-        self._number = link.director.next_place(Kind.SPLIT)[2] if link.director else 0
+        self._number = link.chooser.next_id(Kind.SPLIT)[2] if link.chooser else 0
         self._sent = 0
 
     async def deliver(self, data: bytes, latest: float) -> bool:
         """Send `data`, all of it before the time `latest`. False to reset the connection."""
-        director = self._link.director
-        cuts = self._choose_cuts(director, data) if director and self._link.split else []
+        chooser = self._link.chooser
+        cuts = self._choose_cuts(chooser, data) if chooser and self._link.split else []
         for index, (start, end) in enumerate(pairwise([0, *cuts, len(data)])):
             piece = data[start:end]
-            if director is not None:
+            if chooser is not None:
                 left = len(cuts) + 1 - index if index else 0
-                await self._wait(director, piece, latest - trio.current_time(), left)
+                await self._wait(chooser, piece, latest - trio.current_time(), left)
                 if self._link.reset and self._choose(
-                    director, Kind.RESET, 2, piece, lambda _: "reset the connection in place of"
+                    chooser, Kind.RESET, 2, piece, lambda _: "reset the connection in place of"
                 ):
                     return False
             if piece:
@@ -164,18 +164,18 @@ class _Direction:
             self._sent += len(piece)
         return True
 
-    def _choose_cuts(self, director: Director, data: bytes) -> list[int]:
+    def _choose_cuts(self, chooser: Chooser, data: bytes) -> list[int]:
         def words(cut: int) -> str:
             before, after = data[max(0, cut - 12) : cut], data[cut : cut + 12]
             return f"the relay split the bytes to the {self._to} between {before!r} and {after!r}"
 
-        return director.choose_some((Kind.SPLIT, self._number, self._sent + 1), len(data), words)
+        return chooser.choose_some((Kind.SPLIT, self._number, self._sent + 1), len(data), words)
 
-    async def _wait(self, director: Director, piece: bytes, longest: float, left: int) -> None:
+    async def _wait(self, chooser: Chooser, piece: bytes, longest: float, left: int) -> None:
         """If pieces are `left` after a cut, then at least until the last has been read."""
         unit = max(0, longest) / _DELAYS
         eighths = self._choose(
-            director,
+            chooser,
             Kind.DELAY,
             _DELAYS if self._link.max_delay else 1,
             piece,
@@ -187,14 +187,14 @@ class _Direction:
             for _ in range(_PASSES_TO_READ):
                 await trio.lowlevel.checkpoint()
 
-    def _choose(self, director: Director, kind: Kind, count: int, piece: bytes, did: Words) -> int:
+    def _choose(self, chooser: Chooser, kind: Kind, count: int, piece: bytes, did: Describe) -> int:
         def words(value: int) -> str:
             what = (
                 f"{piece[:24]!r}{'...' * (len(piece) > 24)}" if piece else "the end of the stream"
             )
             return f"the relay {did(value)} sending {what} to the {self._to}"
 
-        return director.choose((kind, self._number, self._sent + 1), count, words).value
+        return chooser.choose((kind, self._number, self._sent + 1), count, words).value
 
 
 def _reset(stream: trio.SocketStream) -> None:

@@ -20,21 +20,21 @@ import trio
 from trio.testing import active_thread_count
 
 from ..._core import is_own_task
-from .._waiting.outside import has_descriptors
-from .._waiting.trio_internals import is_any_runnable
-from .._waiting.virtual_time import is_virtual
-from .._waiting.waits import all_tasks, is_in_users_code, waits_on_descriptor
-from .arrivals import Arrivals
+from .._sources.loop.slots import Hooks, StepWatch
+from .._sources.threads import Arrivals
 from .deadlines import Deadlines
 from .ordering import Ordering
-from .step_watch import Hooks, StepWatch
+from .outside import has_descriptors
 from .tasks import HARNESS, LOOP, TRIO, USER, Role, Tracked
+from .trio_internals import is_any_runnable
+from .virtual_time import is_virtual
+from .waits import all_tasks, is_in_users_code, waits_on_descriptor
 
 if TYPE_CHECKING:
     from trio.lowlevel import Task
 
-    from .._schedules.director import Director
-    from .guard import Guard
+    from .._search.chooser import Chooser
+    from .idle import Guard
 
 
 class Scheduler:
@@ -44,27 +44,25 @@ class Scheduler:
     `fixtures`, the main task's children are pytest-trio's.
     """
 
-    def __init__(
-        self, director: Director, guard: Guard, *, exploring: bool, fixtures: bool
-    ) -> None:
+    def __init__(self, chooser: Chooser, guard: Guard, *, exploring: bool, fixtures: bool) -> None:
         self.guard = guard
-        self._director = director
+        self._chooser = chooser
         self._exploring = exploring
         self._fixtures = fixtures
-        self._ordering = Ordering(director)
-        self._arrivals = Arrivals(director, guard.outside)
+        self._ordering = Ordering(chooser)
+        self._arrivals = Arrivals(chooser, guard.outside)
         self._deadlines: Deadlines | None = None
         if not is_virtual(clock := trio.lowlevel.current_clock()):
-            director.lose_control("the real clock")
+            chooser.lose_control("the real clock")
         elif exploring:
-            self._deadlines = Deadlines(director, clock)
+            self._deadlines = Deadlines(chooser, clock)
 
         self._main = trio.lowlevel.current_task()
         self._tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
         self._tracked[self._main] = Tracked(self._main, HARNESS, number=-1, age=1)
         self._ages = count(2)
         self._numbers = count(-2, -1)
-        self.watch = StepWatch(director, self._tracked)
+        self.watch = StepWatch(chooser, self._tracked)
 
         self._threads = threading.active_count()
         self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
@@ -139,7 +137,7 @@ class Scheduler:
     def _admit(self, runnable: list[Tracked]) -> list[Tracked]:
         racing = any(each.number for each in runnable)
         if racing or (self._deadlines is not None and self._deadlines.any_pending):
-            self._director.lose_control("a thread")
+            self._chooser.lose_control("a thread")
         self._threads = threading.active_count()
         admitted = self._arrivals.admit(runnable)
         self._rested &= len(admitted) == len(runnable) and not self.guard.outside.jobs()
@@ -203,15 +201,15 @@ class Scheduler:
 
     def _look_at_waits(self, tasks: list[Task]) -> None:
         """What these tasks, which have just stepped, are now waiting for."""
-        director, statistics = self._director, trio.lowlevel.current_statistics()
+        chooser, statistics = self._chooser, trio.lowlevel.current_statistics()
         self._may_have_deadline = statistics.seconds_to_next_deadline < math.inf
         if self._deadlines is not None:
             self._deadlines.look_at(tasks, any_set=self._may_have_deadline)
-        if director.beyond_control is None and not director.is_sampled:
+        if chooser.uncontrolled is None and not chooser.is_sampled:
             if threading.active_count() > self._threads and not active_thread_count():
-                director.lose_control("a thread")
+                chooser.lose_control("a thread")
             elif has_descriptors(statistics) and any(map(waits_on_descriptor, tasks)):
-                director.lose_control("a socket or a pipe")
+                chooser.lose_control("a socket or a pipe")
 
     def _task_exited(self, task: Task) -> None:
         self._tracked.pop(task, None)

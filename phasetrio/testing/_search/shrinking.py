@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..._core import leaves
-from .._schedules.director import Director, Limits
-from .._schedules.schedule import Kind
-from .._waiting.runaway import StuckError
+from .._runtime.runaway import StuckError
+from .chooser import Chooser, Limits
+from .schedule import Kind
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from .._running.run import Execute, Run
-    from .._schedules.schedule import Plan
+    from .._runtime.control import Execute, Run
+    from .schedule import Plan
 
 _MOST_RUNS = 600
 _SLOW = 0.5  # Real seconds for one run.
@@ -32,18 +32,18 @@ def is_slowly_stuck(run: Run) -> bool:
 
 
 def rerun(run: Run, execute: Execute) -> Run:
-    return execute(run.director.following(run.plan))
+    return execute(run.chooser.following(run.plan))
 
 
 def repeats(run: Run, execute: Execute, *, doubtful: bool = False) -> bool:
     # What is out of control may be a coin toss, which 12 repeats miss once in 4,000 times.
-    times = 12 if (doubtful or run.director.beyond_control) and run.seconds < _SLOW / 5 else 1
+    times = 12 if (doubtful or run.chooser.uncontrolled) and run.seconds < _SLOW / 5 else 1
     return all(rerun(run, execute).result == run.result for _ in range(times))
 
 
 def shrink(run: Run, execute: Execute) -> Run:
     """The same failure, with as few and as small departures as can be found."""
-    limits = run.director.limits
+    limits = run.chooser.limits
     if not run.plan:
         return run
     if not is_slowly_stuck(run):
@@ -54,9 +54,9 @@ def shrink(run: Run, execute: Execute) -> Run:
         max_iterations=min(limits.max_iterations or 1000, 1000),
     )
     plan = _shrink(run, execute, hasty).plan
-    if plan == run.plan and all(each.words for each in run.director.departures.values()):
+    if plan == run.plan and all(each.words for each in run.chooser.departures.values()):
         return run
-    confirmed = execute(Director(limits, plan))
+    confirmed = execute(Chooser(limits, plan))
     return confirmed if confirmed.fault == run.fault else run
 
 
@@ -70,20 +70,20 @@ def _shrink(run: Run, execute: Execute, limits: Limits) -> Run:
         plan, stride = candidate
         if (key := frozenset(plan.items())) not in tried:
             tried.add(key)
-            attempt = execute(Director(limits, plan))
+            attempt = execute(Chooser(limits, plan))
             slow_seconds += attempt.seconds * (attempt.seconds > _SLOW)
             if attempt.fault == run.fault and attempt.size < run.size:
                 run = attempt
                 plans = _smaller_plans(run, stride)
-    if not all(each.words for each in run.director.departures.values()):
-        worded = execute(Director(limits, run.plan))  # A sampled run has none.
+    if not all(each.words for each in run.chooser.departures.values()):
+        worded = execute(Chooser(limits, run.plan))  # A sampled run has none.
         return worded if worded.fault == run.fault else run
     return run
 
 
 def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
     """Each with the number of departures that it leaves out, from `stride` down."""
-    plan, departures = run.plan, list(run.director.departures.values())
+    plan, departures = run.plan, list(run.chooser.departures.values())
     places = list(plan)
     if stride >= len(places):
         yield {}, stride

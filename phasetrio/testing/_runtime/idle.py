@@ -13,20 +13,20 @@ import trio
 from trio.testing import MockClock, active_thread_count
 
 from ..._core import Engine, is_manual_clock, running_engines
-from .._waiting.outside import Outside, has_descriptors, has_signal_receiver, other_threads
-from .._waiting.progress import ProgressCheck
-from .._waiting.runaway import RunawayDetector, StuckError, bullets
-from .._waiting.trio_internals import interrupt
-from .._waiting.virtual_time import seconds_to_next_deadline
-from .._waiting.waits import all_tasks, users_frame
-from .arrivals import GRACE
+from .._sources.threads import GRACE
+from .outside import Outside, has_descriptors, has_signal_receiver, other_threads
+from .progress import ProgressCheck
+from .runaway import RunawayDetector, StuckError, bullets
+from .trio_internals import interrupt
+from .virtual_time import seconds_to_next_deadline
+from .waits import all_tasks, users_frame
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from trio.lowlevel import RunStatistics, Task
 
-    from .._schedules.director import Director
+    from .._search.chooser import Chooser
 
 MAX_ITERATIONS = 100_000
 
@@ -41,14 +41,14 @@ _HELD = 1e9  # An autojump threshold that is never met. Infinity would mean a ma
 class Guard(RunawayDetector):
     """Made in the run's main task. The scheduler tells it what trio does."""
 
-    def __init__(self, director: Director, *, exploring: bool) -> None:
-        limits = director.limits
+    def __init__(self, chooser: Chooser, *, exploring: bool) -> None:
+        limits = chooser.limits
         iterations = limits.max_iterations or MAX_ITERATIONS
         jobs = max(_MAX_JOBS, iterations)
         super().__init__(iterations, jobs, self._ran_away)
         self.outside = Outside(limits.patience)
         self.failure: BaseException | None = None
-        self._director = director
+        self._chooser = chooser
         self._exploring = exploring
         self._clock = trio.lowlevel.current_clock()
         self._token = trio.lowlevel.current_trio_token()
@@ -101,7 +101,7 @@ class Guard(RunawayDetector):
         self._failing, self._progress = False, None
         self.failure = self.failure or StuckError(complaint)
         self._quiet_since = None
-        self.max_iterations = min(self._director.limits.max_iterations or math.inf, _FEW_ITERATIONS)
+        self.max_iterations = min(self._chooser.limits.max_iterations or math.inf, _FEW_ITERATIONS)
         self._steps.clear()
         if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:
             scopes[-1].cancel()
@@ -123,10 +123,10 @@ class Guard(RunawayDetector):
             assert self.failure is not None
             raise self.failure  # The last resort is to crash trio's scheduler.
         # A sampled run proves nothing anyway. And at the end, trio makes a call of its own.
-        if self._exploring and not self._director.is_sampled and self._cancel_scopes:
+        if self._exploring and not self._chooser.is_sampled and self._cancel_scopes:
             calls = trio.lowlevel.current_statistics().run_sync_soon_queue_size - self._poked
             if calls > 0 and not active_thread_count():
-                self._director.lose_control("a call from a thread, a signal or a finalizer")
+                self._chooser.lose_control("a call from a thread, a signal or a finalizer")
 
     def others_step(self, tasks: list[Task]) -> None:
         self._blocked = False
@@ -152,13 +152,13 @@ class Guard(RunawayDetector):
     def opened(self, engine: Engine) -> None:
         self._loops += 1
         if self._loops > 1:
-            self._director.lose_control("a second loop")
+            self._chooser.lose_control("a second loop")
 
     # Runaways
 
     def _check_progress(self) -> None:
         self._unchecked = 0
-        if self._director.limits.max_iterations is None:
+        if self._chooser.limits.max_iterations is None:
             self._progress = self._progress or ProgressCheck()
             if self._progress.is_hopeless():
                 busiest = max(self._steps.values(), default=0) // _STEPS_PER_ITERATION
@@ -173,7 +173,7 @@ class Guard(RunawayDetector):
             self._fail_soon(f"{complaint}\nIf that is meant, raise max_iterations in the mark.")
         else:
             self._progress = None
-            self.max_iterations = self._director.limits.max_iterations or MAX_ITERATIONS
+            self.max_iterations = self._chooser.limits.max_iterations or MAX_ITERATIONS
 
     # While no task can run
 
@@ -230,7 +230,7 @@ class Guard(RunawayDetector):
         elif not self._may_hear_from_outside(statistics):
             self._deadlock("every task is waiting, and nothing can wake one")
         elif now - self._quiet_since <= patience:
-            self._director.lose_control("something outside the run")
+            self._chooser.lose_control("something outside the run")
             self._glance_soon()
         else:
             self._deadlock(

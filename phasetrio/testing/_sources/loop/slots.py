@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..._core import Kind, Observer, Work, is_own_task, kind_of, nursery_of
-from .._waiting.trio_internals import is_delivering_cancellation
-from .._waiting.waits import ancestors
-from .choices import Canceller
-from .tasks import LOOP
+from ...._core import Kind, Observer, Work, is_own_task, kind_of, nursery_of
+from ..._runtime.tasks import LOOP
+from ..._runtime.trio_internals import is_delivering_cancellation
+from ..._runtime.waits import ancestors
+from ..cancellation import Canceller
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection, Mapping
 
     from trio.lowlevel import Task
 
-    from .._schedules.director import Director, Pick
-    from .tasks import Tracked
+    from ..._runtime.tasks import Tracked
+    from ..._search.chooser import Chooser, Pick
 
 _FROM_OUTSIDE = frozenset({Kind.IO, Kind.THREADSAFE, Kind.SIGNAL})
 
@@ -40,9 +40,9 @@ class Hooks(trio.abc.Instrument):
 
 
 class StepWatch(Observer):
-    def __init__(self, director: Director, tracked: Mapping[Task, Tracked]) -> None:
-        self.canceller = Canceller(director, self._install)
-        self._director = director
+    def __init__(self, chooser: Chooser, tracked: Mapping[Task, Tracked]) -> None:
+        self.canceller = Canceller(chooser, self._install)
+        self._chooser = chooser
         self._tracked = tracked
         self._installed = False
         self._current: Tracked | None = None
@@ -113,7 +113,7 @@ class StepWatch(Observer):
             return
         if task is not self._turn and current in self._users:
             self._free_step = True
-            self._director.disturb()
+            self._chooser.disturb()
         if self.canceller.blocks and task in self._tracked:
             self.canceller.step_ended(current)
 
@@ -123,11 +123,11 @@ class StepWatch(Observer):
         self._eventful = True
         self._install()
         if kind_of(work) in _FROM_OUTSIDE:
-            self._director.lose_control("a socket, a signal or a thread")
+            self._chooser.lose_control("a socket, a signal or a thread")
         elif is_delivering_cancellation() and (nursery := nursery_of(work)) is not None:
             earlier, self._cancelled = self._cancelled, nursery.parent_task
             if earlier is not None and earlier not in ancestors(nursery.parent_task):
-                self._director.lose_control("the order in which trio cancels two scopes")
+                self._chooser.lose_control("the order in which trio cancels two scopes")
 
     def started(self, work: Work) -> None:
         self._eventful = True

@@ -12,26 +12,26 @@ import heapq
 import math
 from typing import TYPE_CHECKING
 
-from .._schedules.schedule import Kind
-from .._waiting.trio_internals import deadlines_around
-from .._waiting.virtual_time import ADVANCING, seconds_to_next_deadline
-from .._waiting.waits import name_task
+from .._search.schedule import Kind
+from .trio_internals import deadlines_around
+from .virtual_time import ADVANCING, seconds_to_next_deadline
+from .waits import name_task
 
 if TYPE_CHECKING:
     from trio.lowlevel import Task
     from trio.testing import MockClock
 
-    from .._schedules.director import Director, Pick
+    from .._search.chooser import Chooser, Pick
     from .tasks import Tracked
 
-_HAIR = 1e-9
+_EPSILON = 1e-9
 
 
 class Deadlines:
-    def __init__(self, director: Director, clock: MockClock) -> None:
-        self._director = director
+    def __init__(self, chooser: Chooser, clock: MockClock) -> None:
+        self._chooser = chooser
         self._clock = clock
-        self._max_stall = director.limits.max_stall
+        self._max_stall = chooser.limits.max_stall
         self._waiting: dict[Task, float] = {}  # The user's tasks that have a deadline.
         self._wakes, self._passes = 1, 0
         self._unstalled = clock.current_time()  # The time at the last pass, less the loop's stalls.
@@ -73,7 +73,7 @@ class Deadlines:
     def stall(self, users: list[Tracked], runnable: int) -> bool:
         """Before a pass. True if the clock has moved, and trio must look at it first."""
         now = self._clock.current_time()
-        woke = now - self._director.stalled / 1000 > self._unstalled + _HAIR + 4 * math.ulp(now)
+        woke = now - self._chooser.stalled / 1000 > self._unstalled + _EPSILON + 4 * math.ulp(now)
         if woke:
             self._wakes, self._passes = self._wakes + 1, 0
             self._limit = self._limit_from(now)
@@ -81,7 +81,7 @@ class Deadlines:
         self._limit = min(self._limit, ADVANCING.get())
         moved = (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
         now = self._clock.current_time() if moved else now
-        self._unstalled = now - self._director.stalled / 1000
+        self._unstalled = now - self._chooser.stalled / 1000
         return moved
 
     def _limit_from(self, now: float) -> float:
@@ -90,20 +90,20 @@ class Deadlines:
         return now if by_hand else now + self._max_stall
 
     def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
-        director, place = self._director, (Kind.LATE, 0, self._wakes)
+        chooser, place = self._chooser, (Kind.LATE, 0, self._wakes)
         gap = seconds_to_next_deadline()
         self._note_gap(now, 0 if runnable > 1 else gap)
         self._latest = None
-        most = director.demanded(place)
-        if gap < math.inf and director.wakes_late:
-            most = max(most, int((self._limit - now + _HAIR) * 1000))
+        most = chooser.demanded(place)
+        if gap < math.inf and chooser.wakes_late:
+            most = max(most, int((self._limit - now + _EPSILON) * 1000))
         if most < 1:
             return False
-        pick = director.choose(
+        pick = chooser.choose(
             place,
             most + 1,
             lambda ms: f"{users[0] if users else 'the loop'} woke {ms} ms late",
-            stake="late",
+            checksum_input="late",
         )
         pick.matters = False
         self._latest = now + gap, self._wakes, pick
@@ -112,29 +112,31 @@ class Deadlines:
 
     def _note_gap(self, now: float, gap: float) -> None:
         """If two deadlines are this close, earlier wake-ups might have changed their order."""
-        while self._distant and self._distant[0][0] <= now + gap + _HAIR < math.inf:
+        while self._distant and self._distant[0][0] <= now + gap + _EPSILON < math.inf:
             self._near.append(heapq.heappop(self._distant)[2])
             self._reach += self._max_stall
-        if gap <= self._reach + _HAIR:
+        if gap <= self._reach + _EPSILON:
             for pick in self._near:
                 pick.matters = True
             self._near.clear()
 
     def _expire_together(self, now: float) -> bool:
-        director, place = self._director, (Kind.TOGETHER, self._wakes, self._passes)
-        planned = director.demanded(place)
+        chooser, place = self._chooser, (Kind.TOGETHER, self._wakes, self._passes)
+        planned = chooser.demanded(place)
         if not planned and self._limit <= now:
             return False
         gap = seconds_to_next_deadline()
-        if not 0 < gap < math.inf or not (planned or now + gap <= self._limit + _HAIR):
+        if not 0 < gap < math.inf or not (planned or now + gap <= self._limit + _EPSILON):
             return False
 
         def words(_: int) -> str:
-            due = (task for task, time in self._waiting.items() if abs(time - now - gap) <= _HAIR)
+            due = (
+                task for task, time in self._waiting.items() if abs(time - now - gap) <= _EPSILON
+            )
             whose = next((f"the deadline of {name_task(task)}" for task in due), "a deadline")
             return f"the clock stalled for {gap * 1000:.3g} ms, up to {whose}"
 
-        if not director.choose(place, 2, words, stake=f"{gap:.6f}").value:
+        if not chooser.choose(place, 2, words, checksum_input=f"{gap:.6f}").value:
             return False
         while (rest := seconds_to_next_deadline()) > 0:  # One jump may be rounded short.
             self._clock.jump(rest)

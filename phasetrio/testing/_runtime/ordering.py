@@ -9,12 +9,12 @@ from __future__ import annotations
 from bisect import bisect
 from typing import TYPE_CHECKING
 
-from .._schedules.director import Pick
-from .._schedules.schedule import Kind
-from .._waiting.waits import waits_in_phasetrio
+from .._search.chooser import Pick
+from .._search.schedule import Kind
+from .waits import waits_in_phasetrio
 
 if TYPE_CHECKING:
-    from .._schedules.director import Director
+    from .._search.chooser import Chooser
     from .tasks import Tracked
 
 # Once the loop has waited this many passes no new lag begins, or lags in turn could starve it.
@@ -29,11 +29,11 @@ def _both(first: Tracked, verb: str, second: Tracked) -> str:
 
 
 class Ordering:
-    def __init__(self, director: Director) -> None:
-        self._director = director
+    def __init__(self, chooser: Chooser) -> None:
+        self._chooser = chooser
         self._max_lag = max(
-            [director.limits.max_lag]
-            + [director.demanded(place) for place in director.plan if place[0] is Kind.LAG]
+            [chooser.limits.max_lag]
+            + [chooser.demanded(place) for place in chooser.plan if place[0] is Kind.LAG]
         )
         self._lagging: dict[Tracked, tuple[int, int | None]] = {}  # Passes so far, and wished for.
         self._fixed_waited = 0
@@ -58,12 +58,10 @@ class Ordering:
     def _yields(self, each: Tracked) -> bool:
         """A loop that wakes needs a pass or two to reach a callback, and would always lose."""
         place = each.place(Kind.YIELD)
-        return bool(
-            self._director.choose(place, 2, lambda _: f"a callback ran before {each}").value
-        )
+        return bool(self._chooser.choose(place, 2, lambda _: f"a callback ran before {each}").value)
 
     def _lag(self, users: list[Tracked], *, may_begin: bool) -> list[Tracked]:
-        director, before, self._lagging = self._director, self._lagging, {}
+        chooser, before, self._lagging = self._chooser, self._lagging, {}
         going: set[Tracked] = set()
         # One task must step, or the pass would not count. Those that already lag choose first.
         queue = sorted(users, key=lambda each: each not in before)
@@ -78,12 +76,12 @@ class Ordering:
                 continue
             place = each.place(Kind.LAG)
             if wish is None:
-                if director.sampler is None:
-                    wish = director.plan.get(place, 0)
+                if chooser.sampler is None:
+                    wish = chooser.plan.get(place, 0)
                 else:
-                    wish = passes + director.sampler.lag(each.number, self._max_lag)
-            planned = director.sampler is None  # A sampler may take over in mid-lag.
-            director.note(Pick(place, passes + (wish > passes), range(passes, passes + 2)))
+                    wish = passes + chooser.sampler.lag(each.number, self._max_lag)
+            planned = chooser.sampler is None  # A sampler may take over in mid-lag.
+            chooser.note(Pick(place, passes + (wish > passes), range(passes, passes + 2)))
             if wish > passes:
                 self._lagging[each] = passes + 1, None if planned else wish
             else:
@@ -95,7 +93,7 @@ class Ordering:
 
     def _note_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
         behind = f", which fell {passes} pass{'es' * (passes > 1)} behind"
-        self._director.depart(
+        self._chooser.depart(
             slow.place(Kind.LAG),
             passes,
             self._max_lag,
@@ -119,7 +117,7 @@ class Ordering:
 
     def _permute(self, users: list[Tracked]) -> list[Tracked]:
         """By insertion, so that each departure means something without the others."""
-        director, sampler = self._director, self._director.sampler
+        chooser, sampler = self._chooser, self._chooser.sampler
         order: list[Tracked] = []
         ranks: list[float] = []
 
@@ -133,15 +131,15 @@ class Ordering:
                 ranks.insert(index := bisect(ranks, rank), rank)
                 wish = len(order) - index
             overtaken = 0
-            if order and (wish != 0 or not director.is_sampled):
+            if order and (wish != 0 or not chooser.is_sampled):
                 place = each.place(Kind.ORDER)
-                overtaken = director.choose(place, len(order) + 1, words, wish=wish).value
+                overtaken = chooser.choose(place, len(order) + 1, words, wish=wish).value
             order.insert(len(order) - overtaken, each)
         return order
 
     def _slot(self, each: Tracked, users: list[Tracked]) -> Pick:
-        slot = self._director.choose(
-            self._director.next_place(Kind.SLOT),
+        slot = self._chooser.choose(
+            self._chooser.next_id(Kind.SLOT),
             len(users) + 1,
             lambda count: _both(users[count - 1], "ran before", each),
         )

@@ -9,12 +9,12 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from .._schedules.schedule import Kind
+from .._search.schedule import Kind
 
 if TYPE_CHECKING:
-    from .._schedules.director import Director
-    from .._waiting.outside import Outside
-    from .tasks import Tracked
+    from .._runtime.outside import Outside
+    from .._runtime.tasks import Tracked
+    from .._search.chooser import Chooser
 
 GRACE = 0.1
 
@@ -23,8 +23,8 @@ _MOST_PASSES = 50
 
 
 class Arrivals:
-    def __init__(self, director: Director, outside: Outside) -> None:
-        self._director = director
+    def __init__(self, chooser: Chooser, outside: Outside) -> None:
+        self._chooser = chooser
         self._outside = outside
         self._passes = 0
         self._admitted: dict[Tracked, int] = {}  # Until their next step, for which they may lag.
@@ -47,8 +47,8 @@ class Arrivals:
             return []
         self.listening, self._passes = not runnable, 0
         if len(done) > 1:
-            alone = self._director.choose(
-                self._director.next_place(Kind.FINISH),
+            alone = self._chooser.choose(
+                self._chooser.next_id(Kind.FINISH),
                 len(done) + 1,
                 lambda value: f"the thread of {done[value - 1]} finished first",
             ).value
@@ -63,7 +63,7 @@ class Arrivals:
         first = next((each for each in busy if each.number), None)
         if first is None:
             return False
-        place = self._director.next_place(Kind.HURRY)
+        place = self._chooser.next_id(Kind.HURRY)
         return bool(
-            self._director.choose(place, 2, lambda _: f"a thread finished before {first} ran").value
+            self._chooser.choose(place, 2, lambda _: f"a thread finished before {first} ran").value
         )

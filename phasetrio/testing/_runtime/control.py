@@ -1,4 +1,4 @@
-"""One trio run under a director, and what came of it."""
+"""One trio run under a chooser, and what came of it."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ import attrs
 import trio
 
 from ..._core import OBSERVERS, flat_group, leaves
-from .._schedules.director import DIRECTOR, Director, Pick
-from .._schedules.schedule import encode, explain
-from .._waiting.outside import OUTSIDE
-from .._waiting.trio_internals import arranging
-from .._waiting.waits import is_users
-from .choices import CANCELLER
-from .guard import Guard
+from .._search.chooser import CHOOSER, Chooser, Pick
+from .._search.schedule import encode, explain
+from .._sources.cancellation import CANCELLER
+from .._sources.loop.slots import Hooks
+from .idle import Guard
+from .outside import OUTSIDE
 from .scheduler import Scheduler
-from .step_watch import Hooks
+from .trio_internals import arranging
+from .waits import is_users
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -27,33 +27,33 @@ if TYPE_CHECKING:
     from trio.lowlevel import Task
 
     from .._recorder import Recorder
-    from .._schedules.schedule import Plan
+    from .._search.schedule import Plan
 
 NO_HOOK = "the order of tasks, for which this version of trio has no hook"
 
 
 @attrs.frozen(eq=False)
 class Run:
-    director: Director
+    chooser: Chooser
     recorder: Recorder
     error: BaseException | None
     seconds: float
 
     @property
     def plan(self) -> Plan:
-        return {place: each.value for place, each in self.director.departures.items()}
+        return {place: each.value for place, each in self.chooser.departures.items()}
 
     @property
     def schedule(self) -> str:
-        return encode(self.director.departures.values())
+        return encode(self.chooser.departures.values())
 
     @property
     def explanation(self) -> str:
-        return explain(self.director.departures.values())
+        return explain(self.chooser.departures.values())
 
     @property
     def size(self) -> tuple[int, int]:
-        departures = self.director.departures.values()
+        departures = self.chooser.departures.values()
         return len(departures), sum(each.value for each in departures)
 
     @property
@@ -74,15 +74,15 @@ class Run:
 
     @property
     def picks(self) -> list[object]:
-        return [fork.taken for fork in self.director.forks if isinstance(fork, Pick)]
+        return [point.taken for point in self.chooser.points if isinstance(point, Pick)]
 
 
-Execute: TypeAlias = "Callable[[Director], Run]"
+Execute: TypeAlias = "Callable[[Chooser], Run]"
 
 
 def run_trio(
     main: Callable[[Scheduler], Awaitable[object]],
-    director: Director,
+    chooser: Chooser,
     clock: trio.abc.Clock | None,
     instruments: Sequence[trio.abc.Instrument] = (),
     *,
@@ -107,21 +107,21 @@ def run_trio(
     async def watched() -> None:
         __tracebackhide__ = True
         nonlocal guard, scheduler
-        guard = Guard(director, exploring=exploring)
-        scheduler = Scheduler(director, guard, exploring=exploring, fixtures=fixtures)
+        guard = Guard(chooser, exploring=exploring)
+        scheduler = Scheduler(chooser, guard, exploring=exploring, fixtures=fixtures)
         if not arranged:  # The hook would have been called for this very step.
-            director.lose_control(NO_HOOK)
+            chooser.lose_control(NO_HOOK)
             trio.lowlevel.add_instrument(Hooks(before_task_step=scheduler.follow))
         OUTSIDE.set(guard.outside)
         OBSERVERS.set((*OBSERVERS.get(), guard, *[scheduler.watch] * exploring))
         if exploring:
-            DIRECTOR.set(director)
+            CHOOSER.set(chooser)
             CANCELLER.set(scheduler.watch.canceller)
         with guard.cancellable():
             await main(scheduler)
 
     errors: list[BaseException] = []
-    luck = random.getstate() if exploring and not director.is_sampled else None
+    luck = random.getstate() if exploring and not chooser.is_sampled else None
     try:
         with arranging(arrange):
             trio.run(watched, clock=clock, instruments=instruments)
@@ -136,7 +136,7 @@ def run_trio(
         if guard is not None:
             guard.close()
     if luck is not None and luck != random.getstate():
-        director.lose_control("the random module")
+        chooser.lose_control("the random module")
     if guard is not None and guard.failure is not None:
         errors = [guard.failure, *(e for error in errors for e in leaves(error) if _is_news(e))]
     if errors:

@@ -10,17 +10,17 @@ import pytest
 
 from ..._core import leaves
 from .._explorer.explore import UNCONTROLLED
-from .._explorer.search import Search
-from .._explorer.shrinking import is_slowly_stuck, repeats, rerun, shrink
-from .._running.run import NO_HOOK
+from .._runtime.control import NO_HOOK
+from .._search.search import Search
+from .._search.shrinking import is_slowly_stuck, repeats, rerun, shrink
 from .attempt import ATTEMPT, Attempt
 from .pytest_internals import make_fresh
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._running.run import Execute, Run
-    from .._schedules.director import Director
+    from .._runtime.control import Execute, Run
+    from .._search.chooser import Chooser
     from .settings import Settings
 
 # pytest-timeout's settings for the test, if it has a timeout.
@@ -47,7 +47,7 @@ class Verdict:
         return [*found, ("phasetrio_shortfall", self.shortfall)] if self.shortfall else found
 
 
-def judge(execute: Execute, settings: Settings) -> Verdict:
+def search_test(execute: Execute, settings: Settings) -> Verdict:
     search = Search(execute, settings.limits, settings.explore, settings.seed)
     default = None
     for run in search:
@@ -64,9 +64,9 @@ def judge(execute: Execute, settings: Settings) -> Verdict:
             why = f"a failure did not repeat: {_gist(run)}"
             return Verdict(not_explored=why, passes_only_once=not run.plan)
     assert default is not None
-    suspect = search.strayed or (search.beyond_control and default.recorder.entries)
+    suspect = search.strayed or (search.uncontrolled and default.recorder.entries)
     warning = None
-    if search.beyond_control == NO_HOOK:
+    if search.uncontrolled == NO_HOOK:
         warning = f"the explorer cannot control {NO_HOOK}"
     elif suspect and settings.marked and not repeats(default, execute, doubtful=True):
         warning = UNCONTROLLED
@@ -77,7 +77,7 @@ def _refuse(default: Run, execute: Execute) -> Verdict | None:
     """A test that did not ask to be explored may not be fit for it."""
     if default.error is not None:
         return Verdict(not_explored=f"its default run does not pass: {_gist(default)}")
-    if default.seconds > default.director.limits.patience:
+    if default.seconds > default.chooser.limits.patience:
         return Verdict(not_explored=f"its default run takes {default.seconds:.0f} real seconds")
     again = rerun(default, execute)
     if again.error is not None:
@@ -95,7 +95,7 @@ def _gist(run: Run) -> str:
 
 
 @attrs.define
-class Rehearsal:
+class HiddenRuns:
     """Runs a test through set-up, call and teardown, which gives it fresh fixtures, unreported."""
 
     item: pytest.Function
@@ -103,10 +103,10 @@ class Rehearsal:
     first_reports: list[pytest.TestReport] = attrs.Factory(list)
     was_skipped: bool = False  # In its default run.
 
-    def __call__(self, director: Director) -> Run:
+    def __call__(self, chooser: Chooser) -> Run:
         item, hooks = self.item, self.item.ihook
         properties = list(item.user_properties)
-        attempt = item.stash[ATTEMPT] = Attempt(item, self.settings, director)
+        attempt = item.stash[ATTEMPT] = Attempt(item, self.settings, chooser)
         reports = [self._phase(attempt, "setup", hooks.pytest_runtest_setup)]
         if attempt.error is None:
             reports.append(self._phase(attempt, "call", hooks.pytest_runtest_call))

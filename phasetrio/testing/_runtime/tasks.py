@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from .._waiting.waits import name_task
+from .waits import name_task
 
 if TYPE_CHECKING:
     from trio.lowlevel import Task
 
-    from .._schedules.schedule import Kind, Place
+    from .._search.schedule import ChoiceId, Kind
 
 
 class Role(enum.Enum):
@@ -35,7 +35,7 @@ class Tracked:
     age: int = 0  # The lower goes first by default.
     steps: int = 0
 
-    def place(self, kind: Kind) -> Place:
+    def place(self, kind: Kind) -> ChoiceId:
         """That of a choice about its next step."""
         return kind, self.number, self.steps + 1
 

@@ -12,18 +12,18 @@ import attrs
 import trio
 
 from ..._core import find_origin
-from .._schedules.director import DIRECTOR
-from .._schedules.schedule import Kind
-from .._waiting.waits import frames_of, is_users, line_of, name_task, would_hear_of_cancel
+from .._runtime.waits import frames_of, is_users, line_of, name_task, would_hear_of_cancel
+from .._search.chooser import CHOOSER
+from .._search.schedule import Kind
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from trio.lowlevel import Task
 
-    from .._schedules.director import Director, Pick
-    from .._schedules.schedule import Place
-    from .tasks import Tracked
+    from .._runtime.tasks import Tracked
+    from .._search.chooser import Chooser, Pick
+    from .._search.schedule import ChoiceId
 
 T = TypeVar("T")
 
@@ -41,8 +41,8 @@ def choose(options: Iterable[T]) -> T:
     listed = options if isinstance(options, Sequence) else list(options)
     if not listed:
         raise ValueError("choose needs at least one option")
-    director = DIRECTOR.get()
-    if director is None or len(listed) == 1:
+    chooser = CHOOSER.get()
+    if chooser is None or len(listed) == 1:
         return listed[0]
 
     def words(index: int) -> str:
@@ -50,7 +50,7 @@ def choose(options: Iterable[T]) -> T:
         where = f" at {PurePath(origin.filename).name}:{origin.lineno}" if origin else ""
         return f"`choose` gave {reprlib.repr(listed[index])}{where}"
 
-    return listed[director.choose(director.next_place(Kind.CHOOSE), len(listed), words).value]
+    return listed[chooser.choose(chooser.next_id(Kind.CHOOSE), len(listed), words).value]
 
 
 @contextmanager
@@ -75,7 +75,7 @@ class _Block:
     host: Task
     outer_nurseries: list[trio.Nursery]
     entry: Pick
-    unheard: Place | None = None  # A cancellation whose checkpoint is still to come.
+    unheard: ChoiceId | None = None  # A cancellation whose checkpoint is still to come.
 
 
 class Canceller:
@@ -86,17 +86,17 @@ class Canceller:
     what others have done by then, so is each pass that the block spends waiting.
     """
 
-    def __init__(self, director: Director, follow_steps: Callable[[], None]) -> None:
-        self._director = director
+    def __init__(self, chooser: Chooser, follow_steps: Callable[[], None]) -> None:
+        self._chooser = chooser
         self._follow_steps = follow_steps
         self.blocks: dict[Task, list[_Block]] = {}
 
     @contextmanager
     def watching(self, cancel_scope: trio.CancelScope) -> Iterator[None]:
         self._follow_steps()
-        director, host = self._director, trio.lowlevel.current_task()
-        place = director.next_place(Kind.CANCEL_AT_ENTRY)
-        entry = director.choose(place, 2, lambda _: "cancelled at the start of the block")
+        chooser, host = self._chooser, trio.lowlevel.current_task()
+        place = chooser.next_id(Kind.CANCEL_AT_ENTRY)
+        entry = chooser.choose(place, 2, lambda _: "cancelled at the start of the block")
         entry.matters = False  # Until it has a checkpoint.
         block = _Block(cancel_scope, host, host.child_nurseries, entry)
         if entry.value:
@@ -118,7 +118,7 @@ class Canceller:
         for block in blocks:
             block.entry.matters = True
             if block.unheard is not None and would_hear_of_cancel(task):
-                self._director.departures[block.unheard].words = f"cancelled at {_where(task)}"
+                self._chooser.departures[block.unheard].words = f"cancelled at {_where(task)}"
                 block.unheard = None
 
     def pass_begins(self, users: list[Tracked]) -> None:
@@ -130,12 +130,12 @@ class Canceller:
         )
 
     def _cancel_one(
-        self, blocks: list[_Block], place: Place, words: Callable[[_Block], str]
+        self, blocks: list[_Block], place: ChoiceId, words: Callable[[_Block], str]
     ) -> _Block | None:
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
         if not blocks:
             return None
-        value = self._director.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
+        value = self._chooser.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
         if not value:
             return None
         blocks[value - 1].cancel_scope.cancel()

@@ -1,4 +1,4 @@
-"""Follows a plan through one run, and notes every fork at which it could have gone another way."""
+"""Follows a plan through one run, and notes every point at which it could have gone another way."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 
 from ..._core import MILLISECOND, Delay, to_duration, to_seconds
-from .._waiting.outside import PATIENCE
-from .schedule import Departure, Kind, Place, Plan
-from .symbolic import Bound, Shift
+from .._runtime.outside import PATIENCE
+from .._sources.loop.symbolic import Bound, Shift
+from .schedule import Choice, ChoiceId, Kind, Plan
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from .sampling import Sampler
 
-Words: TypeAlias = "Callable[[int], str]"
+Describe: TypeAlias = "Callable[[int], str]"
 
 # A run with more choices than this is never searched to the end, and need not list the rest.
 _MOST_FORKS = 20_000
@@ -60,13 +60,13 @@ class Limits:
 class Pick:
     """A choice among options. The others are tried only if it turns out that it `matters`."""
 
-    place: Place
+    place: ChoiceId
     value: int
     options: range
     matters: bool = True
 
     @property
-    def taken(self) -> tuple[Place, range, int]:
+    def taken(self) -> tuple[ChoiceId, range, int]:
         return self.place, self.options, self.value
 
 
@@ -79,10 +79,10 @@ class Comparison:
     shifts: int  # How many there were by then.
 
 
-Fork: TypeAlias = Pick | Comparison
+ChoicePoint: TypeAlias = Pick | Comparison
 
 
-class Director:
+class Chooser:
     """Makes each choice as `plan` says, or at random if it has a sampler.
 
     A `stored` plan is followed even where it goes beyond `limits`. With `planned`, the plan
@@ -101,16 +101,16 @@ class Director:
         self.limits = limits
         self.plan = plan
         self.stored = stored
-        # Words take time, and a sampled run is run again from its plan before it is shown.
+        # Describe take time, and a sampled run is run again from its plan before it is shown.
         self.is_sampled = sampler is not None and not planned
         self.sampler = sampler if self.is_sampled else None
         self._planned = planned
         self._next_sampler = sampler
-        self.forks: list[Fork] = []
-        self.departures: dict[Place, Departure] = {}
-        self.beyond_control: str | None = None  # The first such thing that took part.
+        self.points: list[ChoicePoint] = []
+        self.departures: dict[ChoiceId, Choice] = {}
+        self.uncontrolled: str | None = None  # The first such thing that took part.
         self.wakes_late = True  # Whether the clock may, even with no other deadline to expire.
-        self.has_countless_ways = False  # More than `forks` lists.
+        self.has_countless_ways = False  # More than `points` lists.
         self._counts: Counter[tuple[Kind, int]] = Counter()
 
         # The loop's stalls, in whole milliseconds.
@@ -126,23 +126,29 @@ class Director:
         self._disturbed = False
         self._rested = False
 
-    def next_place(self, kind: Kind, *, in_script: bool = True) -> Place:
+    def next_id(self, kind: Kind, *, in_script: bool = True) -> ChoiceId:
         subject = 0 if in_script else -1
         self._counts[kind, subject] += 1
         return kind, subject, self._counts[kind, subject]
 
-    def demanded(self, place: Place) -> int:
+    def demanded(self, place: ChoiceId) -> int:
         return self.plan.get(place, 0) if self.stored else 0
 
-    def following(self, plan: Plan) -> Director:
-        """A director for another run."""
-        return Director(self.limits, plan, stored=self.stored)
+    def following(self, plan: Plan) -> Chooser:
+        """A chooser for another run."""
+        return Chooser(self.limits, plan, stored=self.stored)
 
     def lose_control(self, to: str) -> None:
-        self.beyond_control = self.beyond_control or to
+        self.uncontrolled = self.uncontrolled or to
 
     def choose(
-        self, place: Place, count: int, words: Words, *, wish: int | None = None, stake: str = ""
+        self,
+        place: ChoiceId,
+        count: int,
+        words: Describe,
+        *,
+        wish: int | None = None,
+        checksum_input: str = "",
     ) -> Pick:
         """Take one of `count` options. `wish` is the sampler's, if it has been asked already."""
         kind = place[0]
@@ -155,10 +161,10 @@ class Director:
         pick = Pick(place, wish if wish < count else 0, range(count))
         self.note(pick)
         if pick.value:
-            self.depart(place, pick.value, count - 1, stake or f"{kind}{count}", words)
+            self.depart(place, pick.value, count - 1, checksum_input or f"{kind}{count}", words)
         return pick
 
-    def choose_some(self, first: Place, count: int, words: Words) -> list[int]:
+    def choose_some(self, first: ChoiceId, count: int, words: Describe) -> list[int]:
         """Any of the numbers below `count` but 0, each of which has a place after `first`."""
         kind, subject, base = first
         if self.sampler is not None:
@@ -174,28 +180,32 @@ class Director:
     def note(self, pick: Pick) -> None:
         if self.is_sampled:
             return  # The search learns nothing from such a run.
-        if len(self.forks) < _MOST_FORKS:
-            self.forks.append(pick)
-            if len(self.forks) == self._planned:
+        if len(self.points) < _MOST_FORKS:
+            self.points.append(pick)
+            if len(self.points) == self._planned:
                 self.sampler = self._next_sampler
         else:
             self.has_countless_ways = True
 
-    def depart(self, place: Place, value: int, most: int, stake: str, words: Words) -> None:
+    def depart(
+        self, place: ChoiceId, value: int, most: int, checksum_input: str, words: Describe
+    ) -> None:
         said = "" if self.is_sampled else words(value)
-        self.departures[place] = Departure(place, value, most, stake, said)
+        self.departures[place] = Choice(place, value, most, checksum_input, said)
         if len(self.departures) > _MOST_DEPARTURES:
             self.sampler = None
 
     # The loop's choices
 
-    def stall(self, place: Place, after: Shift, most: int, stake: str, words: Words) -> Shift:
+    def stall(
+        self, place: ChoiceId, after: Shift, most: int, checksum_input: str, words: Describe
+    ) -> Shift:
         value = self.demanded(place) or min(most, self.plan.get(place, 0))
         if self.sampler is not None and self.is_sampled and most:
             value = self.sampler.value(place[0], most + 1)
         if value:
             self.stalled += value
-            self.depart(place, value, most, stake, words)
+            self.depart(place, value, most, checksum_input, words)
         most = max(most, value)
         if not most:
             return after
@@ -203,42 +213,42 @@ class Director:
         self.shifts.append(shift)
         return shift
 
-    def pick(self, kinds: Sequence[str], words: Words, *, in_script: bool) -> int:
+    def pick(self, kinds: Sequence[str], words: Describe, *, in_script: bool) -> int:
         """Choose among things that poll could do next."""
         if len(kinds) == 1:
             return 0
-        place = self.next_place(Kind.PICK, in_script=in_script)
-        pick = self.choose(place, len(kinds), words, stake=",".join(kinds))
+        place = self.next_id(Kind.PICK, in_script=in_script)
+        pick = self.choose(place, len(kinds), words, checksum_input=",".join(kinds))
         self._disturbed = self._rested = False
-        self.calm_from = len(self.forks)
+        self.calm_from = len(self.points)
         return pick.value
 
     def compared(self, bound: Bound, *, calm: bool) -> None:
         pair = bound.left, bound.right
         if pair not in self._tightest or bound.most < self._tightest[pair]:
             self._tightest[pair] = bound.most
-            self._fork(Comparison(bound, True, len(self.shifts)), calm=calm)
+            self._point(Comparison(bound, True, len(self.shifts)), calm=calm)
 
     def require(self, bound: Bound) -> None:
-        self._fork(Comparison(bound, False, len(self.shifts)), calm=False)
+        self._point(Comparison(bound, False, len(self.shifts)), calm=False)
 
     def disturb(self) -> None:
         """Something has happened that a timer could come before or after."""
         self._disturbed = True
         if not self._rested:
-            self.calm_from = len(self.forks)
+            self.calm_from = len(self.points)
 
     def rest(self) -> None:
         """The loop has slept, as it would have whatever the stalls."""
         self._rested = True
 
-    def _fork(self, comparison: Comparison, *, calm: bool) -> None:
+    def _point(self, comparison: Comparison, *, calm: bool) -> None:
         if self._disturbed:
-            self.calm_from = len(self.forks)
+            self.calm_from = len(self.points)
         self._disturbed = self._rested = False
-        self.forks.append(comparison)
+        self.points.append(comparison)
         if not calm:
-            self.calm_from = len(self.forks)
+            self.calm_from = len(self.points)
 
 
-DIRECTOR: ContextVar[Director | None] = ContextVar("phasetrio director", default=None)
+CHOOSER: ContextVar[Chooser | None] = ContextVar("phasetrio chooser", default=None)

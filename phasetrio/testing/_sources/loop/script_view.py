@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import TYPE_CHECKING
 
-from ..._core import NEVER, Handle, Nanos, TimerQueue
+from ...._core import NEVER, Handle, Nanos, TimerQueue
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The real loop, with a director at each place where real timing would have a say."""
+"""The real loop, with a chooser at each place where real timing would have a say."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ..._core import (
+from ...._core import (
     MILLISECOND,
     NEVER,
     SECOND,
@@ -27,17 +27,17 @@ from ..._core import (
     kind_of,
     with_repeats,
 )
-from ..._core import Kind as WorkKind
-from .._schedules.schedule import Kind, Place
-from .._schedules.symbolic import Bound, Instant
-from .._waiting.outside import OUTSIDE
-from .._waiting.virtual_time import is_virtual
+from ...._core import Kind as WorkKind
+from ..._runtime.outside import OUTSIDE
+from ..._runtime.virtual_time import is_virtual
+from ..._search.schedule import ChoiceId, Kind
 from .script_view import ScriptView
+from .symbolic import Bound, Instant
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._schedules.director import Director
+    from ..._search.chooser import Chooser
 
 
 def _name(handle: Handle) -> str:
@@ -53,19 +53,19 @@ class DirectedTime:
     def __init__(
         self,
         timers: TimerQueue,
-        director: Director,
+        chooser: Chooser,
         script: ScriptView,
         has_other_work: Callable[[], bool],
     ) -> None:
         clock = trio.lowlevel.current_clock()
         assert is_virtual(clock)
         self._timers = timers
-        self._director = director
+        self._chooser = chooser
         self.script = script
         self._has_other_work = has_other_work
         self._clock = clock
         self._read_clock = timers.loop.clock.now
-        self._now = Instant.of(int(self._read_clock()), director.shifts[0], self._compared)
+        self._now = Instant.of(int(self._read_clock()), chooser.shifts[0], self._compared)
         self.first_in_phase = False
         self._arming = False
         self._lists_are_apart: bool | None = None
@@ -77,9 +77,11 @@ class DirectedTime:
             self._now = alarm if woke_on_time else self._now + (reading - int(self._now))  # type: ignore[assignment]
         return self._now
 
-    def _stall(self, place: Place, most: int, stake: str, words: Callable[[int], str]) -> Instant:
+    def _stall(
+        self, place: ChoiceId, most: int, checksum_input: str, words: Callable[[int], str]
+    ) -> Instant:
         now = self.now()
-        shift = self._director.stall(place, now.shift, most, stake, words)
+        shift = self._chooser.stall(place, now.shift, most, checksum_input, words)
         nanos = int(now) + (shift.value - now.shift.value) * MILLISECOND
         if nanos != int(now):
             self._clock.jump(nanos / SECOND - self._clock.current_time())
@@ -92,17 +94,17 @@ class DirectedTime:
         which = "first timers phase" if iteration <= 1 else f"timers phase of iteration {iteration}"
         in_script = self.script.would_look_at_alarm(int(self.now()))
         return self._stall(
-            self._director.next_place(Kind.TIMERS, in_script=in_script),
-            self._director.max_stall,
+            self._chooser.next_id(Kind.TIMERS, in_script=in_script),
+            self._chooser.max_stall,
             str(self.script.shortest_duration()),
             lambda ms: f"{ms} ms passed before the {which}",
         )
 
     def before_interval_runs(self, interval: Handle, duration: Nanos) -> Nanos:
         return self._stall(
-            self._director.next_place(Kind.PERIOD, in_script=self.script.owns(interval)),
+            self._chooser.next_id(Kind.PERIOD, in_script=self.script.owns(interval)),
             # With no callback since the phase read the clock, there was no time to stall in.
-            0 if self.first_in_phase else self._director.max_stall,
+            0 if self.first_in_phase else self._chooser.max_stall,
             str(duration),
             lambda ms: f"{ms} ms passed before a run of {_name(interval)}",
         )
@@ -110,8 +112,8 @@ class DirectedTime:
     def before_arming(self, timer: Handle, duration: Nanos, start: Nanos | None) -> Nanos:
         if start is None:
             start = self._stall(
-                self._director.next_place(Kind.ARM, in_script=self.script.owns(timer)),
-                0 if self._timers.alarm == NEVER else self._director.max_stall,
+                self._chooser.next_id(Kind.ARM, in_script=self.script.owns(timer)),
+                0 if self._timers.alarm == NEVER else self._chooser.max_stall,
                 str(duration),
                 lambda ms: f"{ms} ms passed before {_name(timer)} was set",
             )
@@ -122,7 +124,7 @@ class DirectedTime:
     def after_arming(self) -> None:
         self._arming = self.first_in_phase = False
         self._lists_are_apart = None
-        self._director.disturb()
+        self._chooser.disturb()
 
     def wait_for(self, job: Handle) -> None:
         """Let poll sleep for any time, up to the alarm, before a job finishes."""
@@ -130,23 +132,23 @@ class DirectedTime:
         assert isinstance(alarm, Instant)
         most = now.slack_before(alarm) + alarm.shift.most
         now = self._stall(
-            self._director.next_place(Kind.WAIT),
+            self._chooser.next_id(Kind.WAIT),
             most,
             "job",
             lambda ms: f"the loop slept for {ms} ms before {_name(job)} finished",
         )
-        self._director.require(Bound(now.shift.number, alarm.shift.number, now.slack_before(alarm)))
+        self._chooser.require(Bound(now.shift.number, alarm.shift.number, now.slack_before(alarm)))
 
     def _compared(self, bound: Bound) -> None:
         other_work = self._arming or self._has_other_work()
-        self._director.compared(bound, calm=not other_work and self._are_lists_apart())
+        self._chooser.compared(bound, calm=not other_work and self._are_lists_apart())
 
     def _are_lists_apart(self) -> bool:
         """Whether, whatever the stalls, each list will run out before the next is due."""
         if self._lists_are_apart is None:
             rings = [ring for ring in self._timers.lists.values() if ring.duration != NEVER]
             spans: list[Any] = [ring.span() for ring in rings]
-            margin = (self._director.max_stall + 1) * MILLISECOND
+            margin = (self._chooser.max_stall + 1) * MILLISECOND
             self._lists_are_apart = all(map(_is_plain, rings)) and all(
                 earlier[1].is_always_before(later[0], margin)
                 for earlier, later in pairwise(sorted(spans, key=lambda span: int(span[0])))
@@ -170,9 +172,9 @@ class DirectedPoll:
     Each thread job is held back until its turn, so that its effects are in order too.
     """
 
-    def __init__(self, dispatcher: Dispatcher, director: Director) -> None:
+    def __init__(self, dispatcher: Dispatcher, chooser: Chooser) -> None:
         self._dispatcher = dispatcher
-        self._director = director
+        self._chooser = chooser
         self._loop = dispatcher.loop
         self._poller = dispatcher.queues[Poller]
         self._timers = dispatcher.queues[TimerQueue]
@@ -197,9 +199,9 @@ class DirectedPoll:
         slept = False
         while True:
             ready = self._poller.take()
-            forks = len(self._director.forks)
+            points = len(self._chooser.points)
             sleepy = not ready and dispatcher.may_sleep() and timers.alarm > now()
-            certain = forks == len(self._director.forks)
+            certain = points == len(self._chooser.points)
             # A job that has been passed over for the alarm stays so, until the next poll.
             rung = slept and not ready and timers.alarm <= now()
             jobs = [] if rung else self._held
@@ -212,7 +214,7 @@ class DirectedPoll:
             await dispatcher.sleep(timers.alarm, self._poller.wait)
             slept = True
             if certain:
-                self._director.rest()
+                self._chooser.rest()
 
     async def _serve_as_chosen(self, candidates: list[Handle], sleepy: bool) -> bool:
         served = served_script = False
@@ -226,7 +228,7 @@ class DirectedPoll:
             in_script = self._script.owns(handle)
             if isinstance(handle, ThreadJob) and handle in held:
                 if self._script.shares_timers:
-                    self._director.lose_control("a thread job against a fixture's timers")
+                    self._chooser.lose_control("a thread job against a fixture's timers")
                 if sleepy and not served_script and in_script and self._script.any_timer():
                     self._time.wait_for(handle)
                 held.remove(handle)
@@ -255,7 +257,7 @@ class DirectedPoll:
             names = " and ".join(map(_name, candidates))
             return f"{names} had not finished by the poll of iteration {self._loop.iteration}"
 
-        value = self._director.pick(kinds, words, in_script=in_script)
+        value = self._chooser.pick(kinds, words, in_script=in_script)
         return candidates[value] if value < len(candidates) else None
 
     def _could_go_on(self) -> bool:
@@ -280,11 +282,11 @@ class DirectedLoop(Observer):
     _time: DirectedTime
     _poll: DirectedPoll
 
-    def __init__(self, director: Director, owns: Callable[[Handle], bool] = lambda _: True) -> None:
+    def __init__(self, chooser: Chooser, owns: Callable[[Handle], bool] = lambda _: True) -> None:
         """`owns` says whether a handle is the main script's, and not a fixture's."""
         if not is_virtual(trio.lowlevel.current_clock()):
             raise RuntimeError("exploring and replaying need virtual time, not the real clock")
-        self._director = director
+        self._chooser = chooser
         self._owns = owns
         self.seams = Seams(
             self._make_time_base, self._make_ready_source, holds_thread_jobs=True, observer=self
@@ -293,19 +295,19 @@ class DirectedLoop(Observer):
     def _make_time_base(self, timers: TimerQueue) -> DirectedTime:
         self._time = DirectedTime(
             timers,
-            self._director,
+            self._chooser,
             ScriptView(timers, self._owns),
             lambda: self._poll.could_come_between_timers(),
         )
         return self._time
 
     def _make_ready_source(self, dispatcher: Dispatcher) -> DirectedPoll:
-        self._poll = DirectedPoll(dispatcher, self._director)
+        self._poll = DirectedPoll(dispatcher, self._chooser)
         return self._poll
 
     def queued(self, work: Work) -> None:
         if isinstance(work, Handle) and kind_of(work) not in (WorkKind.TIMEOUT, WorkKind.TASK):
-            self._director.disturb()
+            self._chooser.disturb()
 
     def started(self, work: Work) -> None:
         self.queued(work)

@@ -1,1 +1,0 @@
-"""One trio run in which every choice is a director's."""

@@ -1,0 +1,1 @@
+"""Takes control of a trio run: the order of its tasks, its clock, and ending it if it is stuck."""

@@ -1,1 +1,0 @@
-"""What a run waits for: virtual time, threads and sockets, and how to tell that it is stuck."""
