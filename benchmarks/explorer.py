@@ -11,10 +11,10 @@ from unittest import mock
 import trio
 
 from phasetrio.testing import explore
-from phasetrio.testing._explorer.explore import _executor
+from phasetrio.testing._explorer.program import Runner
 from phasetrio.testing._search import sampling, search
 from phasetrio.testing._search.chooser import Limits
-from phasetrio.testing._search.schedule import Kind
+from phasetrio.testing._search.kinds import ORDER
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
 from task_races import RACES, concurrently, in_a_busy_app, work
@@ -26,7 +26,7 @@ class FewDelays(sampling.Sampler):
     """The default order, but for a handful of departures anywhere. It lost, and is not shipped."""
 
     def rank(self, task):
-        return self._random.choice([-task, 1e9]) if self._departs(Kind.ORDER) else task
+        return self._random.choice([-task, 1e9]) if self._leaves_default(ORDER) else task
 
     def _draw_rate(self, kind):
         return self._random.choice([0.5, 1, 2, 4]) / (self._survey[kind] + 4)
@@ -72,7 +72,7 @@ def print_cost(runs=200, rounds=7):
 
 def runs_to_find(main, max_lag, seed):
     runs = search.Search(
-        _executor(main, {}), Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
+        Runner(main, {}).execute, Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
     )
     return next((runs.runs for run in runs if run.error is not None), MAX_RUNS + 1)
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,10 +15,25 @@ ROOT = Path(phasetrio.__file__).parent
 
 # Each may import only those before it.
 PACKAGES = [
-    *("_exports", "_core", "_calling", "events", "timers", "fs", "_streams", "net", "dgram"),
+    *(
+        "_exports",
+        "_core",
+        "_trio_internals",
+        "_calling",
+        "events",
+        "timers",
+        "fs",
+        "_streams",
+        "net",
+        "dgram",
+    ),
     *("child_process", "node", "trace", "testing", "__main__"),
 ]
 CORE = ["base", "jobs", "scopes", "promises", "phases", "loop"]
+TESTING = [
+    *("_real_time", "_search", "_recorder", "_runtime", "_sources", "_explorer", "_public"),
+    "_plugin",
+]
 
 
 def name_of(path):
@@ -47,7 +63,9 @@ def test_no_files_need_each_other():
     assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
 
 
-@pytest.mark.parametrize(("parent", "order"), [((), PACKAGES), (("_core",), CORE)])
+@pytest.mark.parametrize(
+    ("parent", "order"), [((), PACKAGES), (("_core",), CORE), (("testing",), TESTING)]
+)
 def test_folders_import_one_way(parent, order):
     depth = len(parent)
     inside = {module for module in MODULES if module[:depth] == parent and len(module) > depth}
@@ -55,6 +73,13 @@ def test_folders_import_one_way(parent, order):
     for module in inside:
         for other in GRAPH[module] & inside:
             assert order.index(other[depth]) <= order.index(module[depth]), (module, other)
+
+
+def test_the_search_imports_neither_trio_nor_the_loop():
+    for module, others in GRAPH.items():
+        if module[:2] == ("testing", "_search"):
+            assert {other[0] for other in others} <= {"testing"}, module
+            assert not re.search(r"(import|from) trio", MODULES[module].read_text(encoding="utf-8"))
 
 
 def test_the_rest_use_only_what_the_core_exports():

@@ -6,7 +6,8 @@ from ._recorder import Entry, Recorder
 from ._runtime.runaway import StuckError
 from ._runtime.virtual_time import advance, advance_to_next, run_until_idle
 from ._search.schedule import ScheduleError
-from ._sources.cancellation import cancel_anywhere, choose
+from ._sources.cancellation import cancel_anywhere
+from ._sources.choose import choose
 from ._sources.relay import Relay, open_tcp_relay
 
 __all__ = [

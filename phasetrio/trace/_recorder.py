@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import itertools
-import threading
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakSet
 
 import trio
@@ -14,12 +13,13 @@ from trio.lowlevel import TrioToken, current_trio_token
 
 from .._calling import WITNESSES
 from .._core import OBSERVERS, Engine, Observer, live_engine, running_engines
+from .._trio_internals.starting import StartingRun, hearing_of_runs
 from ._loops import LoopRecorder, name_after
 from ._runs import RunLog
 from ._steps import StepRecorder
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable
+    from collections.abc import Hashable
 
     from ._recording import Recording
     from ._tickets import Ticket
@@ -36,12 +36,13 @@ class Recorder(Observer):
         self._loops: WeakSet[LoopRecorder] = WeakSet()  # Each is held by its loop.
         self._run_numbers, self._loop_numbers = itertools.count(1), itertools.count(1)
         self._left_waiting: list[Ticket] = []
+        self._hooks = ExitStack()
 
     def start(self) -> None:
         gc.callbacks.append(self._recording.note_collection)
         WITNESSES.append(self._witness)
         if self.tasks:
-            _RUN_WRAPPER.acquire()
+            self._hooks.enter_context(hearing_of_runs(self._run_starts))
         if self.tasks and trio.lowlevel.in_trio_run():
             self.follow_tasks()
             for engine in running_engines():
@@ -63,8 +64,11 @@ class Recorder(Observer):
         self._steps.clear()
         gc.callbacks.remove(recording.note_collection)
         WITNESSES.remove(self._witness)
-        if self.tasks:
-            _RUN_WRAPPER.release()
+        self._hooks.close()
+
+    def _run_starts(self, run: StartingRun) -> None:
+        if self in OBSERVERS.get():  # Otherwise it is another thread's, and not ours to record.
+            trio.lowlevel.add_instrument(_WholeRun(self, run))
 
     def opened(self, engine: Engine) -> None:
         engine.stop_observing(self)
@@ -102,55 +106,16 @@ class Recorder(Observer):
             name_after(callback, fn, emitted)
 
 
-class _Starter(trio.abc.Instrument):
-    """Has the recorders of the caller's context follow a run from its first step."""
+class _WholeRun(trio.abc.Instrument):
+    """Has a recorder follow a run from its first step, and tells it what the run raised."""
 
-    def __init__(self) -> None:
-        self.followers: list[StepRecorder] = []
+    def __init__(self, recorder: Recorder, run: StartingRun) -> None:
+        self._recorder = recorder
+        self._run = run
 
     def before_run(self) -> None:
-        recorders = [each for each in OBSERVERS.get() if isinstance(each, Recorder)]
-        self.followers = [each.follow_tasks() for each in recorders if each.tasks]
+        self._steps = self._recorder.follow_tasks()
 
-
-class _RunWrapper:
-    """Stands in for `trio.run` while tasks are recorded. Nothing else reaches a future run."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._original = trio.run
-        self._wrapper: object = None
-
-    def acquire(self) -> None:
-        with self._lock:
-            self._users += 1
-            if self._users == 1:
-                self._original = trio.run
-                trio.run = self._wrapper = _instrumented(trio.run)
-
-    def release(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users and trio.run is self._wrapper:
-                trio.run = self._original
-
-
-def _instrumented(run: Callable[..., Any]) -> Any:
-    @functools.wraps(run)
-    def wrapper(*args: Any, **options: Any) -> Any:
-        starter = _Starter()
-        options["instruments"] = [*options.get("instruments", ()), starter]
-        try:
-            return run(*args, **options)
-        except BaseException as error:
-            for follower in starter.followers:
-                follower.run_raised(error)
-            # Leave the traceback as it would be without this frame.
-            error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
-            raise
-
-    return wrapper
-
-
-_RUN_WRAPPER = _RunWrapper()
+    def after_run(self) -> None:
+        if (error := self._run.error()) is not None:
+            self._steps.run_raised(error)

@@ -9,14 +9,14 @@ import trio
 import phasetrio as pt
 from phasetrio.testing import StuckError, advance, choose, explore, replay
 from phasetrio.testing._runtime import progress
-from phasetrio.testing._search import search, shrinking
+from phasetrio.testing._search import progress_line, shrinking
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     """Judge progress at every chance, and give up at the first look that shows none."""
     monkeypatch.setattr(progress, "_LOOK_EVERY", -1)
-    monkeypatch.setattr(progress, "_HOPELESS_AFTER", 0)
+    monkeypatch.setattr(progress, "_STUCK_AFTER", 0)
 
 
 async def spin():
@@ -111,7 +111,7 @@ def test_a_long_search_shows_its_progress_on_a_terminal(monkeypatch, is_terminal
     stream = io.StringIO()
     stream.isatty = lambda: is_terminal
     monkeypatch.setattr("sys.stderr", stream)
-    monkeypatch.setattr(search, "_PROGRESS_AFTER", 0)
+    monkeypatch.setattr(progress_line, "_SHOWN_AFTER", 0)
     explore(lambda: choose(range(50)), max_runs=20)
     assert ("run 1 of 20" in stream.getvalue()) == is_terminal
     assert stream.getvalue().endswith("\x1b[K") == is_terminal

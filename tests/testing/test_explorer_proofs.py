@@ -14,8 +14,10 @@ from oracle.replay import Run as Interpreter
 from oracle.replay import now_ms, replay
 
 from phasetrio import testing
-from phasetrio.testing._explorer.explore import _executor
+from phasetrio.testing._explorer.program import Runner
 from phasetrio.testing._search.chooser import Chooser, Limits
+from phasetrio.testing._sources.loop import source
+from phasetrio.testing._sources.loop.stalls import Stalls
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 
@@ -107,27 +109,30 @@ def test_real_node_gives_every_order_that_is_reported(seed, node_trace, record_p
     record_property("orders", len(found.orders))
 
 
-def orders_of_every_plan(program, max_stall):
+def orders_of_every_plan(program, max_stall, monkeypatch):
     """Try each stall at each reading of the clock, with no solver and no pruning."""
-    execute = _executor(as_main(program), {})
-    orders, plans = set(), [({}, 1)]
+    execute = Runner(as_main(program), {}).execute
+    orders, plans, made = set(), [({}, 1)], []
+    monkeypatch.setattr(source, "Stalls", lambda *args: made.append(Stalls(*args)) or made[-1])
     while plans:
         plan, first_free = plans.pop()
         run = execute(Chooser(Limits(max_stall=max_stall / 1000), plan))
-        orders.add(tuple(run.recorder.labels))
-        for shift in run.chooser.shifts[first_free:]:
+        orders.add(run.labels)
+        [stalls] = made
+        made.clear()
+        for shift in stalls.shifts[first_free:]:
             for stall in range(1, shift.longest_stall + 1):
-                plans.append((plan | {shift.place: stall}, shift.number + 1))
+                plans.append((plan | {shift.id: stall}, shift.number + 1))
     return orders
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_the_search_finds_what_trying_every_stall_finds(seed):
+def test_the_search_finds_what_trying_every_stall_finds(seed, monkeypatch):
     program = timer_program(f"every{seed}", 3 + seed % 3, EVERYTHING)
     max_stall = 2 if seed % 3 == 0 else 1
     found = testing.explore(as_main(program), max_runs=10_000, max_stall=max_stall / 1000)
     assert found.exhaustive
-    assert set(found.orders) == orders_of_every_plan(program, max_stall)
+    assert set(found.orders) == orders_of_every_plan(program, max_stall, monkeypatch)
 
 
 def gaps_in(body):

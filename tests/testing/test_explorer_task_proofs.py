@@ -10,8 +10,9 @@ from trio.testing import MockClock
 
 import phasetrio as pt
 from phasetrio.testing import explore, replay
-from phasetrio.testing._explorer.explore import _executor
-from phasetrio.testing._search.chooser import Chooser, Limits, Pick
+from phasetrio.testing._explorer.program import Runner
+from phasetrio.testing._search.chooser import Chooser, Limits
+from phasetrio.testing._search.points import Pick
 
 PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
 MAX_RUNS = 300
@@ -114,15 +115,15 @@ def orders_of_every_permutation(main, monkeypatch):
 
 def orders_of_every_choice(main, limits):
     """Take every option of every choice, whether or not it seemed to matter."""
-    execute, orders, plans = _executor(main, {}), set(), [({}, 0)]
+    execute, orders, plans = Runner(main, {}).execute, set(), [({}, 0)]
     while plans:
         plan, first_free = plans.pop()
         run = execute(Chooser(limits, plan))
-        orders.add(tuple(run.recorder.labels))
+        orders.add(run.labels)
         picks = [point for point in run.chooser.points if isinstance(point, Pick)]
         for index, pick in enumerate(picks[first_free:], first_free + 1):
             others = [value for value in pick.options if value != pick.value]
-            plans += [(plan | {pick.place: value}, index) for value in others]
+            plans += [(plan | {pick.id: value}, index) for value in others]
     return orders
 
 

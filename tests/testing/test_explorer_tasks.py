@@ -522,7 +522,7 @@ def test_trios_hook_is_put_back_and_other_threads_are_left_alone():
 
 
 def test_on_a_trio_with_no_hook_it_warns_and_explores_the_rest(monkeypatch):
-    monkeypatch.setattr("phasetrio.testing._runtime.trio_internals._RUN", None)
+    monkeypatch.setattr("phasetrio._trio_internals.scheduling._RUN", None)
 
     async def main(rec):
         with cancel_anywhere():

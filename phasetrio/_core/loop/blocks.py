@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from types import TracebackType
 
     from ..scopes.handle import Handle
-    from .seams import Seams
 
 T = TypeVar("T")
 
@@ -151,11 +150,10 @@ class _KeptBlock(Block[T]):
         options: LoopOptions,
         handlers: ErrorHandlers | None,
         *,
-        seams: Seams | None = None,
         is_implicit: bool = False,
     ) -> Engine:
         make_root = partial(Owner, nursery=nursery, parent=None, handlers=handlers)
-        engine = Engine(options, make_root, seams=seams, is_implicit=is_implicit)
+        engine = Engine(options, make_root, is_implicit=is_implicit)
         self._owner = engine.root
         nursery.start_soon(engine.run, name="phasetrio loop")
         engine.open()
@@ -180,17 +178,14 @@ class _KeptBlock(Block[T]):
 
 
 class LoopBlock(_KeptBlock[Loop]):
-    def __init__(
-        self, options: LoopOptions, loop: Loop | None = None, seams: Seams | None = None
-    ) -> None:
+    def __init__(self, options: LoopOptions, loop: Loop | None = None) -> None:
         self._options = options
         self._loop = loop
-        self._seams = seams
 
     async def _enter(self, nursery: trio.Nursery) -> Loop:
         options = self._options
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        engine = await self._start_loop(nursery, options, handlers, seams=self._seams)
+        engine = await self._start_loop(nursery, options, handlers)
         if self._loop is not None:
             bind_loop(self._loop, engine)
         return loop_for(engine)

@@ -37,7 +37,7 @@ from .crash import shut_down
 from .dispatcher import Dispatcher
 from .iteration import Iteration
 from .phase_tasks import PhaseTasks
-from .seams import SEAMS, Seams
+from .seams import SEAMS
 from .slow_callbacks import SlowCallbackLogger
 from .wake_log import WakeLog, WakeLogReader
 
@@ -105,10 +105,9 @@ class Engine:
         options: LoopOptions,
         make_root: Callable[[Roster[Owner]], Owner],
         *,
-        seams: Seams | None = None,
         is_implicit: bool = False,
     ) -> None:
-        run, guard, seams = this_run(), CrashGuard(), seams or SEAMS.get()()
+        run, guard, seams = this_run(), CrashGuard(), SEAMS.get()()
         self.is_implicit = is_implicit  # `open_scope` started it for want of one.
         self.trio_run = run
         self.phase_tasks = PhaseTasks(guard)

@@ -12,15 +12,15 @@ from .._search.schedule import check_fit, decode
 if TYPE_CHECKING:
     import os
 
-    from .._runtime.control import Execute
+    from .._search.run import Execute
     from .._search.schedule import Plan
 
 
 def trace_of_a_pass(failing: Chooser, execute: Execute, known: Plan | None) -> Trace | None:
     """Of a run that passes, and is as like the failing one as may be. `known` is one that does."""
-    places = list(failing.plan)
-    nearest = {place: failing.plan[place] for place in places[:-1]}
-    for plan in (nearest, {}, known) if places else (known,):
+    ids = list(failing.plan)
+    nearest = {each: failing.plan[each] for each in ids[:-1]}
+    for plan in (nearest, {}, known) if ids else (known,):
         if plan is not None:
             with record(tasks=True) as trace:
                 run = execute(failing.following(plan))
@@ -33,17 +33,18 @@ def draw(
     schedule: str,
     limits: Limits,
     execute: Execute,
-    known: Plan | None,
+    passing_schedule: str | None,
     path: str | os.PathLike[str],
 ) -> None:
     chooser = Chooser(limits, decode(schedule), stored=True)
     with record(tasks=True) as failing:
-        again = execute(chooser)
-    check_fit(schedule, again.chooser.departures.values())
+        execute(chooser)
+    check_fit(schedule, chooser.schedule)
+    known = None if passing_schedule is None else decode(passing_schedule)
     write_comparison(
         path,
         failing=failing,
         passing=trace_of_a_pass(chooser, execute, known),
-        explanation=again.explanation,
+        explanation=chooser.explanation,
         schedule=schedule,
     )

@@ -2,39 +2,31 @@
 
 from __future__ import annotations
 
-import inspect
-import time
 import warnings
 from functools import partial
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeAlias, final
 
 import attrs
-import trio
-from trio.testing import MockClock
 
-from ..._core import Delay, LoopBlock, LoopOptions, check_callable, name_of
+from ..._core import Delay, to_seconds
 from .._recorder import Recorder
-from .._runtime.control import NO_HOOK, Execute, Run, run_trio
+from .._runtime.control import NO_HOOK
 from .._runtime.outside import PATIENCE
 from .._runtime.runaway import bullets
 from .._search.chooser import Chooser, Limits, check_count
-from .._search.schedule import Plan, ScheduleError, check_fit, decode, encode, explain
+from .._search.schedule import ScheduleError, check_fit, decode
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats, shrink
-from .._sources.loop.timers import DirectedLoop
 from .drawing import draw
+from .program import Runner, check_outside_trio
 
 if TYPE_CHECKING:
     import os
     from collections.abc import Callable, Hashable, Sequence
 
-    from .._runtime.scheduler import Scheduler
+    from .._search.run import Execute, Run
 
 Program: TypeAlias = "Callable[[Recorder], object] | Callable[[], object]"
-
-# With startup, the loop would wait out the very race that we are looking for.
-LOOP_DEFAULTS: dict[str, Any] = {"startup": 0, "debug": True}
 
 UNCONTROLLED = (
     "the same schedule gave different results. Threads, other processes, random numbers, real "
@@ -50,12 +42,12 @@ class UncontrolledWarning(UserWarning):
 @final
 @attrs.frozen
 class Failure:
-    """One way in which a program failed, shrunk to the fewest departures from the default.
+    """One way in which a program failed, shrunk to the fewest choices that are not the default.
 
     Attributes:
         schedule: A string for `replay`, or for the mark's ``schedule=``.
         error: What the program raised.
-        explanation: The departures, in words.
+        explanation: Those choices, in words.
         labels: What had been recorded.
         found_in_run: The number of the first run that failed like this, from 1.
     """
@@ -76,7 +68,7 @@ class Failure:
         """
         if self._draw is None:
             raise ValueError("only a failure that came from explore can be run again")
-        _check_outside_trio()
+        check_outside_trio()
         self._draw(path)
 
     def __str__(self) -> str:
@@ -102,12 +94,12 @@ class Exploration:
     reproducible: bool
     runs: int
     _explanations: dict[tuple[Hashable, ...], str] = attrs.field(repr=False)
-    _shortfall: str | None = attrs.field(default=None, repr=False, kw_only=True)
+    _incomplete_reason: str | None = attrs.field(default=None, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         extent = "every order was tried"
         if not self.exhaustive:
-            extent = f"not {extent}, since {self._shortfall}"
+            extent = f"not {extent}, since {self._incomplete_reason}"
         text = f"{len(self.orders)} order(s) and {len(self.failures)} failure(s)"
         text += f" in {self.runs} run(s); {extent}."
         text += bullets(self.failures) + bullets(
@@ -152,16 +144,19 @@ def explore(
     """
     check_count("max_runs", max_runs, 1)
     limits = Limits(
-        max_stall=max_stall, max_lag=max_lag, patience=patience, max_iterations=max_iterations
+        max_stall=to_seconds(max_stall),
+        max_lag=max_lag,
+        patience=to_seconds(patience),
+        max_iterations=max_iterations,
     )
-    execute = _executor(main, loop_options)
+    execute = Runner(main, loop_options).execute
     search = Search(execute, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
     faults: dict[Hashable, Run] = {}
     first_seen: dict[Hashable, int] = {}
     for run in search:
         if run.error is None:
-            _keep_smallest(passes, tuple(run.recorder.labels), run)
+            _keep_smallest(passes, run.labels, run)
             continue
         first_seen.setdefault(run.fault, search.runs)
         _keep_smallest(faults, run.fault, run)
@@ -169,18 +164,18 @@ def explore(
             break
     shrunk = [shrink(run, execute) for run in faults.values()]
     suspects = [run for run in shrunk if not is_slowly_stuck(run)]
-    if search.shortfall is None or search.strayed or search.uncontrolled:
+    if search.incomplete_reason is None or search.strayed or search.uncontrolled:
         suspects += [run for order, run in passes.items() if order or search.uncontrolled][:2]
     reproducible = _check_reproducible(suspects, execute, doubtful=search.strayed)
-    passing = next((run.plan for run in passes.values()), None)
+    passing = next((run.chooser.schedule for run in passes.values()), None)
     return Exploration(
-        orders={order: run.schedule for order, run in passes.items()},
+        orders={order: run.chooser.schedule for order, run in passes.items()},
         failures=[_failure(run, first_seen[run.fault], execute, passing) for run in shrunk],
-        exhaustive=search.shortfall is None and reproducible,
+        exhaustive=search.incomplete_reason is None and reproducible,
         reproducible=reproducible,
         runs=search.runs,
-        explanations={order: run.explanation for order, run in passes.items()},
-        shortfall=search.shortfall or "a replay differed",
+        explanations={order: run.chooser.explanation for order, run in passes.items()},
+        incomplete_reason=search.incomplete_reason or "a replay differed",
     )
 
 
@@ -199,77 +194,32 @@ def replay(
     """
     __tracebackhide__ = True
     plan = decode(schedule)
-    execute = _executor(main, loop_options)
+    execute = Runner(main, loop_options).execute
+    recorder = Recorder()
     run = execute(
-        Chooser(Limits(patience=patience, max_iterations=max_iterations), plan, stored=True)
+        Chooser(
+            Limits(patience=to_seconds(patience), max_iterations=max_iterations), plan, stored=True
+        ),
+        recorder,
     )
     try:
-        check_fit(schedule, run.chooser.departures.values())
+        check_fit(schedule, run.chooser.schedule)
     except ScheduleError as misfit:
         raise misfit from run.error
-    if run.chooser.uncontrolled and run.recorder.entries and not is_slowly_stuck(run):
+    if run.chooser.uncontrolled and run.labels and not is_slowly_stuck(run):
         _check_reproducible([run], execute)
     if run.error is not None:
         note_schedule(run.error, run.chooser)
         raise run.error
-    return run.recorder
+    return recorder
 
 
 def note_schedule(error: BaseException, chooser: Chooser, ways: Sequence[str] = ()) -> None:
     """Say how the error came about, and give `ways` to replay it."""
-    departures = chooser.departures.values()
-    first, *others = ways or [f"schedule={encode(departures)!r}"]
-    notes = [f"This came after {explain(departures)}.", f"To reproduce it: {first}"]
+    first, *others = ways or [f"schedule={chooser.schedule!r}"]
+    notes = [f"This came after {chooser.explanation}.", f"To reproduce it: {first}"]
     # Not `add_note`, which a frozen dataclass refuses.
     vars(error).setdefault("__notes__", []).extend(notes + [f"Or: {way}" for way in others])
-
-
-def _executor(main: Program, loop_options: dict[str, Any]) -> Execute:
-    check_callable(main)
-    options = LoopOptions(**LOOP_DEFAULTS | loop_options)
-    _check_outside_trio()
-    return partial(_execute, main, _accepts_one_argument(main), options)
-
-
-def _check_outside_trio() -> None:
-    if trio.lowlevel.in_trio_run():
-        raise RuntimeError(
-            "explore and replay start trio runs of their own, so call them from a plain 'def' "
-            "test with no phasetrio mark or fixture, or use @pytest.mark.phasetrio(explore=N)"
-        )
-
-
-def _accepts_one_argument(main: Program) -> bool:
-    try:
-        inspect.signature(main).bind(None)
-    except TypeError:
-        return False
-    except ValueError:  # A builtin that does not say.
-        return True
-    return True
-
-
-def _execute(
-    main: Callable[..., object], records: bool, options: LoopOptions, chooser: Chooser
-) -> Run:
-    recorder = Recorder()
-
-    async def script(scheduler: Scheduler) -> None:
-        trio.lowlevel.current_task().name = name_of(main)
-        async with LoopBlock(options, seams=DirectedLoop(chooser).seams):
-            scheduler.script_begins()
-            result = main(recorder) if records else main()
-            if isinstance(result, CoroutineType):
-                await result
-
-    start = time.perf_counter()
-    try:
-        run_trio(script, chooser, MockClock(autojump_threshold=0))
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        return Run(chooser, recorder, error, time.perf_counter() - start)
-    return Run(chooser, recorder, None, time.perf_counter() - start)
 
 
 def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
@@ -277,17 +227,17 @@ def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
         best[key] = run
 
 
-def _failure(run: Run, found_in_run: int, execute: Execute, passing: Plan | None) -> Failure:
+def _failure(run: Run, found_in_run: int, execute: Execute, passing: str | None) -> Failure:
     assert run.error is not None
     note_schedule(run.error, run.chooser)
-    labels = tuple(run.recorder.labels)
+    labels = run.labels
     return Failure(
-        run.schedule,
+        run.chooser.schedule,
         run.error,
-        run.explanation,
+        run.chooser.explanation,
         labels,
         found_in_run,
-        draw=partial(draw, run.schedule, run.chooser.limits, execute, passing),
+        draw=partial(draw, run.chooser.schedule, run.chooser.limits, execute, passing),
     )
 
 

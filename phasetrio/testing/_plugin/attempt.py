@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-import time
 from contextlib import nullcontext
 from types import CoroutineType
 from typing import TYPE_CHECKING
@@ -14,8 +13,6 @@ import pytest
 import trio
 
 from ..._core import (
-    SEAMS,
-    USUAL_SEAMS,
     Handle,
     Loop,
     LoopBlock,
@@ -28,12 +25,13 @@ from ..._core import (
 from ...trace import Trace, record
 from .._explorer.explore import note_schedule
 from .._public import Recorder, ScheduleError
-from .._runtime.control import Run, run_trio
+from .._runtime.control import Control
 from .._runtime.runaway import bullets
+from .._runtime.scheduler import RunStyle
 from .._runtime.virtual_time import is_virtual
 from .._search.chooser import Chooser
-from .._search.schedule import check_fit, encode
-from .._sources.loop.timers import DirectedLoop
+from .._search.schedule import check_fit
+from .._sources import SOURCES
 from .fixture_scopes import FixtureScopes
 from .pytest_internals import count_trio_fixtures
 from .settings import CLOCKS, Settings
@@ -42,6 +40,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
 
     from .._runtime.scheduler import Scheduler
+    from .._search.run import Run
 
 
 @attrs.define
@@ -58,7 +57,13 @@ class Attempt:
     error: BaseException | None = attrs.field(default=None, init=False)
     _scheduler: Scheduler | None = attrs.field(default=None, init=False)
     _script: MainScriptBlock | None = attrs.field(default=None, init=False)
-    _began: float = attrs.field(factory=time.perf_counter, init=False)
+    control: Control = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        if self.chooser is None:
+            self.control = Control(Chooser(self.settings.limits, {}), (), exploring=False)
+        else:
+            self.control = Control(self.chooser, SOURCES)
 
     @property
     def is_used(self) -> bool:
@@ -66,7 +71,7 @@ class Attempt:
 
     def as_run(self) -> Run:
         assert self.chooser is not None
-        return Run(self.chooser, self.recorder, self.error, time.perf_counter() - self._began)
+        return self.control.as_run(self.recorder.labels, self.error)
 
     def run_trio(
         self,
@@ -77,36 +82,30 @@ class Attempt:
         """Stands in for `trio.run`. A clock fixture wins over the mark's clock."""
         __tracebackhide__ = True
 
-        async def with_fixtures(scheduler: Scheduler) -> None:
+        async def with_fixtures() -> None:
             __tracebackhide__ = True
-            self._scheduler = scheduler
+            self._scheduler = self.control.scheduler
             trio.lowlevel.current_task().name = "pytest-trio"
-            if self.settings.marked:
-                await self._run_in_loop(main)
-                return
-            if self.chooser is not None and is_virtual(trio.lowlevel.current_clock()):
-                first = [DirectedLoop(self.chooser).seams]  # The test may open a loop itself.
-                SEAMS.set(lambda: first.pop() if first else USUAL_SEAMS)
-            await main()
+            await (self._run_in_loop(main) if self.settings.marked else main())
 
-        if clock is not None and self.chooser is not None and not self.settings.marked:
-            self.chooser.wakes_late = False  # Such tests often assert the exact time.
-        try:
-            with record(tasks=True) if self.records else nullcontext() as self.trace:
-                run_trio(
-                    with_fixtures,
-                    self.chooser or Chooser(self.settings.limits, {}),
-                    clock or CLOCKS[self.settings.clock](),
-                    instruments,
-                    exploring=self.chooser is not None,
-                    fixtures=True,
-                )
-        except BaseException as error:
+        style = RunStyle(
+            has_fixture_tasks=True,
+            keeps_exact_time=clock is not None and not self.settings.marked,
+            is_scripts=self._owns if self.settings.marked else lambda _: True,
+        )
+        instruments = [*instruments, self.control.instrument(style)]
+        clock, error = clock or CLOCKS[self.settings.clock](), None
+        with self.control, record(tasks=True) if self.records else nullcontext() as self.trace:
+            try:
+                trio.run(with_fixtures, clock=clock, instruments=instruments)
+            except BaseException as raised:
+                error = raised
+            error = self.control.error_to_report(error)
+        self._check_fit(error)
+        if error is not None:
             if self.chooser is not None:
-                self._check_fit(error)
                 note_schedule(error, self.chooser, self._ways_to_replay(self.chooser))
-            raise
-        self._check_fit(None)
+            raise error
 
     @property
     def _options(self) -> LoopOptions:
@@ -115,8 +114,9 @@ class Attempt:
     async def _run_in_loop(self, main: Callable[[], Awaitable[object]]) -> None:
         """The fixtures have the loop first, and keep it after the body."""
         __tracebackhide__ = True
-        seams = None if self.chooser is None else DirectedLoop(self.chooser, self._owns).seams
-        async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop, seams):
+        if self.chooser is not None and not is_virtual(trio.lowlevel.current_clock()):
+            raise RuntimeError("exploring and replaying need virtual time, not the real clock")
+        async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop):
             if count_trio_fixtures(self.item) > 1:
                 trio.lowlevel.add_instrument(FixtureScopes(trio.lowlevel.current_task()))
             outermost = self.loop.root_scope
@@ -127,7 +127,7 @@ class Attempt:
         return self._script is not None and self._script.owns(handle)
 
     def _ways_to_replay(self, chooser: Chooser) -> list[str]:
-        schedule = encode(chooser.departures.values())
+        schedule = chooser.schedule
         here = self.item.config.invocation_params.dir
         test = f"{os.path.relpath(self.item.path, here)}::{self.item.nodeid.partition('::')[2]}"
         command = f"pytest {shlex.quote(test)} --phasetrio-schedule={schedule}"
@@ -137,18 +137,18 @@ class Attempt:
         __tracebackhide__ = True
         if self.settings.schedule is not None and self.chooser is not None:
             try:
-                check_fit(self.settings.schedule, self.chooser.departures.values())
+                check_fit(self.settings.schedule, self.chooser.schedule)
             except ScheduleError as misfit:
                 raise misfit.with_traceback(None) from cause
 
     async def run_body(self, test: Callable[[], object]) -> None:
         __tracebackhide__ = True
         assert self._scheduler is not None
-        with self._scheduler.guard.cancellable():
+        with self._scheduler.stopper.cancelled_first():
             if self.settings.marked:
                 await self._run_as_main_script(test, self._scheduler)
             else:
-                self._scheduler.script_begins()
+                self._scheduler.script_begins(trio.lowlevel.current_task())
                 await test()  # type: ignore[misc]
 
     async def _run_as_main_script(self, test: Callable[[], object], scheduler: Scheduler) -> None:
@@ -156,7 +156,7 @@ class Attempt:
         returned, engine = False, running_engines()[0]
         self._script = MainScriptBlock(engine, self._options)
         async with self._script:
-            scheduler.script_begins()
+            scheduler.script_begins(trio.lowlevel.current_task())
             result = test()
             if isinstance(result, CoroutineType | Promise):
                 await result

@@ -13,7 +13,8 @@ import trio
 
 from .._explorer.drawing import trace_of_a_pass
 from .._explorer.explore import UNCONTROLLED, UncontrolledWarning
-from .._search.chooser import CHOOSER, Chooser
+from .._runtime.control import CONTROL
+from .._search.chooser import Chooser
 from .._search.schedule import decode
 from .._search.shrinking import rerun
 from .attempt import ATTEMPT, Attempt
@@ -25,7 +26,7 @@ from .verdict import TIMEOUT, HiddenRuns, Verdict, search_test
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
-    from .._runtime.control import Run
+    from .._search.run import Run
 
 _SETTINGS = pytest.StashKey[Settings]()
 _COMPLAINT = pytest.StashKey[str]()
@@ -136,11 +137,11 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
     attempt = request.node.stash.get(ATTEMPT, None)  # None for a fixture of wider scope.
     if attempt is None:
         return (yield)
-    token = CHOOSER.set(attempt.chooser)  # So that a sync fixture can `choose`.
+    token = CONTROL.set(attempt.control)  # So that a sync fixture can `choose`.
     try:
         value = yield
     finally:
-        CHOOSER.reset(token)
+        CONTROL.reset(token)
     wait_for_users_in_order(value)
     return value
 

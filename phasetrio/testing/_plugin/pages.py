@@ -29,13 +29,12 @@ def write_page(attempt: Attempt, trace: Trace) -> str:
         if attempt.chooser is None:
             trace.write_html(path, title=item.nodeid)
         else:
-            run = attempt.as_run()
             write_comparison(
                 path,
                 failing=trace,
                 passing=item.stash.get(PASSING, None),
-                explanation=run.explanation,
-                schedule=run.schedule,
+                explanation=attempt.chooser.explanation,
+                schedule=attempt.chooser.schedule,
                 title=item.nodeid,
             )
     except OSError as error:

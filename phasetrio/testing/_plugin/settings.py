@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import attrs
 from trio.testing import MockClock
 
-from ..._core import LoopOptions
-from .._explorer.explore import LOOP_DEFAULTS
+from ..._core import LoopOptions, to_seconds
+from .._explorer.program import LOOP_DEFAULTS
 from .._search.chooser import Limits, check_count
 from .._search.schedule import decode
 
@@ -70,6 +70,8 @@ def settings_for(item: pytest.Function, *, marked: bool) -> Settings:
     for name in _FLAGS:
         if (value := item.config.getoption(f"phasetrio_{name}")) is not None:
             arguments[name] = value
+    for name in arguments.keys() & {"max_stall", "patience"}:
+        arguments[name] = to_seconds(arguments[name])
     return Settings(
         limits=Limits(**{name: arguments[name] for name in limits & arguments.keys()}),
         given_options={name: arguments[name] for name in loops & arguments.keys()},

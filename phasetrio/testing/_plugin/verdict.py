@@ -19,8 +19,8 @@ from .pytest_internals import make_fresh
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .._runtime.control import Execute, Run
     from .._search.chooser import Chooser
+    from .._search.run import Execute, Run
     from .settings import Settings
 
 # pytest-timeout's settings for the test, if it has a timeout.
@@ -64,13 +64,13 @@ def search_test(execute: Execute, settings: Settings) -> Verdict:
             why = f"a failure did not repeat: {_gist(run)}"
             return Verdict(not_explored=why, passes_only_once=not run.plan)
     assert default is not None
-    suspect = search.strayed or (search.uncontrolled and default.recorder.entries)
+    suspect = search.strayed or (search.uncontrolled and default.labels)
     warning = None
     if search.uncontrolled == NO_HOOK:
         warning = f"the explorer cannot control {NO_HOOK}"
     elif suspect and settings.marked and not repeats(default, execute, doubtful=True):
         warning = UNCONTROLLED
-    return Verdict(runs=search.runs, shortfall=search.shortfall, warning=warning)
+    return Verdict(runs=search.runs, shortfall=search.incomplete_reason, warning=warning)
 
 
 def _refuse(default: Run, execute: Execute) -> Verdict | None:

@@ -1,153 +1,195 @@
-"""One trio run under a chooser, and what came of it."""
+"""Takes control of one execution of a program or a test, and of each trio run that it starts.
+
+Whoever starts the trio run, we only add an instrument to it. Just before the main task's first
+step, that instrument makes the `Scheduler` and hands it to each source of choices.
+"""
 
 from __future__ import annotations
 
-import random
 import traceback
 import warnings
-from typing import TYPE_CHECKING, TypeAlias
+from contextlib import ExitStack
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Self
 
-import attrs
 import trio
 
 from ..._core import OBSERVERS, flat_group, leaves
-from .._search.chooser import CHOOSER, Chooser, Pick
-from .._search.schedule import encode, explain
-from .._sources.cancellation import CANCELLER
-from .._sources.loop.slots import Hooks
-from .idle import Guard
+from ..._trio_internals.scheduling import arranging
+from .._real_time import real_seconds
+from .._search.run import Run
+from .instruments import Hooks
 from .outside import OUTSIDE
-from .scheduler import Scheduler
-from .trio_internals import arranging
+from .runaway import StuckError
+from .scheduler import Numbering, RunStyle, Scheduler
 from .waits import is_users
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Hashable, Sequence
+    from collections.abc import Hashable, Iterable, Sequence
 
     from trio.lowlevel import Task
 
-    from .._recorder import Recorder
-    from .._search.schedule import Plan
+    from ..._core import Observer
+    from .._search.chooser import Chooser
 
 NO_HOOK = "the order of tasks, for which this version of trio has no hook"
 
 
-@attrs.frozen(eq=False)
-class Run:
-    chooser: Chooser
-    recorder: Recorder
-    error: BaseException | None
-    seconds: float
+class Source:
+    """A source of choices that has to watch the program. One is made for each execution."""
 
-    @property
-    def plan(self) -> Plan:
-        return {place: each.value for place, each in self.chooser.departures.items()}
+    def __init__(self, control: Control) -> None:
+        self.control = control
+        self.chooser = control.chooser
 
-    @property
-    def schedule(self) -> str:
-        return encode(self.chooser.departures.values())
+    def start(self) -> None:
+        """Called before the program, and before a test's fixtures."""
 
-    @property
-    def explanation(self) -> str:
-        return explain(self.chooser.departures.values())
+    def attach(self, scheduler: Scheduler) -> None:
+        """Called as each trio run begins."""
 
-    @property
-    def size(self) -> tuple[int, int]:
-        departures = self.chooser.departures.values()
-        return len(departures), sum(each.value for each in departures)
-
-    @property
-    def fault(self) -> Hashable:
-        """What makes two failures the same one: the type of error, and where it was raised."""
-        if self.error is None:
-            return None
-        return frozenset(
-            (type(leaf), *((frame.f_code.co_filename, line) for frame, line in frames[-1:]))
-            for leaf in leaves(self.error)
-            for frames in [list(traceback.walk_tb(leaf.__traceback__))]
-        )
-
-    @property
-    def result(self) -> tuple[object, ...]:
-        """What a replay must give again."""
-        return self.recorder.labels, self.fault, self.schedule
-
-    @property
-    def picks(self) -> list[object]:
-        return [point.taken for point in self.chooser.points if isinstance(point, Pick)]
+    def stop(self) -> None:
+        """Called after the program and its fixtures have ended."""
 
 
-Execute: TypeAlias = "Callable[[Chooser], Run]"
+class Control:
+    """Enter it around the whole execution, and give `instrument` to each of its trio runs.
 
-
-def run_trio(
-    main: Callable[[Scheduler], Awaitable[object]],
-    chooser: Chooser,
-    clock: trio.abc.Clock | None,
-    instruments: Sequence[trio.abc.Instrument] = (),
-    *,
-    exploring: bool = True,
-    fixtures: bool = False,
-) -> None:
-    """Like `trio.run`, but guarded and directed, and a lone error comes out bare.
-
-    Unless `exploring`, the oldest task goes first and there are no other choices. With
-    `fixtures`, the children of `main` are pytest-trio's.
+    Attributes:
+        scheduler: That of the trio run that is in progress.
     """
-    __tracebackhide__ = True
-    guard: Guard | None = None
-    scheduler: Scheduler | None = None
-    arranged = False
 
-    def arrange(batch: list[Task]) -> list[Task]:
-        nonlocal arranged
-        arranged = True
-        return batch[:] if scheduler is None else scheduler.arrange(batch)
+    def __init__(
+        self, chooser: Chooser, sources: Iterable[type[Source]], *, exploring: bool = True
+    ) -> None:
+        self.chooser = chooser
+        self.exploring = exploring
+        self.scheduler: Scheduler | None = None
+        self._sources = [source(self) for source in sources]
+        self._numbering = Numbering()
+        self._stop_reason: BaseException | None = None
+        self._began = real_seconds()
+        self._run_cleanup = ExitStack()
 
-    async def watched() -> None:
-        __tracebackhide__ = True
-        nonlocal guard, scheduler
-        guard = Guard(chooser, exploring=exploring)
-        scheduler = Scheduler(chooser, guard, exploring=exploring, fixtures=fixtures)
-        if not arranged:  # The hook would have been called for this very step.
-            chooser.lose_control(NO_HOOK)
-            trio.lowlevel.add_instrument(Hooks(before_task_step=scheduler.follow))
-        OUTSIDE.set(guard.outside)
-        OBSERVERS.set((*OBSERVERS.get(), guard, *[scheduler.watch] * exploring))
-        if exploring:
-            CHOOSER.set(chooser)
-            CANCELLER.set(scheduler.watch.canceller)
-        with guard.cancellable():
-            await main(scheduler)
+    def __enter__(self) -> Self:
+        self._token = CONTROL.set(self)
+        for source in self._sources:
+            source.start()
+        return self
 
-    errors: list[BaseException] = []
-    luck = random.getstate() if exploring and not chooser.is_sampled else None
-    try:
-        with arranging(arrange):
-            trio.run(watched, clock=clock, instruments=instruments)
-    except BaseException as error:
-        errors.append(error)
-        if guard is not None and trio.lowlevel.in_trio_run():
+    def __exit__(self, *_: object) -> None:
+        self._detach()
+        for source in reversed(self._sources):
+            source.stop()
+        CONTROL.reset(self._token)
+
+    def instrument(self, style: RunStyle) -> trio.abc.Instrument:
+        """An instrument that puts one trio run under this control."""
+        was_arranged = False
+
+        def arrange(batch: list[Task]) -> list[Task]:
+            nonlocal was_arranged
+            was_arranged = True
+            return batch[:] if self.scheduler is None else self.scheduler.arrange(batch)
+
+        def before_task_step(task: Task) -> None:
+            if task.parent_nursery is not None and task is _main_task():
+                trio.lowlevel.remove_instrument(starter)
+                scheduler = self._attach(task, style)
+                if not was_arranged:  # The hook would have been called for this very step.
+                    self.chooser.lose_control(NO_HOOK)
+                    trio.lowlevel.add_instrument(Hooks(before_task_step=scheduler.follow))
+
+        def before_run() -> None:
+            self._run_cleanup.enter_context(arranging(arrange))
+            trio.lowlevel.add_instrument(starter)
+
+        starter = Hooks(before_task_step=before_task_step)
+        return Hooks(before_run=before_run, after_run=self._detach)
+
+    def _attach(self, main: Task, style: RunStyle) -> Scheduler:
+        scheduler = self.scheduler = Scheduler(
+            main, self.chooser, self._numbering, style, exploring=self.exploring
+        )
+        OUTSIDE.set(scheduler.outside)
+        observe_loops(scheduler, scheduler.step_limit)
+        for source in self._sources:
+            source.attach(scheduler)
+        return scheduler
+
+    def _detach(self) -> None:
+        self._run_cleanup.close()
+        if self.scheduler is not None:
+            self._stop_reason = self.stop_reason
+            self.scheduler.close()
+            self.scheduler = None
+
+    @property
+    def stop_reason(self) -> BaseException | None:
+        """Why we ended a trio run, if we did."""
+        if self._stop_reason is None and self.scheduler is not None:
+            return self.scheduler.stopper.failure
+        return self._stop_reason
+
+    def error_to_report(self, raised: BaseException | None) -> BaseException | None:
+        """Given what came out of the program, the error to show. A lone error comes bare."""
+        if raised is not None and self.scheduler is not None:
             # A signal handler, such as a test's timeout, raised while trio slept. Until its
             # frames let go of that run, no other can start.
             with warnings.catch_warnings(action="ignore"):
-                traceback.clear_frames(error.__traceback__)
-    finally:
-        if guard is not None:
-            guard.close()
-    if luck is not None and luck != random.getstate():
-        chooser.lose_control("the random module")
-    if guard is not None and guard.failure is not None:
-        errors = [guard.failure, *(e for error in errors for e in leaves(error) if _is_news(e))]
-    if errors:
+                traceback.clear_frames(raised.__traceback__)
+        errors = [] if raised is None else [raised]
+        if (stop_reason := self.stop_reason) is not None:
+            errors = [stop_reason, *(e for error in errors for e in leaves(error) if _is_news(e))]
+        if not errors:
+            return None
         flat = flat_group(errors)
         for leaf in flat.exceptions:
             if len(flat.exceptions) == 1 or isinstance(leaf, KeyboardInterrupt):
-                raise leaf
-        raise flat
+                return leaf
+        return flat
+
+    def as_run(self, labels: Sequence[Hashable], error: BaseException | None) -> Run:
+        errors = [] if error is None else list(leaves(error))
+        return Run(
+            chooser=self.chooser,
+            labels=tuple(labels),
+            error=error,
+            fault=frozenset(map(_fault, errors)) or None,
+            was_stuck=any(isinstance(each, StuckError) for each in errors),
+            seconds=real_seconds() - self._began,
+        )
+
+
+CONTROL: ContextVar[Control | None] = ContextVar("phasetrio control", default=None)
+
+
+def current_chooser() -> Chooser | None:
+    """The chooser of the execution that the caller is part of, if that is being explored."""
+    control = CONTROL.get()
+    return control.chooser if control is not None and control.exploring else None
+
+
+def observe_loops(scheduler: Scheduler, observer: Observer) -> None:
+    """Have `observer` hear of each phasetrio loop that opens in a run."""
+    scheduler.main.context.run(lambda: OBSERVERS.set((*OBSERVERS.get(), observer)))
+
+
+def _main_task() -> Task | None:
+    """Trio's root task opens its innermost nursery for the main task alone."""
+    root = trio.lowlevel.current_root_task()
+    assert root is not None
+    return next(iter(root.child_nurseries[-1].child_tasks), None)
+
+
+def _fault(error: BaseException) -> Hashable:
+    """Two errors count as the same failure if they have one type and were raised by one line."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    return type(error), *((frame.f_code.co_filename, line) for frame, line in frames[-1:])
 
 
 def _is_news(error: BaseException) -> bool:
-    """False for what trio and pytest-trio say of the way in which a stuck run was ended."""
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return isinstance(error, KeyboardInterrupt) or any(map(is_users, frames))
+    """False for what trio and the test runner say of the way in which we ended a run."""
+    if isinstance(error, KeyboardInterrupt | trio.Cancelled):
+        return isinstance(error, KeyboardInterrupt)
+    return any(is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -12,28 +12,36 @@ import heapq
 import math
 from typing import TYPE_CHECKING
 
-from .._search.schedule import Kind
-from .trio_internals import deadlines_around
+from ..._trio_internals.scheduling import deadlines_around
+from .._search.kinds import LATE, TOGETHER
 from .virtual_time import ADVANCING, seconds_to_next_deadline
 from .waits import name_task
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
+
     from trio.lowlevel import Task
     from trio.testing import MockClock
 
-    from .._search.chooser import Chooser, Pick
+    from .._search.chooser import Chooser
+    from .._search.points import Pick
     from .tasks import Tracked
 
 _EPSILON = 1e-9
 
 
 class Deadlines:
-    def __init__(self, chooser: Chooser, clock: MockClock) -> None:
+    def __init__(
+        self, chooser: Chooser, clock: MockClock, numbers: Iterator[int], *, may_wake_late: bool
+    ) -> None:
+        self.stalled_by_loop = 0  # Milliseconds.
+        self._numbers = numbers
+        self._may_wake_late = may_wake_late
         self._chooser = chooser
         self._clock = clock
         self._max_stall = chooser.limits.max_stall
         self._waiting: dict[Task, float] = {}  # The user's tasks that have a deadline.
-        self._wakes, self._passes = 1, 0
+        self._wakes, self._passes = next(numbers), 0
         self._unstalled = clock.current_time()  # The time at the last pass, less the loop's stalls.
         self._limit = self._limit_from(clock.current_time())
 
@@ -48,7 +56,7 @@ class Deadlines:
         return bool(self._waiting)
 
     def script_begins(self) -> None:
-        self._wakes, self._passes = self._wakes + 1, 0
+        self._wakes, self._passes = next(self._numbers), 0
 
     def look_at(self, tasks: list[Task], *, any_set: bool) -> None:
         """These have just stepped."""
@@ -73,15 +81,15 @@ class Deadlines:
     def stall(self, users: list[Tracked], runnable: int) -> bool:
         """Before a pass. True if the clock has moved, and trio must look at it first."""
         now = self._clock.current_time()
-        woke = now - self._chooser.stalled / 1000 > self._unstalled + _EPSILON + 4 * math.ulp(now)
+        woke = now - self.stalled_by_loop / 1000 > self._unstalled + _EPSILON + 4 * math.ulp(now)
         if woke:
-            self._wakes, self._passes = self._wakes + 1, 0
+            self._wakes, self._passes = next(self._numbers), 0
             self._limit = self._limit_from(now)
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
         moved = (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
         now = self._clock.current_time() if moved else now
-        self._unstalled = now - self._chooser.stalled / 1000
+        self._unstalled = now - self.stalled_by_loop / 1000
         return moved
 
     def _limit_from(self, now: float) -> float:
@@ -90,17 +98,17 @@ class Deadlines:
         return now if by_hand else now + self._max_stall
 
     def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
-        chooser, place = self._chooser, (Kind.LATE, 0, self._wakes)
+        chooser, choice_id = self._chooser, (LATE, 0, self._wakes)
         gap = seconds_to_next_deadline()
         self._note_gap(now, 0 if runnable > 1 else gap)
         self._latest = None
-        most = chooser.demanded(place)
-        if gap < math.inf and chooser.wakes_late:
+        most = chooser.stored_value(choice_id)
+        if gap < math.inf and self._may_wake_late:
             most = max(most, int((self._limit - now + _EPSILON) * 1000))
         if most < 1:
             return False
         pick = chooser.choose(
-            place,
+            choice_id,
             most + 1,
             lambda ms: f"{users[0] if users else 'the loop'} woke {ms} ms late",
             checksum_input="late",
@@ -121,22 +129,22 @@ class Deadlines:
             self._near.clear()
 
     def _expire_together(self, now: float) -> bool:
-        chooser, place = self._chooser, (Kind.TOGETHER, self._wakes, self._passes)
-        planned = chooser.demanded(place)
+        chooser, choice_id = self._chooser, (TOGETHER, self._wakes, self._passes)
+        planned = chooser.stored_value(choice_id)
         if not planned and self._limit <= now:
             return False
         gap = seconds_to_next_deadline()
         if not 0 < gap < math.inf or not (planned or now + gap <= self._limit + _EPSILON):
             return False
 
-        def words(_: int) -> str:
+        def describe(_: int) -> str:
             due = (
                 task for task, time in self._waiting.items() if abs(time - now - gap) <= _EPSILON
             )
             whose = next((f"the deadline of {name_task(task)}" for task in due), "a deadline")
             return f"the clock stalled for {gap * 1000:.3g} ms, up to {whose}"
 
-        if not chooser.choose(place, 2, words, checksum_input=f"{gap:.6f}").value:
+        if not chooser.choose(choice_id, 2, describe, checksum_input=f"{gap:.6f}").value:
             return False
         while (rest := seconds_to_next_deadline()) > 0:  # One jump may be rounded short.
             self._clock.jump(rest)

@@ -10,8 +10,9 @@ from __future__ import annotations
 import os
 import socket
 import sys
-import time
 from contextlib import ExitStack, suppress
+
+from .._real_time import real_seconds, really_sleep
 
 
 def wait_for_loopback(patience: float) -> bool:
@@ -19,19 +20,19 @@ def wait_for_loopback(patience: float) -> bool:
 
     Returns whether there were any, and they arrived in time.
     """
-    if not _hurry_bytes_along():
+    if not _request_acknowledgements():
         return False
-    give_up = time.perf_counter() + patience
-    while _hurry_bytes_along():
-        if time.perf_counter() > give_up:
+    give_up = real_seconds() + patience
+    while _request_acknowledgements():
+        if real_seconds() > give_up:
             return False
-        time.sleep(0.0001)
+        really_sleep(0.0001)
     return True
 
 
 if sys.platform != "linux":
 
-    def _hurry_bytes_along() -> bool:
+    def _request_acknowledgements() -> bool:
         return False
 
 else:
@@ -41,7 +42,7 @@ else:
     _UNSENT = 0x894B  # SIOCOUTQNSD
     _ESTABLISHED = 1
 
-    def _hurry_bytes_along() -> bool:
+    def _request_acknowledgements() -> bool:
         """Whether any were on their way."""
         try:
             fds = list(map(int, os.listdir("/proc/self/fd")))
@@ -63,7 +64,7 @@ else:
                 for (here, there), end in ends.items()
                 if end.fileno() in senders and (receiver := ends.get((there, here)))
                 if not _queued(receiver.fileno(), termios.FIONREAD)
-                # Once either side has shut down, an acknowledgement cannot be hurried.
+                # Once either side has shut down, an acknowledgement cannot be requested.
                 if _state(receiver) == _ESTABLISHED or _queued(end.fileno(), _UNSENT)
             ]
             for receiver in receivers:

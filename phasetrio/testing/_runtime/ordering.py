@@ -1,7 +1,9 @@
 """The choices within one pass of trio's scheduler: who is held back, and who goes first.
 
-The loop keeps its rules by counting passes. So while any task lags, the fixed tasks wait too,
-and a task that waits in phasetrio's own code, as on a promise, never lags.
+A task *lags* when it is runnable but is held back for some passes, as it would be if its
+checkpoint were real I/O. A phasetrio loop keeps its rules of order by counting passes, and lag
+must not break those. So while any task lags, the fixed tasks wait too. And a task that waits in
+phasetrio's own code, as on a promise, never lags.
 """
 
 from __future__ import annotations
@@ -9,44 +11,45 @@ from __future__ import annotations
 from bisect import bisect
 from typing import TYPE_CHECKING
 
-from .._search.chooser import Pick
-from .._search.schedule import Kind
+from .._search.kinds import LAG, ORDER, SLOT, YIELD
+from .._search.points import Pick
 from .waits import waits_in_phasetrio
 
 if TYPE_CHECKING:
     from .._search.chooser import Chooser
-    from .tasks import Tracked
+    from .tasks import Pass, Tracked
 
-# Once the loop has waited this many passes no new lag begins, or lags in turn could starve it.
+# Tasks that lag in turn could starve the loop. Once it has waited this long, no new lag begins.
 _MOST_WAITED = 32
 
 
-def _both(first: Tracked, verb: str, second: Tracked) -> str:
+def _ran_before(first: Tracked, second: Tracked) -> str:
     one, other = str(first), str(second)
     if one == other:
         one, other = f"{one} [task {first.number}]", f"{other} [task {second.number}]"
-    return f"{one} {verb} {other}"
+    return f"{one} ran before {other}"
 
 
 class Ordering:
     def __init__(self, chooser: Chooser) -> None:
         self._chooser = chooser
-        self._max_lag = max(
-            [chooser.limits.max_lag]
-            + [chooser.demanded(place) for place in chooser.plan if place[0] is Kind.LAG]
-        )
-        self._lagging: dict[Tracked, tuple[int, int | None]] = {}  # Passes so far, and wished for.
+        self._max_lag = chooser.limits.max_lag
+        if chooser.stored:
+            lags = [value for (kind, _, _), value in chooser.plan.items() if kind is LAG]
+            self._max_lag = max([self._max_lag, *lags])
+        # For each task that lags: the passes so far, and how many the sampler wanted.
+        self._lagging: dict[Tracked, tuple[int, int | None]] = {}
         self._fixed_waited = 0
         self._yielding: set[Tracked] = set()
 
     def hold_back(
-        self, users: list[Tracked], fixed: list[Tracked], rested: bool, eventful: bool
+        self, users: list[Tracked], fixed: list[Tracked], this_pass: Pass
     ) -> tuple[list[Tracked], list[Tracked]]:
-        """Those that step in this pass."""
+        """Those of `users` and of `fixed` that step in this pass."""
         loop_runs = bool(fixed) and not fixed[0].number
-        if eventful or not loop_runs:
+        if this_pass.follows_loop_work or not loop_runs:
             self._yielding.clear()
-        if rested and loop_runs:
+        if this_pass.follows_idle and loop_runs:
             self._yielding = set(filter(self._yields, users))
         if self._yielding:
             return [each for each in users if each not in self._yielding], fixed
@@ -56,9 +59,13 @@ class Ordering:
         return users, [] if self._lagging else fixed
 
     def _yields(self, each: Tracked) -> bool:
-        """A loop that wakes needs a pass or two to reach a callback, and would always lose."""
-        place = each.place(Kind.YIELD)
-        return bool(self._chooser.choose(place, 2, lambda _: f"a callback ran before {each}").value)
+        """Whether a task that woke together with a loop waits for the loop's callback.
+
+        The loop needs a pass or two to reach its callback, so otherwise it would always lose.
+        """
+        choice_id = each.next_id(YIELD)
+        pick = self._chooser.choose(choice_id, 2, lambda _: f"a callback ran before {each}")
+        return bool(pick.value)
 
     def _lag(self, users: list[Tracked], *, may_begin: bool) -> list[Tracked]:
         chooser, before, self._lagging = self._chooser, self._lagging, {}
@@ -66,7 +73,7 @@ class Ordering:
         # One task must step, or the pass would not count. Those that already lag choose first.
         queue = sorted(users, key=lambda each: each not in before)
         for each in queue:
-            passes, wish = before.get(each, (0, None))
+            passes, wanted = before.get(each, (0, None))
             if (
                 passes >= self._max_lag
                 or (each is queue[-1] and not going)
@@ -74,35 +81,36 @@ class Ordering:
             ):
                 going.add(each)
                 continue
-            place = each.place(Kind.LAG)
-            if wish is None:
+            choice_id = each.next_id(LAG)
+            if wanted is None:
                 if chooser.sampler is None:
-                    wish = chooser.plan.get(place, 0)
+                    wanted = chooser.plan.get(choice_id, 0)
                 else:
-                    wish = passes + chooser.sampler.lag(each.number, self._max_lag)
-            planned = chooser.sampler is None  # A sampler may take over in mid-lag.
-            chooser.note(Pick(place, passes + (wish > passes), range(passes, passes + 2)))
-            if wish > passes:
-                self._lagging[each] = passes + 1, None if planned else wish
+                    wanted = passes + chooser.sampler.lag(each.number, self._max_lag)
+            is_planned = chooser.sampler is None  # A sampler may take over in the middle of a lag.
+            # To the search, each pass is a choice of its own: step now, or lag one more.
+            chooser.add_pick(Pick(choice_id, passes + (wanted > passes), range(passes, passes + 2)))
+            if wanted > passes:
+                self._lagging[each] = passes + 1, None if is_planned else wanted
             else:
                 going.add(each)
         ahead = [each for each in users if each in going]
         for each, (passes, _) in self._lagging.items():
-            self._note_lag(each, passes, ahead[-1])
+            self._record_lag(each, passes, ahead[-1])
         return ahead
 
-    def _note_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
+    def _record_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
         behind = f", which fell {passes} pass{'es' * (passes > 1)} behind"
-        self._chooser.depart(
-            slow.place(Kind.LAG),
+        self._chooser.record(
+            slow.next_id(LAG),
             passes,
             self._max_lag,
             "lag",
-            lambda _: _both(ahead, "ran before", slow) + behind,
+            lambda _: _ran_before(ahead, slow) + behind,
         )
 
     def order(self, users: list[Tracked], fixed: list[Tracked]) -> tuple[list[Tracked], list[Pick]]:
-        """The order of the pass, and the loop's choices of slot, which may not matter."""
+        """The order of the pass, and the choice of slot for each fixed task."""
         if not users:
             return fixed, []
         if len(users) > 1:
@@ -116,32 +124,35 @@ class Ordering:
         return [each for _, _, each in placed], slots
 
     def _permute(self, users: list[Tracked]) -> list[Tracked]:
-        """By insertion, so that each departure means something without the others."""
+        """Each task in turn chooses how many of the older ones it overtakes.
+
+        Numbering the permutations instead would leave shrinking nothing to take out one by one.
+        """
         chooser, sampler = self._chooser, self._chooser.sampler
         order: list[Tracked] = []
         ranks: list[float] = []
 
-        def words(overtaken: int) -> str:
-            return _both(each, "ran before", order[-overtaken])
+        def describe(overtaken: int) -> str:
+            return _ran_before(each, order[-overtaken])
 
         for each in users:
-            wish = None
+            sampled = None
             if sampler is not None:
                 rank = sampler.rank(each.number)
                 ranks.insert(index := bisect(ranks, rank), rank)
-                wish = len(order) - index
+                sampled = len(order) - index
             overtaken = 0
-            if order and (wish != 0 or not chooser.is_sampled):
-                place = each.place(Kind.ORDER)
-                overtaken = chooser.choose(place, len(order) + 1, words, wish=wish).value
+            if order and (sampled != 0 or not chooser.is_sampled):
+                choice_id, count = each.next_id(ORDER), len(order) + 1
+                overtaken = chooser.choose(choice_id, count, describe, sampled=sampled).value
             order.insert(len(order) - overtaken, each)
         return order
 
     def _slot(self, each: Tracked, users: list[Tracked]) -> Pick:
         slot = self._chooser.choose(
-            self._chooser.next_id(Kind.SLOT),
+            self._chooser.next_id(SLOT),
             len(users) + 1,
-            lambda count: _both(users[count - 1], "ran before", each),
+            lambda count: _ran_before(users[count - 1], each),
         )
-        slot.matters = bool(each.number)
+        slot.matters = bool(each.number)  # For a loop's task, the loop's source finds out later.
         return slot

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import inspect
-import signal
 import sys
 import threading
-import time
-import traceback
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 from trio.testing import active_thread_count
 
-from ..._core import Kind, package_of, running_engines
+from ..._trio_internals.stacks import (
+    count_calls_from_threads,
+    is_idle_worker,
+    thread_job_of,
+    waits_on_descriptor,
+)
+from .._real_time import real_seconds, really_sleep
+from .._search.chooser import Limits
 from .loopback import wait_for_loopback
-from .waits import all_tasks, frames_of, thread_job_of, waits_on_descriptor
+from .waits import all_tasks
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -24,10 +27,11 @@ if TYPE_CHECKING:
 
     from trio.lowlevel import RunStatistics, Task
 
-PATIENCE = 5.0
+PATIENCE = Limits().patience
 
-_THREADS_FILE = trio.from_thread.run.__code__.co_filename
-_SIGNALS_FILE = inspect.unwrap(trio.open_signal_receiver).__code__.co_filename
+# A thread that takes more real seconds than this may be waiting for a task. The explorer then
+# lets the tasks go on.
+GRACE = 0.1
 
 
 @attrs.define
@@ -60,13 +64,13 @@ class Outside:
         if not active_thread_count():
             return False
         limit = self.patience if within is None else within
-        now, working = time.perf_counter(), 0
+        now, working = real_seconds(), 0
         for task in self.jobs():
             if task not in but:
                 job = self._jobs[task]
                 job.awaited_since = job.awaited_since or now
                 working += now - job.awaited_since < limit
-        return working > 0 and working > _calls_from_threads()
+        return working > 0 and working > count_calls_from_threads()
 
     def deliver_bytes(self) -> bool:
         """Whether bytes were on their way to a socket of ours. They have arrived by now."""
@@ -82,45 +86,20 @@ def has_descriptors(statistics: RunStatistics) -> bool:
     return sum(map(waits_on_descriptor, all_tasks())) > 1
 
 
-def _calls_from_threads() -> int:
-    """How many calls of `trio.from_thread.run` are running as system tasks."""
-    root = trio.lowlevel.current_root_task()
-    assert root is not None
-    return sum(
-        frames_of(task)[0].f_code.co_filename == _THREADS_FILE
-        for nursery in root.child_nurseries
-        for task in nursery.child_tasks
-    )
-
-
-def has_signal_receiver() -> bool:
-    handles = (handle for engine in running_engines() for handle in engine.handles())
-    handlers = map(signal.getsignal, signal.valid_signals())
-    return any(handle.kind == Kind.SIGNAL for handle in handles) or any(
-        inspect.isfunction(handler) and handler.__code__.co_filename == _SIGNALS_FILE
-        for handler in handlers
-    )
-
-
 def other_threads() -> list[threading.Thread]:
     """Those that might call into this run: not this one, nor trio's idle workers."""
     ignored = (threading.current_thread(), threading.main_thread())
     threads = [thread for thread in threading.enumerate() if thread not in ignored]
     if not threads:
         return []
-    time.sleep(0.001)  # Let a worker that has just been given a job begin it.
+    really_sleep(0.001)  # Let a worker that has just been given a job begin it.
     stacks = sys._current_frames()
     return [
         thread
         for thread in threads
-        if thread.ident not in stacks or not _is_idle_worker(stacks[thread.ident])
+        if thread.ident not in stacks or not is_idle_worker(stacks[thread.ident])
     ]
 
 
-def _is_idle_worker(innermost: FrameType) -> bool:
-    packages = [package_of(frame) for frame, _ in traceback.walk_stack(innermost)]
-    return [package for package in packages if package != "threading"] == ["trio"]
-
-
-# The run's own, if it has a guard.
+# The run's own, if it is under our control.
 OUTSIDE = trio.lowlevel.RunVar[Outside | None]("phasetrio outside", default=None)

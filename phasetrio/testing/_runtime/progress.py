@@ -7,7 +7,6 @@ it did not have before, or if virtual time is moving towards a deadline that sta
 from __future__ import annotations
 
 import math
-import time
 from collections import deque
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -15,26 +14,28 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._core import Timeout, running_engines
-from .trio_internals import deadlines_around
-from .waits import all_tasks, frames_of, is_users
+from ..._trio_internals.scheduling import deadlines_around
+from ..._trio_internals.stacks import frames_of
+from .._real_time import cpu_seconds
+from .waits import all_tasks, is_users
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator, Mapping
 
 _LOOK_EVERY = 0.25  # Seconds of CPU.
-_HOPELESS_AFTER = 3.0
+_STUCK_AFTER = 3.0
 
 
 class ProgressCheck:
     def __init__(self) -> None:
-        self._looked = self._progressed = time.thread_time()
+        self._looked = self._progressed = cpu_seconds()
         self._values: set[Hashable] = set()
         self._deadlines: set[float] = set()
         self._time = -math.inf
         self.time_moves = False
 
-    def is_hopeless(self) -> bool:
-        now = time.thread_time()
+    def is_stuck(self) -> bool:
+        now = cpu_seconds()
         if now - self._looked > _LOOK_EVERY:
             known, deadlines = len(self._values), set(_deadlines())
             self._values.update(_variables())
@@ -43,8 +44,8 @@ class ProgressCheck:
             if nearer or self._time == -math.inf or len(self._values) > known:
                 self._progressed = now
             self._deadlines, self._time = deadlines, trio.current_time()
-            self._looked = time.thread_time()
-        return now - self._progressed > _HOPELESS_AFTER
+            self._looked = cpu_seconds()
+        return now - self._progressed > _STUCK_AFTER
 
 
 def _deadlines() -> Iterator[float]:

@@ -39,7 +39,7 @@ class RunawayDetector(Observer):
         self._jobs = 0
         self._sample: list[str] = []
 
-    def forgive_iterations(self) -> None:
+    def restart_count(self) -> None:
         self._baselines.clear()
 
     def started(self, work: Work) -> None:
@@ -61,5 +61,5 @@ class RunawayDetector(Observer):
             culprits = [name for name, _ in Counter(self._sample).most_common(5)]
             self._sample.clear()
             self._jobs = 0
-            self.forgive_iterations()
+            self.restart_count()
             self._on_runaway(f"Runaway: {complaint}. These keep coming:{bullets(culprits)}")

@@ -1,153 +1,217 @@
 """Decides which of trio's runnable tasks step in each pass, and in what order.
 
-The user's tasks are permuted. The tasks of the loop, and those of pytest-trio while they
-are in no code of the user's, are *fixed*: they keep their order among themselves, and each
-takes a slot among the user's.
-
-Nearly all of this is done once for each pass, since a hook for each step would double the
-cost of a run. `StepWatch` has the rest.
+The user's tasks may go in any order. A loop's tasks, and a test runner's while they are in no
+code of the user's, are *fixed*: they keep their order among themselves, and each takes a slot
+among the user's. Permuting those too would multiply the runs and show the user nothing new.
 """
 
 from __future__ import annotations
 
 import math
-import threading
 from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+import attrs
 import trio
 from trio.testing import active_thread_count
 
 from ..._core import is_own_task
-from .._sources.loop.slots import Hooks, StepWatch
-from .._sources.threads import Arrivals
+from ..._trio_internals.scheduling import is_any_runnable
 from .deadlines import Deadlines
+from .deadlock import DeadlockDetector
+from .idle import IdleHandler
+from .instruments import Hooks, Steps
 from .ordering import Ordering
-from .outside import has_descriptors
-from .tasks import HARNESS, LOOP, TRIO, USER, Role, Tracked
-from .trio_internals import is_any_runnable
+from .outside import Outside
+from .step_limit import StepLimit
+from .stopping import Stopper
+from .tasks import LOOP, RUNNER, TRIO, USER, Pass, Role, Tracked
 from .virtual_time import is_virtual
-from .waits import all_tasks, is_in_users_code, waits_on_descriptor
+from .waits import all_tasks, is_in_users_code
+from .waker import Waker
 
 if TYPE_CHECKING:
-    from trio.lowlevel import Task
+    from collections.abc import Callable, Iterator
 
+    from trio.lowlevel import RunStatistics, Task
+
+    from ..._core import Handle
     from .._search.chooser import Chooser
-    from .idle import Guard
+
+_AGE = attrgetter("age")
+_STEPS_COUNTED_AT_ONCE = 16
+
+
+@attrs.frozen(kw_only=True)
+class RunStyle:
+    """What we know of whoever started a trio run.
+
+    Attributes:
+        has_fixture_tasks: The main task's children are pytest-trio's.
+        keeps_exact_time: No wake-up may be late, unless that lets a second deadline expire.
+        is_scripts: Whether one of a loop's handles is the main script's, and not a fixture's.
+    """
+
+    has_fixture_tasks: bool = False
+    keeps_exact_time: bool = False
+    is_scripts: Callable[[Handle], bool] = lambda _: True
+
+
+@attrs.frozen
+class Numbering:
+    """A test may call `trio.run` many times. These count on, so that no two choices share an id."""
+
+    tasks_before_script: Iterator[int] = attrs.Factory(lambda: count(-1, -1))
+    tasks: Iterator[int] = attrs.Factory(lambda: count(1))
+    wake_ups: Iterator[int] = attrs.Factory(lambda: count(1))
 
 
 class Scheduler:
-    """Made in the first step of the run's main task.
+    """Controls one trio run. It is made just before the main task's first step.
 
-    Unless `exploring`, the oldest task goes first and there are no other choices. With
-    `fixtures`, the main task's children are pytest-trio's.
+    Unless `exploring`, the oldest task goes first and there are no other choices.
+
+    A source of choices adds its listeners to these lists, or to those of `steps`.
+
+    Attributes:
+        on_task_started: A task is about to make its first step.
+        on_runnable: A pass is about to be decided. A listener may hold tasks back.
+        on_pass_decided: Its order is known, and nothing has stepped yet.
+        on_pass_ended: These of the user's tasks have stepped, and are waiting again.
+        on_trio_steps: One of trio's own tasks is about to step.
+        on_idle: No task is runnable.
     """
 
-    def __init__(self, chooser: Chooser, guard: Guard, *, exploring: bool, fixtures: bool) -> None:
-        self.guard = guard
-        self._chooser = chooser
+    def __init__(
+        self,
+        main: Task,
+        chooser: Chooser,
+        numbering: Numbering,
+        style: RunStyle,
+        *,
+        exploring: bool,
+    ) -> None:
+        self.main = main
+        self.chooser = chooser
+        self.style = style
+        self.on_task_started: list[Callable[[Tracked], None]] = []
+        self.on_runnable: list[Callable[[Pass], None]] = []
+        self.on_pass_decided: list[Callable[[Pass], None]] = []
+        self.on_pass_ended: list[Callable[[list[Task], RunStatistics], None]] = []
+        self.on_trio_steps: list[Callable[[], None]] = []
+        self.on_idle: list[Callable[[], None]] = []
+
+        assert main.parent_nursery is not None
+        self.outside = Outside(chooser.limits.patience)
+        self.waker = Waker()
+        self.stopper = Stopper(self.waker, main.parent_nursery.cancel_scope)
+        self.step_limit = StepLimit(self.stopper, chooser.limits.max_iterations)
+        deadlock = DeadlockDetector(chooser, self.outside, self.waker, self.stopper)
+        self._idle = IdleHandler(self.outside, self.waker, deadlock, exploring=exploring)
+
         self._exploring = exploring
-        self._fixtures = fixtures
         self._ordering = Ordering(chooser)
-        self._arrivals = Arrivals(chooser, guard.outside)
-        self._deadlines: Deadlines | None = None
+        self.deadlines: Deadlines | None = None
         if not is_virtual(clock := trio.lowlevel.current_clock()):
             chooser.lose_control("the real clock")
         elif exploring:
-            self._deadlines = Deadlines(chooser, clock)
+            self.deadlines = Deadlines(
+                chooser, clock, numbering.wake_ups, may_wake_late=not style.keeps_exact_time
+            )
 
-        self._main = trio.lowlevel.current_task()
-        self._tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
-        self._tracked[self._main] = Tracked(self._main, HARNESS, number=-1, age=1)
-        self._ages = count(2)
-        self._numbers = count(-2, -1)
-        self.watch = StepWatch(chooser, self._tracked)
+        self._numbering = numbering
+        self._numbers = numbering.tasks_before_script
+        self._ages = count(1)
+        self.tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
+        self.tracked[main] = Tracked(main, RUNNER, next(self._numbers), next(self._ages))
+        self.steps = Steps(self.tracked)
 
-        self._threads = threading.active_count()
         self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
         self._may_have_deadline = False
-        self._rested = False  # No task was runnable, and none has stepped since.
+        self._was_idle = False  # No task was runnable, and none has stepped since.
         trio.lowlevel.add_instrument(
             Hooks(before_io_wait=self._before_io_wait, task_exited=self._task_exited)
         )
 
-    def script_begins(self) -> None:
+    def close(self) -> None:
+        self._idle.release_clock()
+        self.waker.close()
+
+    def script_begins(self, task: Task) -> None:
         """Count from here, so that a schedule means the same in `replay` and under the mark."""
-        script = self._tracked[trio.lowlevel.current_task()]
-        script.number = script.steps = 1
-        self._numbers = count(2)
-        self.guard.script_begins()
-        if self._deadlines is not None:
-            self._deadlines.script_begins()
+        script = self.tracked[task]
+        self._numbers = self._numbering.tasks
+        script.number, script.steps = next(self._numbers), 1
+        self.step_limit.body = task
+        if self.deadlines is not None:
+            self.deadlines.script_begins()
 
     def arrange(self, batch: list[Task]) -> list[Task]:
         """Given the runnable tasks, oldest first, return those that step now, in order."""
-        tracked = self._tracked
-        trios: list[Task] = []
-        others: list[Tracked] = []
+        tracked = self.tracked
+        this_pass = Pass([], [], self._was_idle)
         for task in batch:
             each = tracked.get(task) or self._register(batch, task)
             if each.role is TRIO:
-                trios.append(task)
+                this_pass.trios.append(task)
             else:
-                others.append(each)
-        if self._fixtures:
-            others.sort(key=_AGE)
-        if self._exploring and self._main in tracked and active_thread_count():
-            others = self._admit(others)
-            if others and not self._arrivals.listening:
-                trios = []
-        if trios:
-            self.guard.trio_steps()
-        if not others:
-            return trios
-        return trios + self._count(self._arrange(others))
+                this_pass.others.append(each)
+        if self.style.has_fixture_tasks:
+            this_pass.others.sort(key=_AGE)
+        for listener in self.on_runnable:
+            listener(this_pass)
+        self._was_idle = this_pass.follows_idle
+        if this_pass.trios:
+            self._trio_steps()
+        if not this_pass.others:
+            return this_pass.trios
+        return this_pass.trios + self._count_steps(self._decide(this_pass))
 
     def follow(self, task: Task) -> None:
         """In place of `arrange`, on a trio that has no hook for it: this task is about to step."""
-        each = self._tracked.get(task) or self._register([task], task)
+        each = self.tracked.get(task) or self._register([task], task)
         if each.role is TRIO:
-            self.guard.trio_steps()
+            self._trio_steps()
         else:
-            self._count([each])
+            self._count_steps([each])
+
+    def _trio_steps(self) -> None:
+        self.waker.pause()
+        if self.stopper.must_crash:
+            assert self.stopper.failure is not None
+            raise self.stopper.failure
+        for listener in self.on_trio_steps:
+            listener()
 
     def _register(self, batch: list[Task], wanted: Task) -> Tracked:
-        new = [task for task in batch if task not in self._tracked]
-        if self._fixtures:
+        new = [task for task in batch if task not in self.tracked]
+        if self.style.has_fixture_tasks:
             # pytest-trio starts a test and its fixtures from a set, in no stable order.
             for task in sorted(filter(self._is_mains_child, new), key=attrgetter("name")):
-                self._track(task, HARNESS)
+                self._track(task, RUNNER)
         for task in new:
-            if task not in self._tracked:
+            if task not in self.tracked:
                 self._track(task, USER)
-        return self._tracked[wanted]
+        return self.tracked[wanted]
 
     def _is_mains_child(self, task: Task) -> bool:
-        return task.parent_nursery is not None and task.parent_nursery.parent_task is self._main
+        return task.parent_nursery is not None and task.parent_nursery.parent_task is self.main
 
     def _track(self, task: Task, role: Role) -> None:
         if is_own_task(task):
-            self._tracked[task] = Tracked(task, LOOP)
-            if self._exploring:
-                self.watch.loop_task_started(task)
+            each = Tracked(task, LOOP)
         else:
-            self._tracked[task] = Tracked(task, role, next(self._numbers), next(self._ages))
+            each = Tracked(task, role, next(self._numbers), next(self._ages))
+        self.tracked[task] = each
+        for listener in self.on_task_started:
+            listener(each)
 
-    def _admit(self, runnable: list[Tracked]) -> list[Tracked]:
-        racing = any(each.number for each in runnable)
-        if racing or (self._deadlines is not None and self._deadlines.any_pending):
-            self._chooser.lose_control("a thread")
-        self._threads = threading.active_count()
-        admitted = self._arrivals.admit(runnable)
-        self._rested &= len(admitted) == len(runnable) and not self.guard.outside.jobs()
-        return admitted
-
-    def _arrange(self, runnable: list[Tracked]) -> list[Tracked]:
+    def _decide(self, this_pass: Pass) -> list[Tracked]:
         users: list[Tracked] = []
         fixed: list[Tracked] = []
-        for each in runnable:
-            if each.role is USER or (each.role is HARNESS and is_in_users_code(each.task)):
+        for each in this_pass.others:
+            if each.role is USER or (each.role is RUNNER and is_in_users_code(each.task)):
                 users.append(each)
             else:
                 fixed.append(each)
@@ -155,32 +219,32 @@ class Scheduler:
             fixed.sort(key=_AGE)
         if not self._exploring:
             return fixed + users
-        watch, ordering = self.watch, self._ordering
-        eventful = watch.pass_ended()
-        if (deadlines := self._deadlines) is not None and self._may_have_deadline:
-            if eventful:
-                deadlines.note_new_deadline()  # It may have been a timer's.
+        if (deadlines := self.deadlines) is not None and self._may_have_deadline:
+            if this_pass.follows_loop_work:
+                deadlines.note_new_deadline()  # It may have set a timer.
             # Among themselves, the loop's timers have stalls of their own.
-            if (users or deadlines.any_pending) and deadlines.stall(users, len(runnable)):
+            if (users or deadlines.any_pending) and deadlines.stall(users, len(this_pass.others)):
                 return []
-        rested, self._rested = self._rested, False
-        if not users:
-            return fixed
-        users, fixed = ordering.hold_back(users, fixed, rested, eventful)
-        order, slots = ordering.order(users, fixed)
-        watch.pass_begins(users, slots)
+        self._was_idle = False
+        order = fixed
+        if users:
+            this_pass.users, fixed = self._ordering.hold_back(users, fixed, this_pass)
+            order, this_pass.slots = self._ordering.order(this_pass.users, fixed)
+        for listener in self.on_pass_decided:
+            listener(this_pass)
         return order
 
-    def _count(self, order: list[Tracked]) -> list[Task]:
+    def _count_steps(self, order: list[Tracked]) -> list[Task]:
         tasks = []
         for each in order:
             tasks.append(each.task)
             each.steps += 1
             if each.number:
                 self._stepped.append(each)
-                if not each.steps % 16:
-                    self.guard.made_steps(each.task, 16)
-        self.guard.others_step(tasks)
+                if not each.steps % _STEPS_COUNTED_AT_ONCE:
+                    self.step_limit.add_steps(each.task, _STEPS_COUNTED_AT_ONCE)
+        self._idle.went_busy()
+        self.step_limit.pass_begins(tasks)
         return tasks
 
     def _before_io_wait(self, timeout: float) -> None:
@@ -188,34 +252,28 @@ class Scheduler:
         if stepped := self._stepped:
             self._stepped = []
             if self._exploring:
-                self._look_at_waits([each.task for each in stepped if each.task in self._tracked])
+                self._look_at_waits([each.task for each in stepped if each.task in self.tracked])
         if timeout or not is_any_runnable():
-            if self._exploring and not self._rested:
-                self.watch.came_to_rest()
-                self._rested = not active_thread_count()
+            if self._exploring and not self._was_idle:
+                for listener in self.on_idle:
+                    listener()
+                self._was_idle = not active_thread_count()
             try:
-                self.guard.idle(timeout)
+                self._idle.went_idle(timeout)
             except BaseException as error:
                 # It may sleep, and a signal handler may raise. Trio would just drop this hook.
-                self.guard.end_with(error)
+                self.stopper.stop_with(error)
 
     def _look_at_waits(self, tasks: list[Task]) -> None:
-        """What these tasks, which have just stepped, are now waiting for."""
-        chooser, statistics = self._chooser, trio.lowlevel.current_statistics()
+        statistics = trio.lowlevel.current_statistics()
         self._may_have_deadline = statistics.seconds_to_next_deadline < math.inf
-        if self._deadlines is not None:
-            self._deadlines.look_at(tasks, any_set=self._may_have_deadline)
-        if chooser.uncontrolled is None and not chooser.is_sampled:
-            if threading.active_count() > self._threads and not active_thread_count():
-                chooser.lose_control("a thread")
-            elif has_descriptors(statistics) and any(map(waits_on_descriptor, tasks)):
-                chooser.lose_control("a socket or a pipe")
+        if self.deadlines is not None:
+            self.deadlines.look_at(tasks, any_set=self._may_have_deadline)
+        for listener in self.on_pass_ended:
+            listener(tasks, statistics)
 
     def _task_exited(self, task: Task) -> None:
-        self._tracked.pop(task, None)
-        self.guard.task_exited(task)
-        if self._deadlines is not None:
-            self._deadlines.task_exited(task)
-
-
-_AGE = attrgetter("age")
+        self.tracked.pop(task, None)
+        self.step_limit.task_exited(task)
+        if self.deadlines is not None:
+            self.deadlines.task_exited(task)

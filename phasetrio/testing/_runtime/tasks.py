@@ -1,4 +1,4 @@
-"""What the scheduler knows of each of trio's tasks."""
+"""What the scheduler knows of each of trio's tasks, and of one pass over them."""
 
 from __future__ import annotations
 
@@ -12,17 +12,19 @@ from .waits import name_task
 if TYPE_CHECKING:
     from trio.lowlevel import Task
 
-    from .._search.schedule import ChoiceId, Kind
+    from .._search.kinds import ChoiceKind
+    from .._search.points import Pick
+    from .._search.schedule import ChoiceId
 
 
 class Role(enum.Enum):
-    TRIO = enum.auto()
-    LOOP = enum.auto()
-    HARNESS = enum.auto()  # It runs the program, a test or a fixture.
+    TRIO = enum.auto()  # One of the two tasks that trio starts for itself.
+    LOOP = enum.auto()  # One of a phasetrio loop's own tasks.
+    RUNNER = enum.auto()  # It belongs to a test runner, and at times runs a test or a fixture.
     USER = enum.auto()
 
 
-TRIO, LOOP, HARNESS, USER = Role
+TRIO, LOOP, RUNNER, USER = Role
 
 
 @attrs.define(eq=False)
@@ -35,9 +37,30 @@ class Tracked:
     age: int = 0  # The lower goes first by default.
     steps: int = 0
 
-    def place(self, kind: Kind) -> ChoiceId:
-        """That of a choice about its next step."""
+    def next_id(self, kind: ChoiceKind) -> ChoiceId:
+        """The id of a choice about its next step."""
         return kind, self.number, self.steps + 1
 
     def __str__(self) -> str:
         return name_task(self.task) if self.number else "the loop"
+
+
+@attrs.define
+class Pass:
+    """One pass of trio's scheduler, while it is being decided.
+
+    Attributes:
+        trios: Trio's own runnable tasks. They step first.
+        others: All other runnable tasks. One that is taken out waits for a later pass.
+        follows_idle: Whether every task was asleep just before this pass.
+        follows_loop_work: Whether a loop and the user's code dealt with each other in the last.
+        users: Once it is decided, those that step and are in the user's code, oldest first.
+        slots: Once it is decided, where among those each of the rest was put.
+    """
+
+    trios: list[Task]
+    others: list[Tracked]
+    follows_idle: bool
+    follows_loop_work: bool = False
+    users: list[Tracked] = attrs.Factory(list)
+    slots: list[Pick] = attrs.Factory(list)

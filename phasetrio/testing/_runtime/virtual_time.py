@@ -63,7 +63,7 @@ class _Settler(RunawayDetector):
 
     async def settle(self) -> None:
         __tracebackhide__ = True
-        self.forgive_iterations()
+        self.restart_count()
         with trio.CancelScope() as self._wait:
             # A clock does not jump by itself while any task is in this wait.
             await wait_all_tasks_blocked()
@@ -114,7 +114,7 @@ async def _advance_to(target: float, clock: MockClock, settler: _Settler) -> Non
             await settler.settle()
             now = clock.current_time()
             deadline = now + seconds_to_next_deadline()
-            # Floating point can put a deadline a hair past the end that it was meant for.
+            # Floating point can put a deadline just past the end that it was meant for.
             if deadline < target + max(_EPSILON, 4 * math.ulp(target)):
                 clock.jump(max(0, max(deadline, _on_grid(deadline)) - now))
             elif now < target:

@@ -1,4 +1,4 @@
-"""Where a task waits, and for what, as its stack of awaits shows."""
+"""Where a task waits, in the user's terms."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._core import is_our_frame, package_of
+from ..._trio_internals.stacks import frames_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -15,22 +16,11 @@ if TYPE_CHECKING:
 
     from trio.lowlevel import Task
 
-_PLUMBING = frozenset({"phasetrio", "trio", "pytest_trio", "anyio", "outcome", "contextlib"})
-_PARKED = trio.lowlevel.wait_task_rescheduled.__code__
-_CANCELLABLE = (_PARKED, trio.lowlevel.checkpoint.__code__)
-_IN_THREAD = [trio.to_thread.run_sync.__code__, _PARKED]
-_ON_DESCRIPTOR = (trio.lowlevel.wait_readable.__code__, trio.lowlevel.wait_writable.__code__)
+_NOT_THE_USERS = frozenset({"phasetrio", "trio", "pytest_trio", "anyio", "outcome", "contextlib"})
 
 
 def is_users(frame: FrameType) -> bool:
-    return package_of(frame) not in _PLUMBING
-
-
-def frames_of(task: Task) -> list[FrameType]:
-    """Outermost first."""
-    if task.coro.cr_frame is None:  # It has ended, which older trios do not expect.
-        return []
-    return [frame for frame, _ in task.iter_await_frames()]
+    return package_of(frame) not in _NOT_THE_USERS
 
 
 def descendants(task: Task) -> Iterator[Task]:
@@ -66,22 +56,6 @@ def waits_in_phasetrio(task: Task) -> bool:
     return bool(frames) and is_our_frame(frames[-1])
 
 
-def waits_on_descriptor(task: Task) -> bool:
-    return any(frame.f_code in _ON_DESCRIPTOR for frame in frames_of(task))
-
-
-def thread_job_of(task: Task) -> FrameType | None:
-    """The call of `trio.to_thread.run_sync` in which a task waits for its thread, if any."""
-    frames = frames_of(task)[-3:]
-    codes = [frame.f_code for frame in frames]
-    return next((frames[i] for i in range(2) if codes[i : i + 2] == _IN_THREAD), None)
-
-
-def would_hear_of_cancel(task: Task) -> bool:
-    """False if the task has only yielded, having looked for cancellation before."""
-    return any(frame.f_code in _CANCELLABLE for frame in frames_of(task))
-
-
 def users_frame(task: Task) -> FrameType | None:
     """The innermost frame of the user's in which a task waits."""
     return next(filter(is_users, reversed(frames_of(task))), None)
@@ -100,3 +74,10 @@ def name_task(task: Task) -> str:
         names[:1] = [task.name.rpartition(".")[2]]  # It may have been given one.
     calls = [f"`{name}` ({line_of(frame)})" for name, frame in zip(names, frames, strict=False)]
     return " in ".join(reversed(calls[:1] + calls[1:][-2:])) or f"`{names[0]}`"
+
+
+def waiting_line(task: Task) -> str | None:
+    """The innermost line of the user's at which a task waits, with its full path."""
+    if (frame := users_frame(task)) is None:
+        return None
+    return f"{frame.f_code.co_name}, at {frame.f_code.co_filename}:{frame.f_lineno}"

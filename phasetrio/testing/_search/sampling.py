@@ -1,4 +1,4 @@
-"""Random choices for one run, for programs that have too many ways to try them all.
+"""Random choices for one run, for programs that have too many paths to try them all.
 
 No one strategy suits every race, so each run draws a strategy and its rates anew.
 ``benchmarks/explorer.py`` measures them against each other.
@@ -8,13 +8,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
-from .schedule import CANCEL_KINDS, Kind
+from .kinds import LAG, ORDER, ChoiceKind, Sampling
 
 if TYPE_CHECKING:
     from collections import Counter
     from random import Random
-
-_STALLS = frozenset({Kind.TIMERS, Kind.ARM, Kind.PERIOD, Kind.LATE})
 
 
 class Sampler:
@@ -25,10 +23,10 @@ class Sampler:
 
     rates: ClassVar[tuple[float, ...]] = (0.05, 0.15, 0.3, 0.5)
 
-    def __init__(self, random: Random, survey: Counter[Kind]) -> None:
+    def __init__(self, random: Random, survey: Counter[ChoiceKind]) -> None:
         self._random = random
         self._survey = survey
-        self._rates: dict[Kind, float] = {}
+        self._rates: dict[ChoiceKind, float] = {}
         self._until_cancel = self._draw_cancel()
 
     def rank(self, task: int) -> float:
@@ -36,29 +34,29 @@ class Sampler:
         return self._random.random()
 
     def lag(self, task: int, most: int) -> int:
-        if not self._departs(Kind.LAG):
+        if not self._leaves_default(LAG):
             return 0
         return self._random.choice([1, self._random.randint(1, most), most])
 
-    def value(self, kind: Kind, count: int) -> int:
+    def value(self, kind: ChoiceKind, count: int) -> int:
         """Any other choice, among `count` options."""
         random = self._random
-        if kind in CANCEL_KINDS:
+        if kind.sampling is Sampling.CANCEL:
             self._until_cancel -= 1
             if self._until_cancel:
                 return 0
             self._until_cancel = self._draw_cancel()
-        elif kind in (Kind.CHOOSE, Kind.SLOT, Kind.FINISH):
+        elif kind.sampling is Sampling.UNIFORM:
             return random.randrange(count)
-        elif not self._survey[kind] or not self._departs(kind):
+        elif not self._survey[kind] or not self._leaves_default(kind):
             return 0
-        if kind in _STALLS and random.random() < 0.5:
+        if kind.sampling is Sampling.STALL and random.random() < 0.5:
             return count - 1
         return random.randrange(1, count)
 
-    def cuts(self, length: int) -> list[int]:
+    def cuts(self, kind: ChoiceKind, length: int) -> list[int]:
         """Where to split so many bytes."""
-        if length < 2 or not self._departs(Kind.SPLIT):
+        if length < 2 or not self._leaves_default(kind):
             return []
         # Lengths and delimiters are at the ends of a message.
         inner = range(1, length)
@@ -66,21 +64,25 @@ class Sampler:
         ends = [*inner[:16], *inner[-4:]] if count > 4 else self._random.sample(inner[:4], 1)
         return sorted({*self._random.sample(inner, count), *ends})
 
-    def _departs(self, kind: Kind) -> bool:
+    def _leaves_default(self, kind: ChoiceKind) -> bool:
         if kind not in self._rates:
             self._rates[kind] = self._draw_rate(kind)
         return self._random.random() < self._rates[kind]
 
-    def _draw_rate(self, kind: Kind) -> float:
+    def _draw_rate(self, kind: ChoiceKind) -> float:
         once = 1 / (self._survey[kind] + 1)
-        if kind is Kind.RESET:  # Nothing is learnt of a connection after its first.
+        if kind.sampling is Sampling.AT_MOST_ONCE:
             return self._random.choice([0, once])
-        return self._random.choice([once, *self.rates, *([1] if kind in _STALLS else [])])
+        always = [1] if kind.sampling is Sampling.STALL else []
+        return self._random.choice([once, *self.rates, *always])
 
     def _draw_cancel(self) -> int:
-        """Evenly over the run, which a coin at each checkpoint would not be."""
-        points = sum(self._survey[kind] for kind in CANCEL_KINDS)
-        return self._random.randint(1, points + points // 4 + 1)
+        """How many moments until a cancellation.
+
+        Tossing a coin at each moment would seldom reach the end of a long run.
+        """
+        moments = sum(n for kind, n in self._survey.items() if kind.sampling is Sampling.CANCEL)
+        return self._random.randint(1, moments + moments // 4 + 1)
 
 
 class Priorities(Sampler):
@@ -90,10 +92,10 @@ class Priorities(Sampler):
     Finding Bugs", 2010.
     """
 
-    def __init__(self, random: Random, survey: Counter[Kind]) -> None:
+    def __init__(self, random: Random, survey: Counter[ChoiceKind]) -> None:
         super().__init__(random, survey)
         self._ranks: dict[int, float] = {}
-        self._change = random.choice([0, 2, 6]) / (survey[Kind.ORDER] + 2)
+        self._change = random.choice([0, 2, 6]) / (survey[ORDER] + 2)
         self._slow_from = random.uniform(0.3, 1)
 
     def rank(self, task: int) -> float:

@@ -1,209 +1,205 @@
 """Finds the next run worth making.
 
-The search is systematic, fewest departures first, for as long as the ways that it knows of
-could all still be tried. So a program that fits is searched to the end. Meanwhile every other
-run is sampled from its new branch onwards. Once they cannot, most runs go to samplers.
+A run's *path* is what it took at each of its choice points. Each run shows new points, and each
+alternative at one of them is a *branch* to try later. When no branch is left, every path has
+been tried.
+
+The search starts with the branches that differ least from the default, since most races are
+one or two choices away from it. If there are too many for `max_runs`, it switches to random
+sampling for most runs.
 """
 
 from __future__ import annotations
 
 import random
 import sys
-import time
 from collections import Counter, deque
 from itertools import islice
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from .._sources.loop.symbolic import Bound, solve
-from .chooser import Chooser, Comparison, Limits, Pick
+from .chooser import Chooser, Limits
+from .kinds import LAG, ChoiceKind
+from .points import ChoicePoint, Condition, Pick, Solver
+from .progress_line import ProgressLine
 from .sampling import STRATEGIES, Sampler
-from .schedule import CANCEL_KINDS, LOOP_KINDS, Kind, Plan
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
 
-    from .._runtime.control import Execute, Run
-    from .schedule import ChoiceId
+    from .run import Execute, Run
+    from .schedule import Plan
 
-Step: TypeAlias = "Bound | tuple[ChoiceId, range, int]"
+Path: TypeAlias = "list[Hashable]"
 
-# Every way taken or queued so far, each leading to the ways beyond it.
-Ways: TypeAlias = "dict[Step, Ways]"
+# Every path that has been taken or queued, as a tree.
+Paths: TypeAlias = "dict[Hashable, Paths]"
 
-_SYSTEMATIC_SHARE = 4  # One run in this many, once sampling has begun.
-_LAG_SHARE = 3  # Before then, one in this many is sampled, if there are lags and `_MANY` ways.
+_SYSTEMATIC_SHARE = 4  # Once sampling has begun, one run in this many is still systematic.
+_LAG_SHARE = 3  # Before then, one in this many is sampled, if there are lags and `_MANY` branches.
 _MANY = 30
-_OFFERED = CANCEL_KINDS | {Kind.CHOOSE}
-_PROGRESS_AFTER = 2.0
 
 
 @attrs.define
 class _Branch:
-    """A run's way as far as one point, and another step from there."""
+    """The path of an earlier run as far as one of its points, and an alternative there."""
 
-    chooser: Chooser
+    points: list[ChoicePoint]
     index: int
-    step: Step
+    alternative: Hashable
 
     @property
-    def way(self) -> list[Step]:
-        return [*(point.taken for point in self.chooser.points[: self.index]), self.step]
+    def path(self) -> Path:
+        return [*(point.taken for point in self.points[: self.index]), self.alternative]
 
     @property
     def is_offered(self) -> bool:
-        """Whether the program itself asked for this choice."""
-        return isinstance(self.step, tuple) and self.step[0][0] in _OFFERED
+        point = self.points[self.index]
+        return isinstance(point, Pick) and point.id[0].offered
 
-    def plan(self, way: list[Step]) -> Plan | None:
-        plan = {}
-        if bounds := [step for step in way if isinstance(step, Bound)]:
-            points = self.chooser.points[: self.index + 1]
-            count = max(point.shifts for point in points if isinstance(point, Comparison))
-            if (stalls := solve(self.chooser.shifts[:count], bounds)) is None:
+    @property
+    def has_conditions(self) -> bool:
+        return not all(isinstance(point, Pick) for point in self.points[: self.index + 1])
+
+    def plan(self, path: list[Any]) -> Plan | None:
+        """What leads a run along `path`, or None if nothing can."""
+        picked: Plan = {}
+        conditions: dict[Solver, list[tuple[Condition, Hashable]]] = {}
+        for point, taken in zip(self.points, path, strict=False):
+            if not isinstance(point, Pick):
+                conditions.setdefault(point.solver, []).append((point, taken))
+            elif value := taken[2]:
+                picked[point.id] = value
+        solved: Plan = {}
+        for solver, outcomes in conditions.items():
+            if (values := solver.solve(outcomes)) is None:
                 return None
-            plan = stalls
-        return plan | {step[0]: step[2] for step in way if isinstance(step, tuple) and step[2]}
+            solved |= values
+        return solved | picked
 
 
 class Search:
-    """Iterate for runs. Afterwards, `shortfall` says why not every way was tried, or is None."""
+    """Iterate over it for runs.
+
+    Attributes:
+        incomplete_reason: Afterwards, why not every path was tried, or None if every one was.
+        uncontrolled: The first thing that took part in any run and that we do not control.
+        strayed: Whether some run did not take the path that its plan should have led it along.
+    """
 
     def __init__(self, execute: Execute, limits: Limits, max_runs: int, seed: int) -> None:
         self.runs = 0
-        self.shortfall: str | None = "the search was stopped"
+        self.incomplete_reason: str | None = "the search was stopped"
         self.uncontrolled: str | None = None
-        self.strayed = False  # A run did not go the way that its plan should have led.
+        self.strayed = False
         self._execute = execute
         self._limits = limits
         self._max_runs = max_runs
         self._random = random.Random(seed)
-        self._ways: Ways = {}
+        self._paths: Paths = {}
         self._untried: deque[_Branch] = deque()
         self._tried: set[Hashable] = {frozenset()}
-        self._survey: Counter[Kind] = Counter()
+        self._survey: Counter[ChoiceKind] = Counter()
         self._too_many = False
 
     def __iter__(self) -> Iterator[Run]:
-        next_run: tuple[Chooser, list[Step]] | None = Chooser(self._limits, {}), []
-        with _Progress(self._max_runs) as progress:
+        next_run: tuple[Chooser, Path] | None = Chooser(self._limits, {}), []
+        with ProgressLine(self._max_runs) as progress:
             while next_run is not None and self.runs < self._max_runs:
-                chooser, way = next_run
+                chooser, path = next_run
                 run = self._execute(chooser)
                 self.runs += 1
                 progress.show(self.runs)
                 self.uncontrolled = self.uncontrolled or chooser.uncontrolled
-                self.strayed |= [point.taken for point in chooser.points[: len(way)]] != way
-                self._too_many |= self.strayed and self._has_tasks()
+                self.strayed |= [point.taken for point in chooser.points[: len(path)]] != path
+                self._too_many |= self.strayed and self._needs_sampling()
                 yield run
                 if not chooser.is_sampled:
-                    self._take_stock(chooser)
-                    self._learn(chooser)
+                    self._add_to_survey(chooser)
+                    self._add_branches(chooser.points)
                 next_run = self._next_run()
+        self.incomplete_reason = self._why_incomplete(has_more=next_run is not None)
+
+    def _why_incomplete(self, *, has_more: bool) -> str | None:
         if self.uncontrolled is not None:
-            self.shortfall = f"it could not control {self.uncontrolled}"
-        elif self.strayed and not self._untried:
-            self.shortfall = "some ways could not be reached, as when timers and sleeps are close"
-        elif next_run is not None or self._too_many or self.strayed:
-            self.shortfall = "there are more than it had runs for"
-        else:
-            self.shortfall = None
+            return f"it could not control {self.uncontrolled}"
+        if self.strayed and not self._untried:
+            return "some orders could not be reached, as when timers and sleeps are close"
+        if has_more or self._too_many or self.strayed:
+            return "there are more than it had runs for"
+        return None
 
-    def _take_stock(self, chooser: Chooser) -> None:
-        seen = Counter(
-            point.place[0] for point in chooser.points if isinstance(point, Pick) and point.matters
-        )
-        if any(isinstance(point, Comparison) for point in chooser.points[: chooser.calm_from]):
-            seen.update(shift.place[0] for shift in chooser.shifts if shift.place)
-            del seen[Kind.WAIT]  # Only the solver knows how long poll may sleep.
+    def _add_to_survey(self, chooser: Chooser) -> None:
+        """Count the choices of each kind, from which the samplers take their rates."""
+        points = chooser.points
+        seen = Counter(point.id[0] for point in points if isinstance(point, Pick) and point.matters)
+        for solver in dict.fromkeys(each.solver for each in points if not isinstance(each, Pick)):
+            seen.update(solver.kinds_to_sample())
         self._survey |= seen
-        self._too_many |= chooser.has_countless_ways
+        self._too_many |= chooser.has_too_many_paths
 
-    def _learn(self, chooser: Chooser) -> None:
-        branches: list[_Branch] = []
-        ways = self._ways
-        room = 4 * self._max_runs - len(self._untried) if self._has_tasks() else sys.maxsize
+    def _add_branches(self, points: list[ChoicePoint]) -> None:
+        # Branches that could never be tried would only use up memory.
+        room = 4 * self._max_runs - len(self._untried) if self._needs_sampling() else sys.maxsize
         if room <= 0:
             self._too_many = True
             return
-        for index, point in enumerate(chooser.points):
-            others: list[Step] = []
-            if isinstance(point, Comparison):
-                if point.reversible and index < chooser.calm_from:
-                    others = [point.taken.negated()]
-            elif len(branches) > room and point.place[0] not in _OFFERED:
-                self._too_many = True
-            elif point.matters:
-                # The first few are enough to show that there are too many.
-                most = self._max_runs + 1
-                self._too_many |= len(point.options) > most
-                others = [(point.place, point.options, v) for v in islice(point.options, most)]
+        branches: list[_Branch] = []
+        paths = self._paths
+        for index, point in enumerate(points):
             taken = point.taken
-            for other in others:
-                if other != taken and other not in ways:
-                    ways[other] = {}
-                    branches.append(_Branch(chooser, index, other))
-            ways = ways.setdefault(taken, {})
-        if self._has_tasks():
+            for other in self._alternatives(point, has_room=len(branches) <= room):
+                if other != taken and other not in paths:
+                    paths[other] = {}
+                    branches.append(_Branch(points, index, other))
+            paths = paths.setdefault(taken, {})
+        if self._needs_sampling():
             self._random.shuffle(branches)
             branches.sort(key=lambda branch: not branch.is_offered)
         self._untried += branches
 
-    def _has_tasks(self) -> bool:
-        """Whether there is anything to sample. The solver does better with the loop's choices."""
-        return not self._survey.keys() <= LOOP_KINDS
+    def _alternatives(self, point: ChoicePoint, *, has_room: bool) -> list[Hashable]:
+        if not isinstance(point, Pick):
+            return [] if point.opposite is None else [point.opposite]
+        if not has_room and not point.id[0].offered:
+            self._too_many = True
+            return []
+        if not point.matters:
+            return []
+        most = self._max_runs + 1  # That is enough to show that there are too many.
+        self._too_many |= len(point.options) > most
+        return [(point.id, point.options, value) for value in islice(point.options, most)]
 
-    def _next_run(self) -> tuple[Chooser, list[Step]] | None:
-        hopeless = self._too_many or len(self._untried) > self._max_runs - self.runs
-        if hopeless and self._has_tasks() and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
+    def _needs_sampling(self) -> bool:
+        return any(kind.needs_sampling for kind in self._survey)
+
+    def _next_run(self) -> tuple[Chooser, Path] | None:
+        cannot_finish = self._too_many or len(self._untried) > self._max_runs - self.runs
+        may_sample = self._needs_sampling()
+        if cannot_finish and may_sample and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
             return Chooser(self._limits, {}, self._sampler()), []
-        # Long lags are many branches deep, and so would come last.
-        if self._survey[Kind.LAG] and len(self._untried) > _MANY and self.runs % _LAG_SHARE == 0:
+        # A long lag is many branches deep, so the systematic search would come to it last.
+        if self._survey[LAG] and len(self._untried) > _MANY and self.runs % _LAG_SHARE == 0:
             return Chooser(self._limits, {}, self._sampler()), []
         while self._untried:
-            # Most races are a departure or two from the default, so the oldest go first.
+            # The oldest branches go first, until half of the runs are used. Then any may.
             if self.runs > self._max_runs // 2:
                 self._untried.rotate(-self._random.randrange(len(self._untried)))
             branch = self._untried.popleft()
-            way = branch.way
-            if (plan := branch.plan(way)) is None:
+            path = branch.path
+            if (plan := branch.plan(path)) is None:
                 continue
-            if not hopeless and self.runs % 2 == 0 and self._has_tasks() and not _has_bounds(way):
-                # Whatever follows a new branch is a new way, so this sample costs nothing.
-                return Chooser(self._limits, plan, self._sampler(), planned=len(way)), way
+            is_solved = branch.has_conditions
+            if not cannot_finish and self.runs % 2 == 0 and may_sample and not is_solved:
+                # Whatever follows a new branch is a new path, so sampling there wastes no run.
+                return Chooser(self._limits, plan, self._sampler(), planned=len(path)), path
+            # A solver may give the same values for two paths.
             key = frozenset(plan.items())
-            if key not in self._tried or not _has_bounds(way):
+            if key not in self._tried or not is_solved:
                 self._tried.add(key)
-                return Chooser(self._limits, plan), way
+                return Chooser(self._limits, plan), path
         return None
 
     def _sampler(self) -> Sampler:
         return self._random.choice(STRATEGIES)(self._random, self._survey)
-
-
-def _has_bounds(way: list[Step]) -> bool:
-    return any(isinstance(step, Bound) for step in way)
-
-
-class _Progress:
-    """A line on the terminal, if there is one, that counts the runs of a long search."""
-
-    def __init__(self, max_runs: int) -> None:
-        self._max_runs = max_runs
-        self._due = time.monotonic() + _PROGRESS_AFTER
-        self._shown = False
-
-    def __enter__(self) -> _Progress:
-        return self
-
-    def show(self, runs: int) -> None:
-        if time.monotonic() >= self._due and sys.stderr is not None and sys.stderr.isatty():
-            self._due, self._shown = time.monotonic() + 0.2, True
-            text = f" exploring: run {runs:,} of {self._max_runs:,}"
-            # The cursor goes back, since pytest may be halfway through a line.
-            print(f"\x1b[K{text}\x1b[{len(text)}D", end="", file=sys.stderr, flush=True)
-
-    def __exit__(self, *_: object) -> None:
-        if self._shown:
-            print("\x1b[K", end="", file=sys.stderr, flush=True)

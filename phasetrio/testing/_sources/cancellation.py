@@ -1,56 +1,27 @@
-"""Choices that a program offers to the explorer: `choose` and `cancel_anywhere`."""
+"""`cancel_anywhere`: a block that the explorer cancels."""
 
 from __future__ import annotations
 
-import reprlib
-from collections.abc import Sequence
 from contextlib import contextmanager
-from pathlib import PurePath
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from ..._core import find_origin
-from .._runtime.waits import frames_of, is_users, line_of, name_task, would_hear_of_cancel
-from .._search.chooser import CHOOSER
-from .._search.schedule import Kind
+from ..._trio_internals.stacks import frames_of, would_hear_of_cancel
+from .._runtime.control import Source
+from .._runtime.waits import is_users, line_of, name_task
+from .._search.kinds import CANCEL_AFTER, CANCEL_AT_ENTRY, CANCEL_BEFORE
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterator
 
     from trio.lowlevel import Task
 
-    from .._runtime.tasks import Tracked
-    from .._search.chooser import Chooser, Pick
+    from .._runtime.scheduler import Scheduler
+    from .._runtime.tasks import Pass, Tracked
+    from .._search.points import Pick
     from .._search.schedule import ChoiceId
-
-T = TypeVar("T")
-
-
-def choose(options: Iterable[T]) -> T:
-    """One of `options`. The explorer tries each; anywhere else, this gives the first.
-
-    A set is taken in the order of its members' reprs, so that a schedule replays.
-
-    Raises:
-        ValueError: if there are none.
-    """
-    if isinstance(options, set | frozenset):
-        options = sorted(options, key=repr)
-    listed = options if isinstance(options, Sequence) else list(options)
-    if not listed:
-        raise ValueError("choose needs at least one option")
-    chooser = CHOOSER.get()
-    if chooser is None or len(listed) == 1:
-        return listed[0]
-
-    def words(index: int) -> str:
-        origin = find_origin()
-        where = f" at {PurePath(origin.filename).name}:{origin.lineno}" if origin else ""
-        return f"`choose` gave {reprlib.repr(listed[index])}{where}"
-
-    return listed[chooser.choose(chooser.next_id(Kind.CHOOSE), len(listed), words).value]
 
 
 @contextmanager
@@ -60,7 +31,7 @@ def cancel_anywhere() -> Iterator[trio.CancelScope]:
     The checkpoints of tasks started inside the block count too. In the default run, and
     outside the explorer, it is never cancelled.
     """
-    canceller = CANCELLER.get()
+    canceller = _THIS_RUNS.get()
     with trio.CancelScope() as cancel_scope:
         if canceller is None:
             yield cancel_scope
@@ -78,7 +49,7 @@ class _Block:
     unheard: ChoiceId | None = None  # A cancellation whose checkpoint is still to come.
 
 
-class Canceller:
+class Cancellation(Source):
     """Offers each place at which a `cancel_anywhere` block could be cancelled.
 
     Many of trio's checkpoints look for cancellation first and yield afterwards, so the
@@ -86,16 +57,18 @@ class Canceller:
     what others have done by then, so is each pass that the block spends waiting.
     """
 
-    def __init__(self, chooser: Chooser, follow_steps: Callable[[], None]) -> None:
-        self._chooser = chooser
-        self._follow_steps = follow_steps
+    def attach(self, scheduler: Scheduler) -> None:
+        _THIS_RUNS.set(self)
+        self._scheduler = scheduler
         self.blocks: dict[Task, list[_Block]] = {}
+        scheduler.on_pass_decided.append(self.pass_begins)
+        scheduler.steps.on_ended.append(self.step_ended)
 
     @contextmanager
     def watching(self, cancel_scope: trio.CancelScope) -> Iterator[None]:
-        self._follow_steps()
-        chooser, host = self._chooser, trio.lowlevel.current_task()
-        place = chooser.next_id(Kind.CANCEL_AT_ENTRY)
+        self._scheduler.steps.follow()
+        chooser, host = self.chooser, trio.lowlevel.current_task()
+        place = chooser.next_id(CANCEL_AT_ENTRY)
         entry = chooser.choose(place, 2, lambda _: "cancelled at the start of the block")
         entry.matters = False  # Until it has a checkpoint.
         block = _Block(cancel_scope, host, host.child_nurseries, entry)
@@ -111,21 +84,25 @@ class Canceller:
                 del self.blocks[host]
 
     def step_ended(self, stepped: Tracked) -> None:
-        task, place = stepped.task, (Kind.CANCEL_AFTER, stepped.number, stepped.steps)
+        if not (self.blocks and stepped.number and stepped.task in self._scheduler.tracked):
+            return
+        task, place = stepped.task, (CANCEL_AFTER, stepped.number, stepped.steps)
         blocks = list(self._around(task))
         if chosen := self._cancel_one(blocks, place, lambda _: f"cancelled after {_where(task)}"):
             chosen.unheard = place
         for block in blocks:
             block.entry.matters = True
             if block.unheard is not None and would_hear_of_cancel(task):
-                self._chooser.departures[block.unheard].words = f"cancelled at {_where(task)}"
+                self.chooser.choices[block.unheard].description = f"cancelled at {_where(task)}"
                 block.unheard = None
 
-    def pass_begins(self, users: list[Tracked]) -> None:
+    def pass_begins(self, this_pass: Pass) -> None:
+        if not (self.blocks and (users := this_pass.users)):
+            return
         stepping = {block for each in users for block in self._around(each.task)}
         self._cancel_one(
             [b for blocks in self.blocks.values() for b in blocks if b not in stepping],
-            users[0].place(Kind.CANCEL_BEFORE),
+            users[0].next_id(CANCEL_BEFORE),
             lambda block: f"cancelled at {_where(block.host)}, just before {users[0]} ran",
         )
 
@@ -135,7 +112,7 @@ class Canceller:
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
         if not blocks:
             return None
-        value = self._chooser.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
+        value = self.chooser.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
         if not value:
             return None
         blocks[value - 1].cancel_scope.cancel()
@@ -155,4 +132,4 @@ def _where(task: Task) -> str:
     return ", from ".join(calls[:2] + calls[2:][-1:]) or name_task(task)
 
 
-CANCELLER = trio.lowlevel.RunVar[Canceller | None]("phasetrio canceller", default=None)
+_THIS_RUNS = trio.lowlevel.RunVar[Cancellation | None]("phasetrio cancellation", default=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import socket
 import struct
 from contextlib import asynccontextmanager, suppress
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, TypeAlias, final
 import attrs
 import trio
 
-from .._search.chooser import CHOOSER, finite_seconds
-from .._search.schedule import Kind
+from ..._core import to_seconds
+from .._runtime.control import current_chooser
+from .._search.kinds import DELAY, RESET, SPLIT, ChoiceKind
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator
@@ -63,7 +65,9 @@ async def open_tcp_relay(
     """
     if not isinstance(port, int) or isinstance(port, bool) or not 0 < port < 65536:
         raise ValueError(f"port must be a whole number from 1 to 65535, not {port!r}")
-    link = _Link(host, port, finite_seconds("max_delay", max_delay), split, reset, CHOOSER.get())
+    if not 0 <= to_seconds(max_delay) < math.inf:
+        raise ValueError(f"max_delay must be finite and not negative, not {max_delay!r}")
+    link = _Link(host, port, to_seconds(max_delay), split, reset, current_chooser())
     [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
     errors: list[BaseException] = []
     async with trio.open_nursery() as nursery:
@@ -143,7 +147,7 @@ class _Direction:
         self._link = link
         self._sink = sink
         self._to = to
-        self._number = link.chooser.next_id(Kind.SPLIT)[2] if link.chooser else 0
+        self._number = link.chooser.next_id(SPLIT)[2] if link.chooser else 0
         self._sent = 0
 
     async def deliver(self, data: bytes, latest: float) -> bool:
@@ -156,7 +160,7 @@ class _Direction:
                 left = len(cuts) + 1 - index if index else 0
                 await self._wait(chooser, piece, latest - trio.current_time(), left)
                 if self._link.reset and self._choose(
-                    chooser, Kind.RESET, 2, piece, lambda _: "reset the connection in place of"
+                    chooser, RESET, 2, piece, lambda _: "reset the connection in place of"
                 ):
                     return False
             if piece:
@@ -165,18 +169,18 @@ class _Direction:
         return True
 
     def _choose_cuts(self, chooser: Chooser, data: bytes) -> list[int]:
-        def words(cut: int) -> str:
+        def describe(cut: int) -> str:
             before, after = data[max(0, cut - 12) : cut], data[cut : cut + 12]
             return f"the relay split the bytes to the {self._to} between {before!r} and {after!r}"
 
-        return chooser.choose_some((Kind.SPLIT, self._number, self._sent + 1), len(data), words)
+        return chooser.choose_some((SPLIT, self._number, self._sent + 1), len(data), describe)
 
     async def _wait(self, chooser: Chooser, piece: bytes, longest: float, left: int) -> None:
         """If pieces are `left` after a cut, then at least until the last has been read."""
         unit = max(0, longest) / _DELAYS
         eighths = self._choose(
             chooser,
-            Kind.DELAY,
+            DELAY,
             _DELAYS if self._link.max_delay else 1,
             piece,
             lambda eighths: f"waited {eighths * unit * 1000:.3g} ms before",
@@ -187,14 +191,16 @@ class _Direction:
             for _ in range(_PASSES_TO_READ):
                 await trio.lowlevel.checkpoint()
 
-    def _choose(self, chooser: Chooser, kind: Kind, count: int, piece: bytes, did: Describe) -> int:
-        def words(value: int) -> str:
+    def _choose(
+        self, chooser: Chooser, kind: ChoiceKind, count: int, piece: bytes, did: Describe
+    ) -> int:
+        def describe(value: int) -> str:
             what = (
                 f"{piece[:24]!r}{'...' * (len(piece) > 24)}" if piece else "the end of the stream"
             )
             return f"the relay {did(value)} sending {what} to the {self._to}"
 
-        return chooser.choose((kind, self._number, self._sent + 1), count, words).value
+        return chooser.choose((kind, self._number, self._sent + 1), count, describe).value
 
 
 def _reset(stream: trio.SocketStream) -> None:

@@ -1,69 +1,86 @@
-"""Decides when threads finish, as far as trio's tasks can tell, so that a run repeats.
+"""Decides when the jobs of `trio.to_thread` finish, as far as trio's tasks can tell.
 
-By default they finish once every task is waiting. A thread that takes longer than
-`GRACE` from then may be waiting for a task, and is left to finish when it will.
+A real thread finishes when it will, so no two runs would be alike. So we hold back each task
+whose thread has finished. By default, we wait until every other task is waiting and every thread
+has finished, and then let all of those tasks go together. The explorer may instead have the
+threads finish before any earlier pass, and may let just one of the tasks go.
 """
 
 from __future__ import annotations
 
-import time
 from typing import TYPE_CHECKING
 
-from .._search.schedule import Kind
+from trio.testing import active_thread_count
+
+from .._real_time import really_sleep
+from .._runtime.control import Source
+from .._runtime.outside import GRACE
+from .._search.kinds import FINISH_ALONE, FINISH_EARLY
 
 if TYPE_CHECKING:
-    from .._runtime.outside import Outside
-    from .._runtime.tasks import Tracked
-    from .._search.chooser import Chooser
-
-GRACE = 0.1
+    from .._runtime.scheduler import Scheduler
+    from .._runtime.tasks import Pass, Tracked
 
 # Tasks that poll for a thread's result would never all be waiting.
 _MOST_PASSES = 50
 
 
-class Arrivals:
-    def __init__(self, chooser: Chooser, outside: Outside) -> None:
-        self._chooser = chooser
-        self._outside = outside
+class Threads(Source):
+    def attach(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._passes = 0
-        self._admitted: dict[Tracked, int] = {}  # Until their next step, for which they may lag.
-        self.listening = False  # Whether trio may take calls from threads in this pass.
+        # Tasks that were let go, with their count of steps. They may lag before their next one.
+        self._released: dict[Tracked, int] = {}
+        self._is_collecting = False  # Whether we are waiting for the threads to finish.
+        scheduler.on_runnable.append(self._hold_back)
 
-    def admit(self, runnable: list[Tracked]) -> list[Tracked]:
-        """Those that may step."""
-        jobs = self._outside.jobs()
-        self._admitted = {
-            each: steps for each, steps in self._admitted.items() if each.steps == steps
+    def _hold_back(self, this_pass: Pass) -> None:
+        scheduler = self._scheduler
+        if not active_thread_count() or scheduler.main not in scheduler.tracked:
+            return
+        runnable = this_pass.others
+        has_deadline = scheduler.deadlines is not None and scheduler.deadlines.any_pending
+        if has_deadline or any(each.number for each in runnable):
+            self.chooser.lose_control("a thread")
+        this_pass.others = self._those_that_may_step(runnable)
+        if len(this_pass.others) < len(runnable) or scheduler.outside.jobs():
+            this_pass.follows_idle = False
+        if this_pass.others and not self._is_collecting:
+            this_pass.trios = []  # One of those would deliver the threads' results.
+
+    def _those_that_may_step(self, runnable: list[Tracked]) -> list[Tracked]:
+        outside = self._scheduler.outside
+        jobs = outside.jobs()
+        self._released = {
+            each: steps for each, steps in self._released.items() if each.steps == steps
         }
-        done = [each for each in runnable if each.task in jobs and each not in self._admitted]
-        busy = [each for each in runnable if each.task not in jobs or each in self._admitted]
-        out = len(jobs) > len(self._admitted)
-        if busy and out and not self.listening and not self._hurry(busy):
+        done = [each for each in runnable if each.task in jobs and each not in self._released]
+        busy = [each for each in runnable if each.task not in jobs or each in self._released]
+        any_out = len(jobs) > len(self._released)
+        if busy and any_out and not self._is_collecting and not self._finish_early(busy):
             return busy
-        self.listening = True
-        if self._outside.is_working(GRACE, but={each.task for each in runnable}):
-            time.sleep(0.0001)
+        self._is_collecting = True
+        if outside.is_working(GRACE, but={each.task for each in runnable}):
+            really_sleep(0.0001)
             return []
-        self.listening, self._passes = not runnable, 0
+        self._is_collecting, self._passes = not runnable, 0
         if len(done) > 1:
-            alone = self._chooser.choose(
-                self._chooser.next_id(Kind.FINISH),
+            alone = self.chooser.choose(
+                self.chooser.next_id(FINISH_ALONE),
                 len(done) + 1,
                 lambda value: f"the thread of {done[value - 1]} finished first",
             ).value
             done = done[alone - 1 : alone] if alone else done
-        self._admitted |= {each: each.steps for each in done}
-        return [each for each in runnable if each.task not in jobs or each in self._admitted]
+        self._released |= {each: each.steps for each in done}
+        return [each for each in runnable if each.task not in jobs or each in self._released]
 
-    def _hurry(self, busy: list[Tracked]) -> bool:
+    def _finish_early(self, busy: list[Tracked]) -> bool:
         self._passes += 1
         if self._passes > _MOST_PASSES:
             return True
         first = next((each for each in busy if each.number), None)
         if first is None:
             return False
-        place = self._chooser.next_id(Kind.HURRY)
-        return bool(
-            self._chooser.choose(place, 2, lambda _: f"a thread finished before {first} ran").value
-        )
+        choice_id = self.chooser.next_id(FINISH_EARLY)
+        pick = self.chooser.choose(choice_id, 2, lambda _: f"a thread finished before {first} ran")
+        return bool(pick.value)

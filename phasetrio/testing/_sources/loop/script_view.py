@@ -1,7 +1,7 @@
 """What the loop would be doing if the main script had it to itself.
 
-In format 1 a test's fixtures had a loop of their own, and choices are counted in the
-script's. Now that they share one, a choice that only a fixture brings about is counted apart.
+A `pt1` schedule counts choices as if the fixtures of a test had a loop of their own. They share
+the script's loop, so a choice that only a fixture brings about has to be counted apart.
 """
 
 from __future__ import annotations

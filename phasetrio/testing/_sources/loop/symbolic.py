@@ -5,6 +5,10 @@ have added up to by then, in whole milliseconds. When the loop compares two time
 answer puts a bound on the difference of two shifts. A run's bounds describe all the
 stalls that would lead the loop the same way; negate one, solve, and the loop goes
 another. This is concolic testing, with Bellman-Ford for a solver.
+
+For example, a 1 ms timer is set at shift 0, and the first timers phase reads the clock at
+shift 1. With no stall the timer is not due, which gives ``shifts[1] - shifts[0] <= 0``. The
+negation is solved by a stall of 1 ms before that phase, and the timer then beats an immediate.
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ class Shift:
 
     number: int
     parent: Shift | None
-    place: ChoiceId | None
+    id: ChoiceId | None
     longest_stall: int
     value: int  # In this run.
     most: int  # In any run.
@@ -59,7 +63,12 @@ class Bound:
 
 
 class Instant(int):
-    """A time in nanoseconds, which tells `on_compare` of comparisons that a stall could flip."""
+    """A time in nanoseconds, which tells `on_compare` of comparisons that a stall could flip.
+
+    Beware that ``<`` and the like have this side effect. The alternative was a call to the
+    explorer beside every comparison in the loop's timer queue, the heap's included. That would
+    slow every program, and one that was forgotten would make `exhaustive` wrong.
+    """
 
     shift: Shift
     on_compare: Callable[[Bound], None]
@@ -136,8 +145,8 @@ def solve(shifts: Sequence[Shift], bounds: Iterable[Bound]) -> dict[ChoiceId, in
                     return None
                 raised.append(right)
     return {
-        shift.place: stall
+        shift.id: stall
         for shift in shifts
-        if shift.parent and shift.place
+        if shift.parent and shift.id
         if (stall := values[shift.number] - values[shift.parent.number])
     }

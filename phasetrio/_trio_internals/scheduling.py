@@ -1,4 +1,4 @@
-"""The private names of trio that the test tools use. No other module has any.
+"""Chooses the order of trio's tasks, and reaches into the waits of tasks other than this one.
 
 - ``_ALLOW_DETERMINISTIC_SCHEDULING`` and ``_r``: with the first set, trio sorts each batch
   of runnable tasks by age, hands it to ``_r.shuffle``, and runs it from the end. This is the
@@ -6,20 +6,16 @@
 - ``GLOBAL_RUN_CONTEXT.runner.runq``: a task that is put back there waits for the next pass.
 - ``Task._cancel_status``: trio tells only the running task of its deadline.
 - ``Task._abort_func`` and ``_attempt_abort``: the only way to end a wait inside a shield,
-  and so to report a deadlock there and not hang. A call of the second on the stack shows that
-  a cancellation is being delivered, which trio does in no stable order.
+  and so to report a deadlock there and not hang.
 """
 
 from __future__ import annotations
 
-import inspect
 import threading
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import trio
-
-from ..._core import is_trios_frame
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -100,10 +96,3 @@ def interrupt(task: Task, error: BaseException) -> None:
 
     if getattr(task, "_abort_func", None) is not None:
         task._attempt_abort(raise_error)
-
-
-def is_delivering_cancellation() -> bool:
-    frame = inspect.currentframe()
-    while frame is not None and not is_trios_frame(frame):
-        frame = frame.f_back
-    return frame is not None and frame.f_code.co_name == "_attempt_abort"

@@ -1,0 +1,81 @@
+"""Ends a run that is stuck.
+
+Cancelling is best, because `finally` blocks run and fixtures tear down. But a task may be
+shielded, or may swallow what we raise. So each time that the run is found to be stuck, we take
+the next of these steps:
+
+1. Cancel the test's body.
+2. Cancel the main task.
+3. Raise the failure in each task that is in the user's code, whatever its shields.
+4. Raise it inside trio's scheduler, which crashes the run.
+"""
+
+from __future__ import annotations
+
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._trio_internals.scheduling import interrupt
+from .runaway import StuckError
+from .waits import all_tasks, users_frame
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+    from .waker import Waker
+
+
+class Stopper:
+    """Takes those steps.
+
+    Attributes:
+        failure: Why the run is being ended. It replaces whatever the ending itself raises.
+        is_pending: Whether a step is waiting in trio's queue of calls.
+        must_crash: Whether the scheduler should raise `failure`.
+        on_step: Called before each step is taken.
+    """
+
+    def __init__(self, waker: Waker, main_scope: trio.CancelScope) -> None:
+        self.failure: BaseException | None = None
+        self.is_pending = self.must_crash = False
+        self.on_step: list[Callable[[], None]] = []
+        self._waker = waker
+        self._cancel_scopes = [main_scope]
+        self._interrupted = False
+
+    @contextmanager
+    def cancelled_first(self) -> Iterator[None]:
+        with trio.CancelScope() as cancel_scope:
+            self._cancel_scopes.append(cancel_scope)
+            try:
+                yield
+            finally:
+                self._cancel_scopes.remove(cancel_scope)
+
+    def stop_with(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self.stop_soon(repr(error))
+
+    def stop_soon(self, complaint: str) -> None:
+        """Not at once: a callback may be about to start, and must not be cancelled under it."""
+        if not self.is_pending:
+            self.is_pending = True
+            trio.lowlevel.current_trio_token().run_sync_soon(self._take_step, complaint)
+
+    def _take_step(self, complaint: str) -> None:
+        self.is_pending = False
+        self.failure = self.failure or StuckError(complaint)
+        for listener in self.on_step:
+            listener()
+        if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:
+            scopes[-1].cancel()
+        elif not self._interrupted:
+            self._interrupted = True
+            for task in list(all_tasks()):
+                if users_frame(task) is not None:
+                    interrupt(task, self.failure)
+        else:
+            self.must_crash = True
+            self._waker.wake()

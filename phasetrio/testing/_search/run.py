@@ -1,0 +1,56 @@
+"""What the search knows of a run that has ended. It does not know how one is made."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+import attrs
+
+from .points import Pick
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Hashable
+
+    from .chooser import Chooser
+    from .schedule import Plan
+
+
+@attrs.frozen(eq=False, kw_only=True)
+class Run:
+    """One execution of a program or a test.
+
+    Attributes:
+        labels: What the program recorded.
+        fault: Equal for two runs that failed in the same way, and None for one that passed.
+        was_stuck: Whether it was ended as a deadlock or a runaway.
+        seconds: How long it really took.
+    """
+
+    chooser: Chooser
+    labels: tuple[Hashable, ...]
+    error: BaseException | None
+    fault: Hashable
+    was_stuck: bool
+    seconds: float
+
+    @property
+    def plan(self) -> Plan:
+        """A plan that makes the same choices."""
+        return {each.id: each.value for each in self.chooser.choices.values()}
+
+    @property
+    def size(self) -> tuple[int, int]:
+        choices = self.chooser.choices.values()
+        return len(choices), sum(each.value for each in choices)
+
+    @property
+    def result(self) -> tuple[object, ...]:
+        """What a replay must give again."""
+        return self.labels, self.fault, self.chooser.schedule
+
+    @property
+    def picks(self) -> list[Hashable]:
+        return [point.taken for point in self.chooser.points if isinstance(point, Pick)]
+
+
+Execute: TypeAlias = "Callable[[Chooser], Run]"

@@ -1,0 +1,98 @@
+"""Gives the first loop of each trio run a clock that stalls, and a poll phase that chooses."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ...._core import (
+    SEAMS,
+    USUAL_SEAMS,
+    Dispatcher,
+    Engine,
+    Handle,
+    Kind,
+    Observer,
+    Seams,
+    TimerQueue,
+    Work,
+    kind_of,
+)
+from ..._runtime.control import Source, observe_loops
+from .poll import ChosenPoll
+from .script_view import ScriptView
+from .slots import SlotWatch
+from .stalls import Stalls
+from .timers import StallingTime
+
+if TYPE_CHECKING:
+    from ..._runtime.scheduler import Scheduler
+
+
+class LoopChoices(Source):
+    def attach(self, scheduler: Scheduler) -> None:
+        loop = _FirstLoop(scheduler)
+        observe_loops(scheduler, SlotWatch(scheduler, loop.mark_dependent))
+        observe_loops(scheduler, _LoopCount(scheduler))
+        if scheduler.deadlines is not None:  # Otherwise the clock is not one that we can stall.
+            scheduler.main.context.run(SEAMS.set, loop.take_seams)
+
+
+class _LoopCount(Observer):
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._chooser = scheduler.chooser
+        self._loops = 0
+
+    def opened(self, engine: Engine) -> None:
+        self._loops += 1
+        if self._loops > 1:
+            self._chooser.lose_control("a second loop")
+
+
+class _FirstLoop(Observer):
+    """Makes the loop's replaceable parts. As its observer, tells them of other callbacks."""
+
+    _time: StallingTime
+    _poll: ChosenPoll
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._stalls: Stalls | None = None
+
+    def take_seams(self) -> Seams:
+        if self._stalls is not None:
+            return USUAL_SEAMS
+        stalls = self._stalls = Stalls(self._scheduler.chooser, self._tell_deadlines)
+
+        def make_time_base(timers: TimerQueue) -> StallingTime:
+            script = ScriptView(timers, self._scheduler.style.is_scripts)
+            self._time = StallingTime(
+                timers, stalls, script, lambda: self._poll.could_come_between_timers()
+            )
+            return self._time
+
+        def make_ready_source(dispatcher: Dispatcher) -> ChosenPoll:
+            self._poll = ChosenPoll(dispatcher, stalls)
+            return self._poll
+
+        return Seams(make_time_base, make_ready_source, holds_thread_jobs=True, observer=self)
+
+    def _tell_deadlines(self, milliseconds: int) -> None:
+        assert self._scheduler.deadlines is not None
+        self._scheduler.deadlines.stalled_by_loop += milliseconds
+
+    def mark_dependent(self) -> None:
+        if self._stalls is not None:
+            self._stalls.mark_dependent()
+
+    def queued(self, work: Work) -> None:
+        if isinstance(work, Handle) and kind_of(work) not in (Kind.TIMEOUT, Kind.TASK):
+            self.mark_dependent()
+
+    def started(self, work: Work) -> None:
+        self.queued(work)
+        if isinstance(work, Handle) and kind_of(work) is not Kind.TASK:
+            self._time.script.ran(work)
+
+    def finished(self, work: Work) -> None:
+        if kind_of(work) is Kind.TIMEOUT:
+            self._time.first_in_phase = False
