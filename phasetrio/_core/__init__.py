@@ -26,7 +26,7 @@ from .base.origins import (
     package_of,
 )
 from .base.state import LoopState
-from .base.tracebacks import flat_group, leaves
+from .base.tracebacks import add_notes, flat_group, leaves
 from .base.work import Work, describe, kind_of, loop_of, nursery_of
 from .loop.blocks import LoopBlock, MainScriptBlock
 from .loop.dispatcher import Dispatcher
@@ -100,6 +100,7 @@ __all__ = [
     "TimerQueue",
     "Watcher",
     "Work",
+    "add_notes",
     "async_function",
     "check_callable",
     "clear_immediate",

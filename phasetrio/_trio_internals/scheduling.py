@@ -4,9 +4,11 @@
   of runnable tasks by age, hands it to ``_r.shuffle``, and runs it from the end. This is the
   hook that pytest-trio gives to Hypothesis, and the only way to choose the order.
 - ``GLOBAL_RUN_CONTEXT.runner.runq``: a task that is put back there waits for the next pass.
+- ``Runner.waiting_for_idle`` and ``clock_autojump_threshold``: nothing else says that the clock
+  is about to jump.
 - ``Task._cancel_status``: trio tells only the running task of its deadline.
-- ``Task._abort_func`` and ``_attempt_abort``: the only way to end a wait inside a shield,
-  and so to report a deadlock there and not hang.
+- ``Task._abort_func``, ``_attempt_abort`` and ``_next_send``: the only way to end a wait inside
+  a shield, and so to report a deadlock there and not hang.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ import threading
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+import outcome
 import trio
 
 if TYPE_CHECKING:
@@ -69,13 +72,24 @@ def _shuffle(batch: list[Task]) -> None:
     elif batch:
         order = arrange(batch)
         if len(order) < len(batch):
-            _RUN.GLOBAL_RUN_CONTEXT.runner.runq.extend(set(batch).difference(order))
+            current_runner().runq.extend(set(batch).difference(order))
         batch[:] = reversed(order)
+
+
+def current_runner() -> Any:
+    return _RUN.GLOBAL_RUN_CONTEXT.runner
+
+
+def is_about_to_jump(timeout: float) -> bool:
+    """In an instrument's ``after_io_wait``: whether trio will now let its clock jump."""
+    runner = current_runner()
+    is_idle = not runner.runq and not runner.waiting_for_idle
+    return bool(is_idle and runner.clock_autojump_threshold <= timeout)
 
 
 def is_any_runnable() -> bool:
     try:
-        return bool(_RUN.GLOBAL_RUN_CONTEXT.runner.runq)
+        return bool(current_runner().runq)
     except AttributeError:
         return bool(trio.lowlevel.current_statistics().tasks_runnable)  # Ten times slower.
 
@@ -88,11 +102,18 @@ def deadlines_around(task: Task) -> Iterator[float]:
         status = status.parent
 
 
-def interrupt(task: Task, error: BaseException) -> None:
-    """Raise `error` from a task's wait, as a cancellation would be, whatever its shields."""
+def interrupt(task: Task, error: BaseException, *, force: bool = False) -> None:
+    """Raise `error` from a task's wait or checkpoint, whatever its shields.
+
+    With `force`, do so even if that wait refuses to be cancelled.
+    """
 
     def raise_error() -> NoReturn:
         raise error
 
     if getattr(task, "_abort_func", None) is not None:
         task._attempt_abort(raise_error)
+    if getattr(task, "_next_send", None) is not None:  # It is runnable.
+        task._next_send = outcome.Error(error)
+    elif force and task._next_send_fn is None:
+        trio.lowlevel.reschedule(task, outcome.Error(error))

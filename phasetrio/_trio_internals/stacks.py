@@ -1,7 +1,7 @@
 """Tells what a task or a thread is waiting for, from the frames of trio's on its stack.
 
 Trio does not say which task waits for a thread or a descriptor, so we look for the functions
-that it waits in. That would go wrong in silence if trio rearranged them.
+that it waits in. That would go wrong in silence if trio rearranged them, so `probe` checks.
 """
 
 from __future__ import annotations

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import threading
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import trio
@@ -25,6 +26,7 @@ _RUN: Any = getattr(getattr(trio, "_core", None), "_run", None)
 _lock = threading.Lock()
 _listeners: list[Listener] = []
 _restore = ExitStack()
+_IS_HEARD = ContextVar("phasetrio run is heard", default=True)
 
 
 class StartingRun:
@@ -64,10 +66,20 @@ def hearing_of_runs(listener: Listener) -> Iterator[None]:
                 _restore.close()
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    """Tell no listener of the runs that start in this block."""
+    token = _IS_HEARD.set(False)
+    try:
+        yield
+    finally:
+        _IS_HEARD.reset(token)
+
+
 def _telling_listeners(unrolled_run: Callable[..., object]) -> Callable[..., object]:
     def start(runner: Any, main: Main, *args: object, **kwargs: object) -> object:
         starting = StartingRun(runner, main)
-        for listener in list(_listeners):
+        for listener in list(_listeners) if _IS_HEARD.get() else ():
             listener(starting)
         runner.clock = starting.clock
         return unrolled_run(runner, starting.main, *args, **kwargs)

@@ -1,6 +1,6 @@
 """`explore` and `replay`, as their users see them."""
 
-import random
+import os
 import socket
 from itertools import permutations
 
@@ -216,7 +216,9 @@ def test_a_schedule_that_does_not_fit_is_an_error(other):
         ("pt1:o2.1=1:0000", "not a schedule"),
         ("pt2:o2.1=1,o2.1=2:0000", "not a schedule"),
         ("pt1:t1=\N{ARABIC-INDIC DIGIT ONE}:0000", "not a schedule"),
-        ("pt3:anything", "format version 3"),
+        ("pt3:anything", "not a schedule"),
+        ("pt2:seed1=1:0000", "not a schedule"),
+        ("pt4:anything", "format version 4"),
         pytest.param(f"pt1:t1={'9' * 5000}:0000", "not a schedule", id="a long value"),
         pytest.param(f"pt{'9' * 5000}", "not a schedule", id="a long version"),
         pytest.param(f"pt1:{'t1=1,' * 10**6}t2=1:0000", "none is over", id="a long list"),
@@ -230,7 +232,7 @@ def test_a_malformed_schedule_is_an_error(schedule, message):
 
 def test_it_says_when_a_replay_differs():
     def main(rec):
-        rec(random.random())
+        rec(os.urandom(8))
 
     with pytest.warns(UncontrolledWarning, match="random numbers") as caught:
         found = explore(main)

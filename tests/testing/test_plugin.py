@@ -366,12 +366,12 @@ def test_exploring_gives_a_fresh_self_and_goes_on_past_a_skip(run):
 def test_exploring_says_when_a_replay_differs(run):
     result = run(
         """
-        import random
+        import os
 
         @pytest.mark.filterwarnings("always")
         @pytest.mark.phasetrio(explore=20)
         async def test_it(order):
-            order(random.random())
+            order(os.urandom(8))
         """
     )
     result.assert_outcomes(passed=1, warnings=1)

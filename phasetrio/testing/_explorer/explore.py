@@ -17,6 +17,7 @@ from .._search.chooser import Chooser, Limits, check_count
 from .._search.schedule import ScheduleError, check_fit, decode
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats, shrink
+from .._sources.wrapping import wrapped
 from .drawing import draw
 from .program import Runner, check_outside_trio
 
@@ -29,8 +30,8 @@ if TYPE_CHECKING:
 Program: TypeAlias = "Callable[[Recorder], object] | Callable[[], object]"
 
 UNCONTROLLED = (
-    "the same schedule gave different results. Threads, other processes, random numbers, real "
-    "time and state kept between runs are outside the explorer's control"
+    "the same schedule gave different results. Threads, other processes, real time, random numbers "
+    "that it has not seeded and state kept between runs are outside the explorer's control"
 )
 
 
@@ -83,7 +84,8 @@ class Exploration:
     Attributes:
         orders: For each order of labels in a run that passed, a schedule that gives it.
         failures: One `Failure` for each type of error and line that raised it.
-        exhaustive: Whether every order was tried, and nothing beyond control took part.
+        exhaustive: Whether every order within `max_lag` and `max_stall` was tried, and nothing
+            that the explorer does not control took part.
         reproducible: False if a replay differed; see `UncontrolledWarning`.
         runs: How many runs the search took, without those for shrinking and checking.
     """
@@ -95,11 +97,16 @@ class Exploration:
     runs: int
     _explanations: dict[tuple[Hashable, ...], str] = attrs.field(repr=False)
     _incomplete_reason: str | None = attrs.field(default=None, repr=False, kw_only=True)
+    _limits: Limits = attrs.field(factory=Limits, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         extent = "every order was tried"
         if not self.exhaustive:
             extent = f"not {extent}, since {self._incomplete_reason}"
+        else:
+            extent += f" within {self._limits.describe()}"
+            if not self._limits.max_lag:
+                extent += ". To try slow I/O too, pass max_lag=8"
         text = f"{len(self.orders)} order(s) and {len(self.failures)} failure(s)"
         text += f" in {self.runs} run(s); {extent}."
         text += bullets(self.failures) + bullets(
@@ -123,6 +130,7 @@ def explore(
     seed: int = 0,
     *,
     max_lag: int = 0,
+    patch_time: bool = False,
     patience: Delay = PATIENCE,
     max_iterations: int | None = None,
     **loop_options: Any,
@@ -139,6 +147,8 @@ def explore(
         seed: Decides which orders are sampled, if they do not all fit in `max_runs`.
         max_lag: How many passes a runnable task may fall behind, as it would if its
             checkpoint were real I/O.
+        patch_time: Have `time.monotonic`, `time.time`, `time.perf_counter` and `time.sleep`
+            follow the virtual clock.
         patience: Real seconds to wait for a thread or a descriptor.
         max_iterations: The limit for a runaway.
     """
@@ -146,10 +156,16 @@ def explore(
     limits = Limits(
         max_stall=to_seconds(max_stall),
         max_lag=max_lag,
+        patch_time=patch_time,
         patience=to_seconds(patience),
         max_iterations=max_iterations,
     )
     execute = Runner(main, loop_options).execute
+    with wrapped():
+        return _explore(execute, limits, max_runs, seed)
+
+
+def _explore(execute: Execute, limits: Limits, max_runs: int, seed: int) -> Exploration:
     search = Search(execute, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
     faults: dict[Hashable, Run] = {}
@@ -166,7 +182,7 @@ def explore(
     suspects = [run for run in shrunk if not is_slowly_stuck(run)]
     if search.incomplete_reason is None or search.strayed or search.uncontrolled:
         suspects += [run for order, run in passes.items() if order or search.uncontrolled][:2]
-    reproducible = _check_reproducible(suspects, execute, doubtful=search.strayed)
+    reproducible = _check_reproducible(suspects, execute, 4, doubtful=search.strayed)
     passing = next((run.chooser.schedule for run in passes.values()), None)
     return Exploration(
         orders={order: run.chooser.schedule for order, run in passes.items()},
@@ -176,6 +192,7 @@ def explore(
         runs=search.runs,
         explanations={order: run.chooser.explanation for order, run in passes.items()},
         incomplete_reason=search.incomplete_reason or "a replay differed",
+        limits=limits,
     )
 
 
@@ -207,7 +224,7 @@ def replay(
     except ScheduleError as misfit:
         raise misfit from run.error
     if run.chooser.uncontrolled and run.labels and not is_slowly_stuck(run):
-        _check_reproducible([run], execute)
+        _check_reproducible([run], execute, 3)
     if run.error is not None:
         note_schedule(run.error, run.chooser)
         raise run.error
@@ -241,10 +258,14 @@ def _failure(run: Run, found_in_run: int, execute: Execute, passing: str | None)
     )
 
 
-def _check_reproducible(runs: list[Run], execute: Execute, *, doubtful: bool = False) -> bool:
+def _check_reproducible(
+    runs: list[Run], execute: Execute, stacklevel: int, *, doubtful: bool = False
+) -> bool:
     reproducible = all(repeats(run, execute, doubtful=doubtful) for run in runs)
-    if any(run.chooser.uncontrolled == NO_HOOK for run in runs):
-        warnings.warn(f"the explorer cannot control {NO_HOOK}", UncontrolledWarning, stacklevel=3)
+    if any(NO_HOOK in run.chooser.uncontrolled for run in runs):
+        warnings.warn(
+            f"the explorer cannot control {NO_HOOK}", UncontrolledWarning, stacklevel=stacklevel
+        )
     elif not reproducible:
-        warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=3)
+        warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=stacklevel)
     return reproducible

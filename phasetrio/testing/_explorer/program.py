@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.testing import MockClock
 
-from ..._core import LoopBlock, LoopOptions, check_callable, name_of
+from ..._core import LoopBlock, LoopOptions, add_notes, check_callable, name_of
 from .._recorder import Recorder
 from .._runtime.control import Control
 from .._runtime.scheduler import RunStyle
@@ -32,6 +32,7 @@ class Runner:
         check_callable(main)
         self._main = main
         self._takes_recorder = _accepts_one_argument(main)
+        self._replaces_default = _note_on_default(main) if self._takes_recorder else None
         self._options = LoopOptions(**LOOP_DEFAULTS | loop_options)
         check_outside_trio()
 
@@ -47,6 +48,8 @@ class Runner:
             error = control.error_to_report(error)
         if isinstance(error, KeyboardInterrupt):
             raise error
+        if error is not None and self._replaces_default:
+            add_notes(error, [self._replaces_default])
         return control.as_run(recorder.labels, error)
 
     async def _run_script(self, control: Control, recorder: Recorder) -> None:
@@ -76,3 +79,17 @@ def _accepts_one_argument(main: Callable[..., object]) -> bool:
     except ValueError:  # A builtin that does not say.
         return True
     return True
+
+
+def _note_on_default(main: Callable[..., object]) -> str | None:
+    """The author of ``def main(retries=3)`` does not expect a `Recorder` there."""
+    try:
+        first = next(iter(inspect.signature(main).parameters.values()))
+    except ValueError:
+        return None
+    if first.default is first.empty:
+        return None
+    return (
+        f"{name_of(main)} accepts one argument, so it was given the Recorder as `{first.name}` in "
+        "place of the default. To keep the default, wrap it in a lambda with no parameters."
+    )

@@ -66,7 +66,7 @@ def search_test(execute: Execute, settings: Settings) -> Verdict:
     assert default is not None
     suspect = search.strayed or (search.uncontrolled and default.labels)
     warning = None
-    if search.uncontrolled == NO_HOOK:
+    if NO_HOOK in search.uncontrolled:
         warning = f"the explorer cannot control {NO_HOOK}"
     elif suspect and settings.marked and not repeats(default, execute, doubtful=True):
         warning = UNCONTROLLED

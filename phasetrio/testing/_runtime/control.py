@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 import trio
 
 from ..._core import OBSERVERS, flat_group, leaves
+from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import arranging
 from .._real_time import real_seconds
 from .._search.run import Run
@@ -22,6 +23,7 @@ from .instruments import Hooks
 from .outside import OUTSIDE
 from .runaway import StuckError
 from .scheduler import Numbering, RunStyle, Scheduler
+from .stopping import Abandoned
 from .waits import is_users
 
 if TYPE_CHECKING:
@@ -68,10 +70,13 @@ class Control:
         self._sources = [source(self) for source in sources]
         self._numbering = Numbering()
         self._stop_reason: BaseException | None = None
+        self._reported_stop_reason: BaseException | None = None
         self._began = real_seconds()
         self._run_cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        if self.exploring and (mismatch := find_mismatch()) is not None:
+            self.chooser.lose_control(f"this version of trio, in which it cannot see {mismatch}")
         self._token = CONTROL.set(self)
         for source in self._sources:
             source.start()
@@ -133,13 +138,15 @@ class Control:
 
     def error_to_report(self, raised: BaseException | None) -> BaseException | None:
         """Given what came out of the program, the error to show. A lone error comes bare."""
-        if raised is not None and self.scheduler is not None:
+        if raised is not None and self.scheduler is not None and not self.scheduler.style.is_guest:
             # A signal handler, such as a test's timeout, raised while trio slept. Until its
             # frames let go of that run, no other can start.
             with warnings.catch_warnings(action="ignore"):
                 traceback.clear_frames(raised.__traceback__)
         errors = [] if raised is None else [raised]
-        if (stop_reason := self.stop_reason) is not None:
+        if (stop_reason := self.stop_reason) is not self._reported_stop_reason:
+            assert stop_reason is not None
+            self._reported_stop_reason = stop_reason
             errors = [stop_reason, *(e for error in errors for e in leaves(error) if _is_news(e))]
         if not errors:
             return None
@@ -190,6 +197,6 @@ def _fault(error: BaseException) -> Hashable:
 
 def _is_news(error: BaseException) -> bool:
     """False for what trio and the test runner say of the way in which we ended a run."""
-    if isinstance(error, KeyboardInterrupt | trio.Cancelled):
+    if isinstance(error, KeyboardInterrupt | trio.Cancelled | Abandoned):
         return isinstance(error, KeyboardInterrupt)
     return any(is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__))

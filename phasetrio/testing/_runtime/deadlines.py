@@ -1,19 +1,28 @@
-"""Stalls the clock against trio's deadlines, of which the loop's alarm is one.
+"""Stalls the clock against trio's deadlines. A loop's alarm is one of those.
 
-Each time that the clock wakes at a deadline, it has `max_stall` to spend before it next
-does. Before any pass it may move on to the next deadline within that, which then expires
-*together* with whatever is runnable. Or the wake-up may simply be *late*. That shifts the
-deadlines that are set afterwards, and matters only if one of them comes close to another.
+On virtual time, code takes no time to run, so a timeout never expires at an awkward moment. To
+make up for that, each time that the clock wakes at a deadline it has `max_stall` to spend before
+it next does. It can spend that in two ways:
+
+- Before any pass, it may move on to the next deadline. That one then expires *together* with
+  whatever is runnable.
+- The wake-up itself may be *late*. `lateness` decides where that is worth trying.
 """
 
 from __future__ import annotations
 
-import heapq
 import math
+from functools import partial
 from typing import TYPE_CHECKING
 
+import trio
+
+from ..._core import is_own_task
+from ..._trio_internals.deadlines import DeadlineWatch
+from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import deadlines_around
-from .._search.kinds import LATE, TOGETHER
+from .._search.kinds import LATE, LATE_FRACTION, TOGETHER
+from .lateness import EPSILON, Lateness, TryLate
 from .virtual_time import ADVANCING, seconds_to_next_deadline
 from .waits import name_task
 
@@ -27,36 +36,54 @@ if TYPE_CHECKING:
     from .._search.points import Pick
     from .tasks import Tracked
 
-_EPSILON = 1e-9
+_OWN_CLOCK = "late wake-ups could matter, and are not tried for an unmarked test with its own clock"
+_LOOP_WAKES = "late wake-ups could matter, and are not tried where only the loop's timers wake"
 
 
 class Deadlines:
+    """`numbers` gives each wake-up the number by which a schedule knows it.
+
+    Attributes:
+        stalled_by_loop: Milliseconds that a loop has moved the clock on by itself.
+    """
+
     def __init__(
         self, chooser: Chooser, clock: MockClock, numbers: Iterator[int], *, may_wake_late: bool
     ) -> None:
-        self.stalled_by_loop = 0  # Milliseconds.
-        self._numbers = numbers
-        self._may_wake_late = may_wake_late
+        self.stalled_by_loop = 0
         self._chooser = chooser
         self._clock = clock
+        self._numbers = numbers
+        self._may_wake_late = may_wake_late
         self._max_stall = chooser.limits.max_stall
         self._waiting: dict[Task, float] = {}  # The user's tasks that have a deadline.
-        self._wakes, self._passes = next(numbers), 0
-        self._unstalled = clock.current_time()  # The time at the last pass, less the loop's stalls.
-        self._limit = self._limit_from(clock.current_time())
+        self._wake_up, self._passes = next(numbers), 0
+        self._lateness = Lateness(self._max_stall)
+        self._watch: DeadlineWatch | None = None
+        self._loop_woke_at = -math.inf
+        self.restart_from_now()
 
-        # A late wake-up, with the first deadline that it could shift another against.
-        self._latest: tuple[float, int, Pick] | None = None
-        self._distant: list[tuple[float, int, Pick]] = []
-        self._near: list[Pick] = []
-        self._reach = self._max_stall  # How far the near ones could shift a deadline.
+    def close(self) -> None:
+        if self._watch is not None:
+            self._watch.close()
 
     @property
     def any_pending(self) -> bool:
         return bool(self._waiting)
 
     def script_begins(self) -> None:
-        self._wakes, self._passes = next(self._numbers), 0
+        self._wake_up, self._passes = next(self._numbers), 0
+
+    def restart_from_now(self) -> None:
+        """A source has moved the clock. That is no wake-up, but stalls now count from here."""
+        now = self._clock.current_time()
+        self._last_time = self._without_loop_stalls(now)
+        self._limit = self._limit_from(now)  # No stall may go past this time.
+
+    def note_reading(self) -> None:
+        """The program has learnt the time, by some other way than `trio.current_time`."""
+        if self._watch is not None:
+            self._watch.note_reading()
 
     def look_at(self, tasks: list[Task], *, any_set: bool) -> None:
         """These have just stepped."""
@@ -64,88 +91,123 @@ class Deadlines:
             self._waiting.clear()
             return
         for task in tasks:
-            if not math.isfinite(deadline := next(deadlines_around(task), math.inf)):
-                self._waiting.pop(task, None)
-            elif self._waiting.get(task) != deadline:
+            if math.isfinite(deadline := next(deadlines_around(task), math.inf)):
                 self._waiting[task] = deadline
-                self.note_new_deadline()
+            else:
+                self._waiting.pop(task, None)
 
     def task_exited(self, task: Task) -> None:
         self._waiting.pop(task, None)
 
-    def note_new_deadline(self) -> None:
-        if self._latest is not None:
-            heapq.heappush(self._distant, self._latest)
-            self._latest = None
-
-    def stall(self, users: list[Tracked], runnable: int) -> bool:
-        """Before a pass. True if the clock has moved, and trio must look at it first."""
+    def before_pass(self, users: list[Tracked], runnable: int, *, follows_loop_work: bool) -> bool:
+        """Perhaps stall. Returns True if the clock has moved, so trio must look at it first."""
+        if follows_loop_work:
+            self._lateness.deadline_was_set()  # The loop may have set a timer.
         now = self._clock.current_time()
-        woke = now - self.stalled_by_loop / 1000 > self._unstalled + _EPSILON + 4 * math.ulp(now)
+        woke = self._without_loop_stalls(now) > self._last_time + EPSILON + 4 * math.ulp(now)
+        if not users and not self._waiting:
+            if woke:
+                self._only_the_loop_woke(now)
+            return False
         if woke:
-            self._wakes, self._passes = next(self._numbers), 0
+            self._wake_up, self._passes = next(self._numbers), 0
             self._limit = self._limit_from(now)
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
+        self._lateness.before_pass(now)
         moved = (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
-        now = self._clock.current_time() if moved else now
-        self._unstalled = now - self.stalled_by_loop / 1000
+        self._last_time = self._without_loop_stalls(self._clock.current_time() if moved else now)
         return moved
+
+    def _without_loop_stalls(self, now: float) -> float:
+        return now - self.stalled_by_loop / 1000
 
     def _limit_from(self, now: float) -> float:
         """A clock that is moved by hand stalls only on the way to where it was sent."""
         by_hand = self._clock.autojump_threshold == ADVANCING.get() == math.inf
         return now if by_hand else now + self._max_stall
 
-    def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
-        chooser, choice_id = self._chooser, (LATE, 0, self._wakes)
-        gap = seconds_to_next_deadline()
-        self._note_gap(now, 0 if runnable > 1 else gap)
-        self._latest = None
-        most = chooser.stored_value(choice_id)
-        if gap < math.inf and self._may_wake_late:
-            most = max(most, int((self._limit - now + _EPSILON) * 1000))
-        if most < 1:
-            return False
-        pick = chooser.choose(
-            choice_id,
-            most + 1,
-            lambda ms: f"{users[0] if users else 'the loop'} woke {ms} ms late",
-            checksum_input="late",
-        )
-        pick.matters = False
-        self._latest = now + gap, self._wakes, pick
-        self._clock.jump(pick.value / 1000)
-        return bool(pick.value)
+    def _only_the_loop_woke(self, now: float) -> None:
+        """The loop has stalls of its own, but tries them only against its own timers."""
+        if self._without_loop_stalls(now) > self._loop_woke_at + EPSILON and self._max_stall:
+            self._loop_woke_at = self._without_loop_stalls(now)
+            self._could_be_late(math.inf, partial(self._chooser.leave_untried, _LOOP_WAKES))
 
-    def _note_gap(self, now: float, gap: float) -> None:
-        """If two deadlines are this close, earlier wake-ups might have changed their order."""
-        while self._distant and self._distant[0][0] <= now + gap + _EPSILON < math.inf:
-            self._near.append(heapq.heappop(self._distant)[2])
-            self._reach += self._max_stall
-        if gap <= self._reach + _EPSILON:
-            for pick in self._near:
+    def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
+        gap = seconds_to_next_deadline()
+        self._lateness.woke(now, gap, is_tie=runnable > 1)
+        spare = round((self._limit - now) * 1e6)  # Microseconds.
+        if spare > 0 and not self._may_wake_late:
+            self._could_be_late(now + gap, partial(self._chooser.leave_untried, _OWN_CLOCK))
+            spare = 0
+        picks = list(self._choose_lateness(spare, users))
+        if not picks:
+            return False
+
+        def try_late() -> None:
+            for pick in picks:
                 pick.matters = True
-            self._near.clear()
+
+        self._could_be_late(now + gap, try_late)
+        self._clock.jump(sum(pick.value / (1e3 if pick.id[0] is LATE else 1e6) for pick in picks))
+        return any(pick.value for pick in picks)
+
+    def _choose_lateness(self, spare: int, users: list[Tracked]) -> Iterator[Pick]:
+        """Whole milliseconds, and then perhaps the fraction of one that `spare` has beyond them."""
+        chooser, who = self._chooser, users[0] if users else "the loop"
+        whole, fraction = divmod(max(0, spare), 1000)
+        choice_id = LATE, 0, self._wake_up
+        if most := max(whole, chooser.stored_value(choice_id)):
+            yield chooser.choose(
+                choice_id,
+                range(most + 1),
+                lambda ms: f"{who} woke {ms} ms late",
+                checksum_input="late",
+                matters=False,
+            )
+        choice_id = LATE_FRACTION, 0, self._wake_up
+        if fraction := chooser.stored_value(choice_id) or fraction:
+            yield chooser.choose(
+                choice_id,
+                range(0, fraction + 1, fraction),
+                lambda microseconds: f"{who} woke {microseconds / 1000:g} ms late",
+                matters=False,
+            )
+
+    def _could_be_late(self, next_deadline: float, try_late: TryLate) -> None:
+        if self._chooser.is_sampled:
+            return  # The search learns nothing from such a run.
+        if self._watch is None and find_mismatch() is None:
+            self._watch = DeadlineWatch(self._clock, self._deadline_was_set)
+        self._lateness.could_be_late(next_deadline, try_late)
+
+    def _deadline_was_set(
+        self, deadline: float, scope: trio.CancelScope, is_relative: bool
+    ) -> None:
+        # A loop's alarm is absolute, but each timer behind it counts from when it was set.
+        is_alarm = trio.lowlevel.in_trio_task() and is_own_task(trio.lowlevel.current_task())
+        self._lateness.add_deadline(deadline, scope, is_fixed=not (is_relative or is_alarm))
 
     def _expire_together(self, now: float) -> bool:
-        chooser, choice_id = self._chooser, (TOGETHER, self._wakes, self._passes)
-        planned = chooser.stored_value(choice_id)
-        if not planned and self._limit <= now:
+        chooser, choice_id = self._chooser, (TOGETHER, self._wake_up, self._passes)
+        stored = chooser.stored_value(choice_id)
+        if not stored and self._limit <= now:
             return False
         gap = seconds_to_next_deadline()
-        if not 0 < gap < math.inf or not (planned or now + gap <= self._limit + _EPSILON):
+        if not 0 < gap < math.inf or not (stored or now + gap <= self._limit + EPSILON):
             return False
 
         def describe(_: int) -> str:
-            due = (
-                task for task, time in self._waiting.items() if abs(time - now - gap) <= _EPSILON
-            )
+            due = (task for task, time in self._waiting.items() if abs(time - now - gap) <= EPSILON)
             whose = next((f"the deadline of {name_task(task)}" for task in due), "a deadline")
             return f"the clock stalled for {gap * 1000:.3g} ms, up to {whose}"
 
         if not chooser.choose(choice_id, 2, describe, checksum_input=f"{gap:.6f}").value:
             return False
-        while (rest := seconds_to_next_deadline()) > 0:  # One jump may be rounded short.
-            self._clock.jump(rest)
+        jump_to_next_deadline(self._clock)
         return True
+
+
+def jump_to_next_deadline(clock: MockClock) -> None:
+    while (rest := seconds_to_next_deadline()) > 0:  # One jump may be rounded short.
+        clock.jump(rest)

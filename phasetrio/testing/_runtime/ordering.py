@@ -86,7 +86,8 @@ class Ordering:
                 if chooser.sampler is None:
                     wanted = chooser.plan.get(choice_id, 0)
                 else:
-                    wanted = passes + chooser.sampler.lag(each.number, self._max_lag)
+                    more = chooser.sampler.lag(each.number, self._max_lag)
+                    wanted = passes + (more if chooser.sampler.keeps(LAG) else 0)
             is_planned = chooser.sampler is None  # A sampler may take over in the middle of a lag.
             # To the search, each pass is a choice of its own: step now, or lag one more.
             chooser.add_pick(Pick(choice_id, passes + (wanted > passes), range(passes, passes + 2)))
@@ -149,10 +150,9 @@ class Ordering:
         return order
 
     def _slot(self, each: Tracked, users: list[Tracked]) -> Pick:
-        slot = self._chooser.choose(
+        return self._chooser.choose(
             self._chooser.next_id(SLOT),
             len(users) + 1,
             lambda count: _ran_before(users[count - 1], each),
+            matters=bool(each.number),  # For a loop's task, the loop's source finds out later.
         )
-        slot.matters = bool(each.number)  # For a loop's task, the loop's source finds out later.
-        return slot

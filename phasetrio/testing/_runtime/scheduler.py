@@ -48,11 +48,15 @@ class RunStyle:
     """What we know of whoever started a trio run.
 
     Attributes:
+        is_guest: It is in guest mode, where its host would hang if the main task ended early.
+        main_is_script: The main task is the user's program, and no test runner's.
         has_fixture_tasks: The main task's children are pytest-trio's.
         keeps_exact_time: No wake-up may be late, unless that lets a second deadline expire.
         is_scripts: Whether one of a loop's handles is the main script's, and not a fixture's.
     """
 
+    is_guest: bool = False
+    main_is_script: bool = False
     has_fixture_tasks: bool = False
     keeps_exact_time: bool = False
     is_scripts: Callable[[Handle], bool] = lambda _: True
@@ -105,7 +109,9 @@ class Scheduler:
         assert main.parent_nursery is not None
         self.outside = Outside(chooser.limits.patience)
         self.waker = Waker()
-        self.stopper = Stopper(self.waker, main.parent_nursery.cancel_scope)
+        self.stopper = Stopper(
+            self.waker, None if style.is_guest else main.parent_nursery.cancel_scope
+        )
         self.step_limit = StepLimit(self.stopper, chooser.limits.max_iterations)
         deadlock = DeadlockDetector(chooser, self.outside, self.waker, self.stopper)
         self._idle = IdleHandler(self.outside, self.waker, deadlock, exploring=exploring)
@@ -124,7 +130,10 @@ class Scheduler:
         self._numbers = numbering.tasks_before_script
         self._ages = count(1)
         self.tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
-        self.tracked[main] = Tracked(main, RUNNER, next(self._numbers), next(self._ages))
+        role = USER if style.main_is_script else RUNNER
+        self.tracked[main] = Tracked(main, role, next(self._numbers), next(self._ages))
+        if style.main_is_script:
+            self.script_begins(main)
         self.steps = Steps(self.tracked)
 
         self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
@@ -137,6 +146,8 @@ class Scheduler:
     def close(self) -> None:
         self._idle.release_clock()
         self.waker.close()
+        if self.deadlines is not None:
+            self.deadlines.close()
 
     def script_begins(self, task: Task) -> None:
         """Count from here, so that a schedule means the same in `replay` and under the mark."""
@@ -219,11 +230,9 @@ class Scheduler:
             fixed.sort(key=_AGE)
         if not self._exploring:
             return fixed + users
-        if (deadlines := self.deadlines) is not None and self._may_have_deadline:
-            if this_pass.follows_loop_work:
-                deadlines.note_new_deadline()  # It may have set a timer.
-            # Among themselves, the loop's timers have stalls of their own.
-            if (users or deadlines.any_pending) and deadlines.stall(users, len(this_pass.others)):
+        if self.deadlines is not None and self._may_have_deadline:
+            runnable, loop_work = len(this_pass.others), this_pass.follows_loop_work
+            if self.deadlines.before_pass(users, runnable, follows_loop_work=loop_work):
                 return []
         self._was_idle = False
         order = fixed

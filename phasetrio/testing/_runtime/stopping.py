@@ -8,6 +8,10 @@ the next of these steps:
 2. Cancel the main task.
 3. Raise the failure in each task that is in the user's code, whatever its shields.
 4. Raise it inside trio's scheduler, which crashes the run.
+
+A host that runs trio as its guest, as anyio's test runner does, waits for an answer from the main
+task and would hang without it. So for a guest we leave out 2, and in place of 4 we wake each
+task with an exception that ``except Exception`` does not catch.
 """
 
 from __future__ import annotations
@@ -27,8 +31,12 @@ if TYPE_CHECKING:
     from .waker import Waker
 
 
+class Abandoned(BaseException):
+    """The run is stuck, and the task has ignored gentler ways to end it."""
+
+
 class Stopper:
-    """Takes those steps.
+    """Takes those steps. `main_scope` is the one around the main task, or None for a guest.
 
     Attributes:
         failure: Why the run is being ended. It replaces whatever the ending itself raises.
@@ -37,12 +45,13 @@ class Stopper:
         on_step: Called before each step is taken.
     """
 
-    def __init__(self, waker: Waker, main_scope: trio.CancelScope) -> None:
+    def __init__(self, waker: Waker, main_scope: trio.CancelScope | None) -> None:
         self.failure: BaseException | None = None
         self.is_pending = self.must_crash = False
         self.on_step: list[Callable[[], None]] = []
         self._waker = waker
-        self._cancel_scopes = [main_scope]
+        self._cancel_scopes = [] if main_scope is None else [main_scope]
+        self._is_guest = main_scope is None
         self._interrupted = False
 
     @contextmanager
@@ -76,6 +85,11 @@ class Stopper:
             for task in list(all_tasks()):
                 if users_frame(task) is not None:
                     interrupt(task, self.failure)
+        elif self._is_guest:
+            for task in list(all_tasks()):
+                if users_frame(task) is not None:
+                    has_children = any(each.child_tasks for each in task.child_nurseries)
+                    interrupt(task, Abandoned(), force=not has_children)
         else:
             self.must_crash = True
             self._waker.wake()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,13 @@ _NOT_THE_USERS = frozenset({"phasetrio", "trio", "pytest_trio", "anyio", "outcom
 
 
 def is_users(frame: FrameType) -> bool:
-    return package_of(frame) not in _NOT_THE_USERS
+    return _is_users_module(str(frame.f_globals.get("__name__")))
+
+
+@cache
+def _is_users_module(name: str) -> bool:
+    """Trio keeps its own tests inside its package."""
+    return name.partition(".")[0] not in _NOT_THE_USERS or "._tests." in name
 
 
 def descendants(task: Task) -> Iterator[Task]:

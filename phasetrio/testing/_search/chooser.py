@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 # Says in the user's terms what taking a value did. It is called only if that is not the default.
 Describe: TypeAlias = "Callable[[int], str]"
 
-# A run with more picks than this is never searched to the end, and need not list the rest.
+# A run with more picks that matter is never searched to the end, and need not list the rest.
 _MOST_PICKS = 20_000
+
+MOST_NAMED = 3  # Of the things that we do not control.
 
 # With more, a schedule might be too long to replay.
 _MOST_CHOICES = 40_000
@@ -41,6 +43,7 @@ class Limits:
 
     max_stall: float = 0
     max_lag: int = 0
+    patch_time: bool = False
     patience: float = 5.0
     max_iterations: float | None = None
 
@@ -48,6 +51,11 @@ class Limits:
         if not 0 <= self.max_stall < math.inf:
             raise ValueError(f"max_stall must be finite and not negative, not {self.max_stall!r}")
         check_count("max_lag", self.max_lag, 0)
+
+    def describe(self) -> str:
+        """The bounds within which a search that ended has tried everything."""
+        stall = f"max_stall={self.max_stall:g} ({self.max_stall * 1000:g} ms)"
+        return f"max_lag={self.max_lag} and {stall}"
 
 
 class Chooser:
@@ -59,7 +67,9 @@ class Chooser:
     Attributes:
         points: Each choice point so far. It is left empty if the whole run is sampled.
         choices: Those at which the run did not take the default.
-        uncontrolled: The first thing that took part and that we do not control, if any.
+        uncontrolled: Things that took part and that we do not control.
+        untried: Why a source did not offer every choice that could matter, if so.
+        unlisted: How many choices of each kind were left out of `points`.
         has_too_many_paths: Whether there were more alternatives than `points` lists.
     """
 
@@ -79,8 +89,11 @@ class Chooser:
         self.sampler = sampler if self.is_sampled else None
         self.points: list[ChoicePoint] = []
         self.choices: dict[ChoiceId, Choice] = {}
-        self.uncontrolled: str | None = None
+        self.uncontrolled: list[str] = []
+        self.untried: str | None = None
+        self.unlisted: Counter[ChoiceKind] = Counter()
         self.has_too_many_paths = False
+        self._picks_that_matter = 0
         self._planned = planned
         self._sampler_after_plan = sampler
         self._counts: Counter[tuple[ChoiceKind, int]] = Counter()
@@ -106,30 +119,47 @@ class Chooser:
         return self.plan.get(choice_id, 0) if self.stored else 0
 
     def lose_control(self, to: str) -> None:
-        self.uncontrolled = self.uncontrolled or to
+        if to not in self.uncontrolled and len(self.uncontrolled) < MOST_NAMED:
+            self.uncontrolled.append(to)
+
+    def leave_untried(self, why: str) -> None:
+        self.untried = self.untried or why
+
+    def leave_to_sampling(self, kind: ChoiceKind) -> None:
+        """The run met a choice that the systematic search is not told of."""
+        self.unlisted[kind] += 1
+        self.has_too_many_paths = True
 
     def choose(
         self,
         choice_id: ChoiceId,
-        count: int,
+        options: int | range,
         describe: Describe,
         *,
         sampled: int | None = None,
         checksum_input: str = "",
+        matters: bool = True,
     ) -> Pick:
-        """Take one of `count` options. Pass `sampled` if the sampler has been asked already."""
+        """Take one of `options`, or of that many. The first must be 0, which is the default.
+
+        Pass `sampled` if the sampler has been asked already.
+        """
         kind = choice_id[0]
+        if isinstance(options, int):
+            options = range(options)
+        count = len(options)
         if self.sampler is None:
             value = self.plan.get(choice_id, 0)
         elif count == 1 or (self._planned and kind.seldom_matters):
             value = 0
         else:
-            value = self.sampler.value(kind, count) if sampled is None else sampled
-        pick = Pick(choice_id, value if value < count else 0, range(count))
+            index = self.sampler.value(kind, count) if sampled is None else sampled
+            value = options[index] if index and self.sampler.keeps(kind) else 0
+        pick = Pick(choice_id, value if value in options else 0, options, matters)
         self.add_pick(pick)
         if pick.value:
             checksum_input = checksum_input or f"{kind.name}{count}"
-            self.record(choice_id, pick.value, count - 1, checksum_input, describe)
+            self.record(choice_id, pick.value, options[-1], checksum_input, describe)
         return pick
 
     def choose_some(self, first: ChoiceId, count: int, describe: Describe) -> list[int]:
@@ -150,12 +180,13 @@ class Chooser:
         """Tell the search of a choice. `choose` does this itself."""
         if self.is_sampled:
             return  # The search learns nothing from such a run.
-        if len(self.points) < _MOST_PICKS:
+        if self._picks_that_matter < _MOST_PICKS:
+            self._picks_that_matter += pick.matters
             self.points.append(pick)
             if len(self.points) == self._planned:
                 self.sampler = self._sampler_after_plan
-        else:
-            self.has_too_many_paths = True
+        elif pick.matters:
+            self.leave_to_sampling(pick.id[0])
 
     def record(
         self,

@@ -74,12 +74,15 @@ SLOT = ChoiceKind("q", 2, UNIFORM, seldom_matters=True)
 
 # Trio's deadlines, counted for each wake-up of the clock.
 LATE = ChoiceKind("z", 2, STALL, amount=True, seldom_matters=True)  # By how many milliseconds.
+LATE_FRACTION = ChoiceKind("late", 3, STALL, seldom_matters=True)  # And how many microseconds.
 TOGETHER = ChoiceKind("g", 2, SOMETIMES)  # Whether the next deadline expires before a pass.
 
 # `cancel_anywhere`. The value says which block is cancelled.
 CANCEL_AT_ENTRY = ChoiceKind("e", 2, CANCEL, offered=True, seldom_matters=True)
 CANCEL_AFTER = ChoiceKind("c", 2, CANCEL, offered=True)  # After a step inside the block.
 CANCEL_BEFORE = ChoiceKind("b", 2, CANCEL, offered=True)  # Before a pass with none inside it.
+CANCEL_BETWEEN = ChoiceKind("between", 3, CANCEL, offered=True)  # At any other such moment.
+CANCEL_ASLEEP = ChoiceKind("asleep", 3, CANCEL, offered=True)  # While every task is asleep.
 
 # `trio.to_thread`.
 FINISH_EARLY = ChoiceKind("h", 2, SOMETIMES)  # Whether running threads finish before a pass.
@@ -87,6 +90,10 @@ FINISH_ALONE = ChoiceKind("f", 2, UNIFORM)  # Which of several finishes without 
 
 # `choose`. The value is the index of the option.
 CHOOSE = ChoiceKind("x", 2, UNIFORM, offered=True)
+
+# For the run as a whole.
+SEED = ChoiceKind("seed", 3, UNIFORM)  # The seed of the `random` module.
+PATCH_TIME = ChoiceKind("time", 3, SOMETIMES)  # 1 if `time` follows the virtual clock.
 
 # The relay, counted for each byte in each direction of each connection.
 DELAY = ChoiceKind("d", 2, SOMETIMES)  # The delay before it, in eighths of what is left.

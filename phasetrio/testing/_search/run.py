@@ -39,9 +39,11 @@ class Run:
         return {each.id: each.value for each in self.chooser.choices.values()}
 
     @property
-    def size(self) -> tuple[int, int]:
+    def size(self) -> tuple[int, int, int]:
+        """Of two runs that show the same thing, we report the smaller."""
         choices = self.chooser.choices.values()
-        return len(choices), sum(each.value for each in choices)
+        versions = sum(each.id[0].version for each in choices)
+        return len(choices), sum(each.value for each in choices), versions
 
     @property
     def result(self) -> tuple[object, ...]:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from collections import Counter
     from random import Random
 
+# A schedule lists every choice that is not the default, and has to stay short enough to replay.
+_MOST_VARIED = 30_000
+
 
 class Sampler:
     """Every pass is shuffled, and any step may lag.
@@ -28,6 +31,15 @@ class Sampler:
         self._survey = survey
         self._rates: dict[ChoiceKind, float] = {}
         self._until_cancel = self._draw_cancel()
+        self._share = _MOST_VARIED / (survey.total() or 1)
+
+    def keeps(self, kind: ChoiceKind) -> bool:
+        """Whether to keep a value that was sampled, or to take the default after all.
+
+        A very long run cannot vary all of its choices. Stopping when there are enough would
+        never vary its end, so we keep an even share from all over it.
+        """
+        return self._share >= 1 or kind.offered or self._random.random() < self._share
 
     def rank(self, task: int) -> float:
         """In each pass, tasks of lower rank go first."""

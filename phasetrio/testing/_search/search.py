@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from .chooser import Chooser, Limits
+from .chooser import MOST_NAMED, Chooser, Limits
 from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
@@ -84,14 +84,14 @@ class Search:
 
     Attributes:
         incomplete_reason: Afterwards, why not every path was tried, or None if every one was.
-        uncontrolled: The first thing that took part in any run and that we do not control.
+        uncontrolled: Things that took part in any run and that we do not control.
         strayed: Whether some run did not take the path that its plan should have led it along.
     """
 
     def __init__(self, execute: Execute, limits: Limits, max_runs: int, seed: int) -> None:
         self.runs = 0
         self.incomplete_reason: str | None = "the search was stopped"
-        self.uncontrolled: str | None = None
+        self.uncontrolled: list[str] = []
         self.strayed = False
         self._execute = execute
         self._limits = limits
@@ -102,6 +102,7 @@ class Search:
         self._tried: set[Hashable] = {frozenset()}
         self._survey: Counter[ChoiceKind] = Counter()
         self._too_many = False
+        self._left_untried: str | None = None
 
     def __iter__(self) -> Iterator[Run]:
         next_run: tuple[Chooser, Path] | None = Chooser(self._limits, {}), []
@@ -111,7 +112,8 @@ class Search:
                 run = self._execute(chooser)
                 self.runs += 1
                 progress.show(self.runs)
-                self.uncontrolled = self.uncontrolled or chooser.uncontrolled
+                self.uncontrolled = [*dict.fromkeys(self.uncontrolled + chooser.uncontrolled)]
+                self._left_untried = self._left_untried or chooser.untried
                 self.strayed |= [point.taken for point in chooser.points[: len(path)]] != path
                 self._too_many |= self.strayed and self._needs_sampling()
                 yield run
@@ -122,8 +124,10 @@ class Search:
         self.incomplete_reason = self._why_incomplete(has_more=next_run is not None)
 
     def _why_incomplete(self, *, has_more: bool) -> str | None:
-        if self.uncontrolled is not None:
-            return f"it could not control {self.uncontrolled}"
+        if self.uncontrolled:
+            return f"it could not control {', or '.join(self.uncontrolled[:MOST_NAMED])}"
+        if self._left_untried is not None:
+            return self._left_untried
         if self.strayed and not self._untried:
             return "some orders could not be reached, as when timers and sleeps are close"
         if has_more or self._too_many or self.strayed:
@@ -136,7 +140,7 @@ class Search:
         seen = Counter(point.id[0] for point in points if isinstance(point, Pick) and point.matters)
         for solver in dict.fromkeys(each.solver for each in points if not isinstance(each, Pick)):
             seen.update(solver.kinds_to_sample())
-        self._survey |= seen
+        self._survey |= seen + chooser.unlisted
         self._too_many |= chooser.has_too_many_paths
 
     def _add_branches(self, points: list[ChoicePoint]) -> None:

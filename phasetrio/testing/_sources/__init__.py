@@ -6,9 +6,11 @@ is all. If it has to watch the run, it is a `Source`, and is listed here.
 """
 
 from .cancellation import Cancellation
+from .clocks import Clocks
 from .interference import Interference
 from .loop.source import LoopChoices
+from .randomness import Randomness
 from .threads import Threads
 
 # They hear of each event in this order. Threads may hold tasks back, so they come first.
-SOURCES = (Threads, Interference, LoopChoices, Cancellation)
+SOURCES = (Threads, Interference, LoopChoices, Cancellation, Randomness, Clocks)

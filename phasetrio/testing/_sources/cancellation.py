@@ -1,17 +1,45 @@
-"""`cancel_anywhere`: a block that the explorer cancels."""
+"""`cancel_anywhere`: a block that the explorer cancels at each moment when something else could.
+
+It is not enough to cancel at the block's own checkpoints. While the block waits, other tasks
+change what its clean-up will find, and time passes. A real cancellation comes from another task,
+a callback or a deadline, so the moments are:
+
+- The block's entry. Many of trio's operations look for cancellation before they first yield.
+- The end of every step and of every callback, whoever's it is.
+- The start of every pass. A task that is woken then misses the pass, unlike one woken earlier.
+- Each gap in which every task is asleep: just after it begins, just before it ends, and together
+  with the deadline that ends it.
+
+Format 2 has kinds for some of these, which keep their meaning. `CANCEL_BETWEEN` has the rest.
+"""
 
 from __future__ import annotations
 
+import math
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
+from trio.testing import MockClock
 
+from ..._core import Kind, Observer, Work, describe, kind_of
+from ..._trio_internals.probe import find_mismatch
+from ..._trio_internals.scheduling import is_about_to_jump
 from ..._trio_internals.stacks import frames_of, would_hear_of_cancel
-from .._runtime.control import Source
+from .._runtime.control import Source, observe_loops
+from .._runtime.deadlines import jump_to_next_deadline
+from .._runtime.instruments import Hooks
+from .._runtime.tasks import LOOP
+from .._runtime.virtual_time import seconds_to_next_deadline
 from .._runtime.waits import is_users, line_of, name_task
-from .._search.kinds import CANCEL_AFTER, CANCEL_AT_ENTRY, CANCEL_BEFORE
+from .._search.kinds import (
+    CANCEL_AFTER,
+    CANCEL_ASLEEP,
+    CANCEL_AT_ENTRY,
+    CANCEL_BEFORE,
+    CANCEL_BETWEEN,
+)
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -23,20 +51,24 @@ if TYPE_CHECKING:
     from .._search.points import Pick
     from .._search.schedule import ChoiceId
 
+_JUST = 1e-6  # Seconds.
+_IN_A_GAP = ("just after every task fell asleep", "just before a deadline", "as a deadline expired")
+
 
 @contextmanager
 def cancel_anywhere() -> Iterator[trio.CancelScope]:
-    """A `trio.CancelScope` that the explorer cancels at any one checkpoint, or never.
+    """A `trio.CancelScope` that the explorer cancels at any one moment, or never.
 
-    The checkpoints of tasks started inside the block count too. In the default run, and
-    outside the explorer, it is never cancelled.
+    The moments are those at which a real cancellation could arrive: between any two steps or
+    callbacks, and while every task is asleep. In the default run, and outside the explorer, it
+    is never cancelled.
     """
-    canceller = _THIS_RUNS.get()
+    source = _THIS_RUNS.get()
     with trio.CancelScope() as cancel_scope:
-        if canceller is None:
+        if source is None:
             yield cancel_scope
         else:
-            with canceller.watching(cancel_scope):
+            with source.watching(cancel_scope):
                 yield cancel_scope
 
 
@@ -46,83 +78,173 @@ class _Block:
     host: Task
     outer_nurseries: list[trio.Nursery]
     entry: Pick
-    unheard: ChoiceId | None = None  # A cancellation whose checkpoint is still to come.
+    # A cancellation that no task has met yet. It is described by the line where one does.
+    unheard: ChoiceId | None = None
+
+    @property
+    def has_one_task(self) -> bool:
+        return len(self.host.child_nurseries) == len(self.outer_nurseries)
 
 
-class Cancellation(Source):
-    """Offers each place at which a `cancel_anywhere` block could be cancelled.
-
-    Many of trio's checkpoints look for cancellation first and yield afterwards, so the
-    places are the block's entry and the end of each step inside it. And since it matters
-    what others have done by then, so is each pass that the block spends waiting.
-    """
-
+class Cancellation(Source, Observer):
     def attach(self, scheduler: Scheduler) -> None:
         _THIS_RUNS.set(self)
         self._scheduler = scheduler
-        self.blocks: dict[Task, list[_Block]] = {}
-        scheduler.on_pass_decided.append(self.pass_begins)
-        scheduler.steps.on_ended.append(self.step_ended)
+        self._by_host: dict[Task, list[_Block]] = {}
+        self._open: dict[_Block, None] = {}  # Those that we have not cancelled.
+        self._is_listening = self._loop_has_work = self._gap_was_offered = False
+        observe_loops(scheduler, self)
 
     @contextmanager
     def watching(self, cancel_scope: trio.CancelScope) -> Iterator[None]:
-        self._scheduler.steps.follow()
+        self._listen()
         chooser, host = self.chooser, trio.lowlevel.current_task()
-        place = chooser.next_id(CANCEL_AT_ENTRY)
-        entry = chooser.choose(place, 2, lambda _: "cancelled at the start of the block")
-        entry.matters = False  # Until it has a checkpoint.
+        entry = chooser.choose(
+            chooser.next_id(CANCEL_AT_ENTRY),
+            2,
+            lambda _: "cancelled at the start of the block",
+            matters=False,  # Until it has a checkpoint.
+        )
         block = _Block(cancel_scope, host, host.child_nurseries, entry)
+        self._by_host.setdefault(host, []).append(block)
+        self._open[block] = None
         if entry.value:
-            block.unheard = place
-            cancel_scope.cancel()
-        self.blocks.setdefault(host, []).append(block)
+            block.unheard = entry.id
+            self._cancel(block)
         try:
             yield
         finally:
-            self.blocks[host].remove(block)
-            if not self.blocks[host]:
-                del self.blocks[host]
+            self._open.pop(block, None)
+            self._by_host[host].remove(block)
+            if not self._by_host[host]:
+                del self._by_host[host]
 
-    def step_ended(self, stepped: Tracked) -> None:
-        if not (self.blocks and stepped.number and stepped.task in self._scheduler.tracked):
-            return
-        task, place = stepped.task, (CANCEL_AFTER, stepped.number, stepped.steps)
-        blocks = list(self._around(task))
-        if chosen := self._cancel_one(blocks, place, lambda _: f"cancelled after {_where(task)}"):
-            chosen.unheard = place
-        for block in blocks:
+    def _listen(self) -> None:
+        if not self._is_listening:
+            self._is_listening = True
+            self._scheduler.on_pass_decided.append(self._pass_begins)
+            self._scheduler.steps.on_ended.append(self._step_ended)
+            self._scheduler.steps.follow()
+            trio.lowlevel.add_instrument(Hooks(after_io_wait=self._after_io_wait))
+
+    # The moments
+
+    def _step_ended(self, stepped: Tracked) -> None:
+        task, around, chosen = stepped.task, [], None
+        if self._by_host and stepped.number and task in self._scheduler.tracked:
+            around = list(self._blocks_around(task))
+            choice_id = CANCEL_AFTER, stepped.number, stepped.steps
+            chosen = self._offer_some(around, choice_id, lambda _: f"after {_where(task)}")
+            if chosen is not None:
+                chosen.unheard = choice_id
+        for block in around:
             block.entry.matters = True
             if block.unheard is not None and would_hear_of_cancel(task):
                 self.chooser.choices[block.unheard].description = f"cancelled at {_where(task)}"
                 block.unheard = None
+        if self._is_moment(stepped) and (chosen or not self._open.keys() <= set(around)):
+            self._offer_all(lambda: f"just after {stepped} ran")
 
-    def pass_begins(self, this_pass: Pass) -> None:
-        if not (self.blocks and (users := this_pass.users)):
+    def _pass_begins(self, this_pass: Pass) -> None:
+        self._gap_was_offered = False
+        if not self._open:
             return
-        stepping = {block for each in users for block in self._around(each.task)}
-        self._cancel_one(
-            [b for blocks in self.blocks.values() for b in blocks if b not in stepping],
-            users[0].next_id(CANCEL_BEFORE),
-            lambda block: f"cancelled at {_where(block.host)}, just before {users[0]} ran",
-        )
+        stepping = {block for each in this_pass.users for block in self._blocks_around(each.task)}
+        first = (this_pass.users or this_pass.others)[0]
+        if this_pass.users:
+            blocks = [block for each in self._by_host.values() for block in each]
+            chosen = self._offer_some(
+                [block for block in blocks if block not in stepping],
+                first.next_id(CANCEL_BEFORE),
+                lambda block: f"at {_where(block.host)}, just before {first} ran",
+            )
+            # If a block's only task is about to step, this moment is no different from the last.
+            if chosen is None and all(
+                block.has_one_task and not this_pass.follows_idle for block in stepping
+            ):
+                return
+        if self._is_moment(first):
+            self._offer_all(lambda: f"just before {first} ran")
 
-    def _cancel_one(
-        self, blocks: list[_Block], place: ChoiceId, words: Callable[[_Block], str]
+    def queued(self, work: Work) -> None:
+        self._loop_has_work = True
+
+    def finished(self, work: Work) -> None:
+        if self._open and kind_of(work) is not Kind.MAIN:
+            self._offer_all(lambda: f"just after {describe(work).name} ran")
+
+    def _after_io_wait(self, timeout: float) -> None:
+        clock, deadlines = trio.lowlevel.current_clock(), self._scheduler.deadlines
+        if self._gap_was_offered or deadlines is None or find_mismatch() is not None:
+            return
+        assert isinstance(clock, MockClock)
+        # A cancellation that wakes no task leaves the rest of the gap for another block.
+        while self._open and is_about_to_jump(timeout):
+            if not 0 < (gap := seconds_to_next_deadline()) < math.inf:
+                return
+            self._gap_was_offered = True
+            choice_id = self.chooser.next_id(CANCEL_ASLEEP)
+            count = len(_IN_A_GAP) * len(self._open) + 1
+            if not (value := self.chooser.choose(choice_id, count, self._describe_gap).value):
+                return
+            index, when = divmod(value - 1, len(_IN_A_GAP))
+            just = min(_JUST, gap / 3)
+            if when < 2:
+                clock.jump((just, gap - just)[when])
+                deadlines.restart_from_now()
+            else:
+                jump_to_next_deadline(clock)
+            self._cancel(list(self._open)[index])
+            self._offer_all(lambda when=when: _IN_A_GAP[when])  # type: ignore[misc]
+
+    def _describe_gap(self, value: int) -> str:
+        index, when = divmod(value - 1, len(_IN_A_GAP))
+        time = trio.current_time() + (seconds_to_next_deadline() if when else 0)
+        where = _where(list(self._open)[index].host)
+        return f"cancelled at {where}, {_IN_A_GAP[when]} at {time:g} s"
+
+    def _is_moment(self, stepping: Tracked) -> bool:
+        """Trio's own steps change nothing that a program sees. Nor do an unused loop's."""
+        return bool(stepping.number) or (stepping.role is LOOP and self._loop_has_work)
+
+    # Choosing
+
+    def _offer_some(
+        self, blocks: list[_Block], choice_id: ChoiceId, where: Callable[[_Block], str]
     ) -> _Block | None:
+        """Perhaps cancel one of `blocks`, and return it."""
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
         if not blocks:
             return None
-        value = self.chooser.choose(place, len(blocks) + 1, lambda n: words(blocks[n - 1])).value
+        value = self.chooser.choose(
+            choice_id, len(blocks) + 1, lambda n: f"cancelled {where(blocks[n - 1])}"
+        ).value
         if not value:
             return None
-        blocks[value - 1].cancel_scope.cancel()
+        self._cancel(blocks[value - 1])
         return blocks[value - 1]
 
-    def _around(self, task: Task) -> Iterator[_Block]:
-        yield from self.blocks.get(task, ())
+    def _offer_all(self, when: Callable[[], str]) -> None:
+        """Perhaps cancel any of the open blocks."""
+
+        def tell(value: int) -> str:
+            return f"cancelled at {_where(list(self._open)[value - 1].host)}, {when()}"
+
+        while self._open:
+            choice_id = self.chooser.next_id(CANCEL_BETWEEN)
+            if not (value := self.chooser.choose(choice_id, len(self._open) + 1, tell).value):
+                return
+            self._cancel(list(self._open)[value - 1])
+
+    def _cancel(self, block: _Block) -> None:
+        del self._open[block]
+        block.cancel_scope.cancel()
+
+    def _blocks_around(self, task: Task) -> Iterator[_Block]:
+        yield from self._by_host.get(task, ())
         while (nursery := task.parent_nursery) is not None:
             task = nursery.parent_task
-            yield from (b for b in self.blocks.get(task, ()) if nursery not in b.outer_nurseries)
+            yield from (b for b in self._by_host.get(task, ()) if nursery not in b.outer_nurseries)
 
 
 def _where(task: Task) -> str:

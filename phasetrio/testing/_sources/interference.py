@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import threading
 from typing import TYPE_CHECKING
 
@@ -20,13 +19,6 @@ if TYPE_CHECKING:
 
 
 class Interference(Source):
-    def start(self) -> None:
-        self._random_state = None if self.chooser.is_sampled else random.getstate()
-
-    def stop(self) -> None:
-        if self._random_state is not None and self._random_state != random.getstate():
-            self.chooser.lose_control("the random module")
-
     def attach(self, scheduler: Scheduler) -> None:
         if not self.chooser.is_sampled:  # A sampled run proves nothing anyway.
             self._scheduler = scheduler
@@ -40,7 +32,7 @@ class Interference(Source):
             self._threads = threading.active_count()
 
     def _look_at_waits(self, tasks: list[Task], statistics: RunStatistics) -> None:
-        if self.chooser.uncontrolled is None:
+        if not self.chooser.uncontrolled:
             if threading.active_count() > self._threads and not active_thread_count():
                 self.chooser.lose_control("a thread")
             elif has_descriptors(statistics) and any(map(waits_on_descriptor, tasks)):
@@ -48,7 +40,8 @@ class Interference(Source):
 
     def _look_at_calls(self) -> None:
         scheduler = self._scheduler
-        if scheduler.main in scheduler.tracked:  # After it has ended, trio makes a call of its own.
+        # Trio makes a call of its own after the main task, and so do we to end a stuck run.
+        if scheduler.main in scheduler.tracked and not scheduler.stopper.is_pending:
             queued = trio.lowlevel.current_statistics().run_sync_soon_queue_size
             if queued > scheduler.waker.is_pending and not active_thread_count():
                 self.chooser.lose_control("a call from a thread, a signal or a finalizer")

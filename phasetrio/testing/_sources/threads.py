@@ -40,7 +40,8 @@ class Threads(Source):
             return
         runnable = this_pass.others
         has_deadline = scheduler.deadlines is not None and scheduler.deadlines.any_pending
-        if has_deadline or any(each.number for each in runnable):
+        # If no task is seen to wait for the thread, we cannot hold its result back.
+        if has_deadline or any(each.number for each in runnable) or not scheduler.outside.jobs():
             self.chooser.lose_control("a thread")
         this_pass.others = self._those_that_may_step(runnable)
         if len(this_pass.others) < len(runnable) or scheduler.outside.jobs():

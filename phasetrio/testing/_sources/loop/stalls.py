@@ -68,7 +68,8 @@ class Stalls:
         chooser = self.chooser
         value = chooser.stored_value(choice_id) or min(most, chooser.plan.get(choice_id, 0))
         if chooser.sampler is not None and chooser.is_sampled and most:
-            value = chooser.sampler.value(choice_id[0], most + 1)
+            kind = choice_id[0]
+            value = chooser.sampler.value(kind, most + 1) if chooser.sampler.keeps(kind) else 0
         if value:
             self._on_stall(value)
             chooser.record(choice_id, value, most, checksum_input, describe)
