@@ -29,7 +29,7 @@ async def log():
     yield []
 
 async def test_racy(log, nursery):
-    await trio.sleep(3600)
+    await trio.sleep(0.001)
     await race(log.append)
     assert log == ["a", "b"]
 """

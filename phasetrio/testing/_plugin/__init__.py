@@ -6,11 +6,12 @@ pytest imports this module at every start. The rest is loaded once a test has as
 from __future__ import annotations
 
 import argparse
+import math
 from typing import TYPE_CHECKING
 
 import pytest
 
-from .pytest_internals import fixture_functions
+from .pytest_internals import is_marked
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -49,6 +50,23 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="N",
         help="in exploring, let a runnable task fall up to N passes behind",
     )
+    add(
+        "--phasetrio-max-stall",
+        type=_seconds,
+        metavar="SECONDS",
+        help="in exploring, let the clock stall for up to this long (default 0.002)",
+    )
+    add(
+        "--phasetrio-patch-time",
+        action="store_true",
+        default=None,
+        help="in exploring, put time.monotonic, time.time and time.sleep on the virtual clock",
+    )
+    add(
+        "--phasetrio-strict",
+        action="store_true",
+        help="with --phasetrio-explore, fail each test that runs trio and cannot be explored",
+    )
     add("--phasetrio-seed", type=int, metavar="S", help="the seed by which orders are sampled")
     add(
         "--phasetrio-schedule",
@@ -71,6 +89,12 @@ def _whole_number(least: int) -> Callable[[str], int]:
     return whole_number
 
 
+def _seconds(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"must be finite and not negative, not {text}")
+    return float(text)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
@@ -88,36 +112,27 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    everything = config.option.phasetrio_explore or config.option.phasetrio_schedule
-    for item in items:
-        if isinstance(item, pytest.Function):
-            marked = _is_marked(item)
-            if marked or (everything and item.get_closest_marker("trio")):
-                from . import hooks
+    has_flag = config.option.phasetrio_explore or config.option.phasetrio_schedule
+    if has_flag or any(isinstance(item, pytest.Function) and is_marked(item) for item in items):
+        from . import hooks
 
-                hooks.adopt(item, marked=marked)
-
-
-def _is_marked(item: pytest.Function) -> bool:
-    if item.get_closest_marker("phasetrio") is not None:
-        return True
-    # Plenty of projects have an `order` fixture of their own.
-    in_use = fixture_functions(item, "order", "phase_loop")
-    return any(getattr(function, "__module__", None) == __name__ for function in in_use)
+        hooks.register(config)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    option = terminalreporter.config.option
     # From the reports, since under pytest-xdist the tests ran in other processes.
-    explored = {
-        report.nodeid: dict(report.user_properties)
-        for reports in terminalreporter.stats.values()
-        for report in reports
-        if isinstance(report, pytest.TestReport)
-        if any(str(name).startswith("phasetrio_") for name, _ in report.user_properties)
-    }
-    if explored:
+    tests: dict[str, dict[str, object]] = {}
+    for reports in terminalreporter.stats.values():
+        for report in reports:
+            if isinstance(report, pytest.TestReport):
+                tests.setdefault(report.nodeid, {}).update(
+                    each for each in report.user_properties if str(each[0]).startswith("phasetrio_")
+                )
+    has_flag = bool(option.phasetrio_explore) and not option.phasetrio_schedule
+    if has_flag or any(tests.values()):
         from .summary import summarize
 
         terminalreporter.section("phasetrio")
-        for line in summarize(explored, verbose=terminalreporter.config.option.verbose > 0):
+        for line in summarize(tests, verbose=option.verbose > 0, has_flag=has_flag):
             terminalreporter.line(line)

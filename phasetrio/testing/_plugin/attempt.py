@@ -1,51 +1,59 @@
-"""One run of a test, from the set-up of its async fixtures to their teardown."""
+"""One run of a test under our control, from its first fixture's set-up to the last teardown."""
 
 from __future__ import annotations
 
-import os
-import shlex
-from contextlib import nullcontext
-from types import CoroutineType
-from typing import TYPE_CHECKING
+import threading
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import pytest
 import trio
 
-from ..._core import (
-    Handle,
-    Loop,
-    LoopBlock,
-    LoopOptions,
-    MainScriptBlock,
-    Promise,
-    flush,
-    running_engines,
-)
+from ..._core import Loop, add_notes, is_real_clock
+from ..._trio_internals.starting import StartingRun, hearing_of_runs
 from ...trace import Trace, record
 from .._explorer.explore import note_schedule
 from .._public import Recorder, ScheduleError
-from .._runtime.control import Control
-from .._runtime.runaway import bullets
+from .._runtime.control import CONTROL, Control
 from .._runtime.scheduler import RunStyle
 from .._runtime.virtual_time import is_virtual
 from .._search.chooser import Chooser
 from .._search.schedule import check_fit
 from .._sources import SOURCES
-from .fixture_scopes import FixtureScopes
+from .._sources.clocks import Clocks
+from .main_script import MisuseError, TestLoop
 from .pytest_internals import count_trio_fixtures
+from .replay_command import replay_command
+from .runners import PytestTrio
 from .settings import CLOCKS, Settings
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
 
-    from .._runtime.scheduler import Scheduler
     from .._search.run import Run
 
+NOT_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
 
-@attrs.define
+_CANNOT_CONTROL = (
+    "phasetrio cannot control this test, since it starts no trio run of its own in pytest's "
+    "thread. It may not use trio, use it in another thread, or share a run with other tests "
+    "through an async fixture of wider scope."
+)
+
+
+@attrs.define(eq=False)
 class Attempt:
-    """With no chooser, the test is not explored or replayed."""
+    """With no chooser, the test is marked but is not explored or replayed.
+
+    Attributes:
+        records: Whether to record a `trace`.
+        repeats: The failing run from the search that this one makes again, if any.
+        error: The first thing that any of its phases raised.
+        in_call: Whether pytest is in the test's call phase.
+        shown_chooser: The one whose choices the `trace` shows.
+    """
 
     item: pytest.Function
     settings: Settings
@@ -53,25 +61,72 @@ class Attempt:
     recorder: Recorder = attrs.Factory(Recorder)
     loop: Loop = attrs.Factory(Loop)
     records: bool = attrs.field(default=False, kw_only=True)
+    repeats: Run | None = attrs.field(default=None, kw_only=True)
+
     trace: Trace | None = attrs.field(default=None, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
-    _scheduler: Scheduler | None = attrs.field(default=None, init=False)
-    _script: MainScriptBlock | None = attrs.field(default=None, init=False)
+    has_begun: bool = attrs.field(default=False, init=False)
+    in_call: bool = attrs.field(default=False, init=False)
+    shown_chooser: Chooser | None = attrs.field(default=None, init=False)
     control: Control = attrs.field(init=False)
+    _test_loop: TestLoop = attrs.field(init=False)
+    _loop_error: BaseException | None = attrs.field(default=None, init=False)
+    _has_run_trio: bool = attrs.field(default=False, init=False)
+    _fixture_ran_trio: bool = attrs.field(default=False, init=False)
+    _needs_fit_check: bool = attrs.field(default=False, init=False)
+    _cleanup: ExitStack = attrs.field(factory=ExitStack, init=False)
+    _recording: ExitStack = attrs.field(factory=ExitStack, init=False)
 
     def __attrs_post_init__(self) -> None:
-        if self.chooser is None:
-            self.control = Control(Chooser(self.settings.limits, {}), (), exploring=False)
-        else:
-            self.control = Control(self.chooser, SOURCES)
+        limits, exploring = self.settings.limits, self.chooser is not None
+        self.shown_chooser = self.chooser
+        sources = SOURCES if exploring else [Clocks] * limits.patch_time
+        self.control = Control(self.chooser or Chooser(limits, {}), sources, exploring=exploring)
+        self._test_loop = TestLoop(self.loop, self.settings.loop_options(exploring=exploring))
 
-    @property
-    def is_used(self) -> bool:
-        return self._scheduler is not None
+    def again(self) -> Attempt:
+        """A fresh attempt that makes the same choices."""
+        chooser = self.chooser and self.chooser.following(self.chooser.plan)
+        return Attempt(
+            self.item, self.settings, chooser, records=self.records, repeats=self.repeats
+        )
+
+    def begin(self) -> None:
+        self.has_begun = True
+        self._needs_fit_check = self.chooser is not None and self.settings.schedule is not None
+        self._cleanup.enter_context(self.control)
+        self._cleanup.enter_context(
+            hearing_of_runs(partial(self._run_starts, threading.current_thread()))
+        )
+        self._cleanup.enter_context(self._recording)
+        if self.records:
+            self.trace = self._recording.enter_context(record(tasks=True))
+
+    def end(self) -> None:
+        self._cleanup.close()
 
     def as_run(self) -> Run:
-        assert self.chooser is not None
         return self.control.as_run(self.recorder.labels, self.error)
+
+    # Taking control of trio
+
+    def _run_starts(self, tests_thread: threading.Thread, run: StartingRun) -> None:
+        settings, chooser = self.settings, self.control.chooser
+        if threading.current_thread() is not tests_thread:
+            chooser.lose_control("a trio run in another thread")
+            return
+        if CONTROL.get() is not self.control:
+            return
+        if settings.marked and isinstance(settings.runner, PytestTrio) and self.in_call:
+            return  # It has come through `run_trio`.
+        style = settings.runner.style_of(run, in_call=self.in_call)
+        if style is None or (settings.marked and not (style.is_guest or self.in_call)):
+            chooser.lose_control("a trio run in guest mode" if run.is_guest else "a fixture's run")
+            return
+        own_clock = None if is_real_clock(run.clock) else run.clock
+        run.main, clock, instrument = self._take_control(run.main, own_clock, style)
+        run.clock = clock or run.clock
+        trio.lowlevel.add_instrument(instrument)
 
     def run_trio(
         self,
@@ -79,106 +134,112 @@ class Attempt:
         clock: trio.abc.Clock | None,
         instruments: Sequence[trio.abc.Instrument],
     ) -> None:
-        """Stands in for `trio.run`. A clock fixture wins over the mark's clock."""
+        """pytest-trio calls this for a marked test, which therefore needs no hook in trio."""
         __tracebackhide__ = True
-
-        async def with_fixtures() -> None:
-            __tracebackhide__ = True
-            self._scheduler = self.control.scheduler
-            trio.lowlevel.current_task().name = "pytest-trio"
-            await (self._run_in_loop(main) if self.settings.marked else main())
-
-        style = RunStyle(
-            has_fixture_tasks=True,
-            keeps_exact_time=clock is not None and not self.settings.marked,
-            is_scripts=self._owns if self.settings.marked else lambda _: True,
-        )
-        instruments = [*instruments, self.control.instrument(style)]
-        clock, error = clock or CLOCKS[self.settings.clock](), None
-        with self.control, record(tasks=True) if self.records else nullcontext() as self.trace:
-            try:
-                trio.run(with_fixtures, clock=clock, instruments=instruments)
-            except BaseException as raised:
-                error = raised
-            error = self.control.error_to_report(error)
-        self._check_fit(error)
-        if error is not None:
-            if self.chooser is not None:
-                note_schedule(error, self.chooser, self._ways_to_replay(self.chooser))
+        main, clock, instrument = self._take_control(main, clock, RunStyle(has_fixture_tasks=True))
+        error = None
+        try:
+            trio.run(main, clock=clock, instruments=[*instruments, instrument])
+        except BaseException as raised:
+            error = raised
+        # Given a group with a skip in it, pytest-trio would lose the reason.
+        if (error := self.control.error_to_report(error)) is not None:
             raise error
 
-    @property
-    def _options(self) -> LoopOptions:
-        return self.settings.loop_options(exploring=self.chooser is not None)
+    def _take_control(
+        self, main: Callable[..., Awaitable[object]], clock: trio.abc.Clock | None, style: RunStyle
+    ) -> tuple[Callable[..., Awaitable[object]], trio.abc.Clock | None, trio.abc.Instrument]:
+        """What the run is to have. The test's own clock wins over ours."""
+        self._has_run_trio = True
+        self._fixture_ran_trio |= not self.in_call
+        if self.settings.marked:
+            style = attrs.evolve(style, main_is_script=False, is_scripts=self._test_loop.is_scripts)
+            main = partial(self._run_in_loop, main, style)
+        elif clock is not None:  # Such tests often assert the exact time.
+            style = attrs.evolve(style, keeps_exact_time=True)
+        return main, clock or CLOCKS[self.settings.clock](), self.control.instrument(style)
 
-    async def _run_in_loop(self, main: Callable[[], Awaitable[object]]) -> None:
-        """The fixtures have the loop first, and keep it after the body."""
+    async def _run_in_loop(self, main: Callable[[], Awaitable[object]], style: RunStyle) -> None:
         __tracebackhide__ = True
-        if self.chooser is not None and not is_virtual(trio.lowlevel.current_clock()):
+        trio.lowlevel.current_task().name = "anyio" if style.is_guest else "pytest-trio"
+        if not style.is_guest:
+            await self._test_loop.run(main, many_fixtures=count_trio_fixtures(self.item) > 1)
+            return
+
+        # The host would hang if an error in a fixture's callback cancelled this task. And it
+        # ignores what the task raises, so we report that ourselves.
+        async def shielded() -> None:
+            with trio.CancelScope(shield=True):
+                await main()
+
+        try:
+            await self._test_loop.run(shielded, many_fixtures=False)
+        except BaseException as error:
+            self._loop_error = error
+
+    async def run_body(self, test: Callable[[], Any]) -> None:
+        __tracebackhide__ = True
+        scheduler = self.control.scheduler
+        if scheduler is None:
+            raise MisuseError(_CANNOT_CONTROL)
+        if self.settings.marked and self.chooser and not is_virtual(trio.lowlevel.current_clock()):
             raise RuntimeError("exploring and replaying need virtual time, not the real clock")
-        async with LoopBlock(attrs.evolve(self._options, startup=0), self.loop):
-            if count_trio_fixtures(self.item) > 1:
-                trio.lowlevel.add_instrument(FixtureScopes(trio.lowlevel.current_task()))
-            outermost = self.loop.root_scope
-            await main()
-            outermost.cancel_scope.cancel()  # What a fixture set outside any scope of its own.
-
-    def _owns(self, handle: Handle) -> bool:
-        return self._script is not None and self._script.owns(handle)
-
-    def _ways_to_replay(self, chooser: Chooser) -> list[str]:
-        schedule = chooser.schedule
-        here = self.item.config.invocation_params.dir
-        test = f"{os.path.relpath(self.item.path, here)}::{self.item.nodeid.partition('::')[2]}"
-        command = f"pytest {shlex.quote(test)} --phasetrio-schedule={schedule}"
-        return [f"schedule={schedule!r}", command] if self.settings.marked else [command]
-
-    def _check_fit(self, cause: BaseException | None) -> None:
-        __tracebackhide__ = True
-        if self.settings.schedule is not None and self.chooser is not None:
-            try:
-                check_fit(self.settings.schedule, self.chooser.schedule)
-            except ScheduleError as misfit:
-                raise misfit.with_traceback(None) from cause
-
-    async def run_body(self, test: Callable[[], object]) -> None:
-        __tracebackhide__ = True
-        assert self._scheduler is not None
-        with self._scheduler.stopper.cancelled_first():
+        with scheduler.stopper.cancelled_first():
             if self.settings.marked:
-                await self._run_as_main_script(test, self._scheduler)
+                await self._test_loop.run_body(test, scheduler)
             else:
-                self._scheduler.script_begins(trio.lowlevel.current_task())
-                await test()  # type: ignore[misc]
+                scheduler.script_begins(trio.lowlevel.current_task())
+                await test()
 
-    async def _run_as_main_script(self, test: Callable[[], object], scheduler: Scheduler) -> None:
-        __tracebackhide__ = True
-        returned, engine = False, running_engines()[0]
-        self._script = MainScriptBlock(engine, self._options)
-        async with self._script:
-            scheduler.script_begins(trio.lowlevel.current_task())
-            result = test()
-            if isinstance(result, CoroutineType | Promise):
-                await result
-            returned = True
-            await flush()
-            self._check_nothing_is_left()
-        if not returned:
-            raise AssertionError(
-                "The test's own scope was cancelled, so the rest of its body did not run. "
-                "Run code that cancels its scope inside 'async with phasetrio.open_scope()'."
-            )
+    # Reporting
 
-    def _check_nothing_is_left(self) -> None:
-        __tracebackhide__ = True
-        left = [
-            h for h in self.loop.handles() if h.has_ref() and h.kind != "close" and self._owns(h)
-        ]
-        if left:
-            raise AssertionError(
-                f"The test returned with ref'd work left:{bullets(left)}\n"
-                "Wait for it (await advance(...) or run_until_idle()), cancel it, or unref it."
-            )
+    def phase_ended(self, raised: BaseException | None) -> BaseException | None:
+        """Given what set-up, call or teardown raised, return what pytest is to report."""
+        was_call, self.in_call = self.in_call, False
+        if was_call:
+            self._recording.close()
+        if not self.has_begun or isinstance(raised, KeyboardInterrupt | pytest.exit.Exception):
+            return raised
+        if self._loop_error is not None:
+            raised = BaseExceptionGroup("", [self._loop_error, *filter(None, [raised])])
+            self._loop_error = None
+        error = self.control.error_to_report(raised)
+        if self.chooser is None or isinstance(error, (*NOT_FAILURES, MisuseError)):
+            self._needs_fit_check = False
+            return error
+        if self._needs_fit_check:
+            if was_call and not self._has_run_trio and error is None:
+                self._needs_fit_check = False
+                return MisuseError(_CANNOT_CONTROL)
+            if (misfit := self._misfit(self.chooser, was_call=was_call)) is not None:
+                misfit.__cause__ = error
+                return misfit
+        if error is not None:
+            self._add_notes(error, self.chooser)
+        return error
+
+    def _misfit(self, chooser: Chooser, *, was_call: bool) -> ScheduleError | None:
+        """If a fixture runs trio, more of the schedule's choices may be met in its teardown."""
+        assert self.settings.schedule is not None
+        is_over = CONTROL.get() is not self.control
+        if not (is_over or (was_call and not self._fixture_ran_trio)):
+            return None
+        self._needs_fit_check = False
+        try:
+            check_fit(self.settings.schedule, chooser.schedule)
+        except ScheduleError as misfit:
+            return misfit.with_traceback(None)
+        return None
+
+    def _add_notes(self, error: BaseException, chooser: Chooser) -> None:
+        # This run may have choices still to make, and the one that it repeats has made them all.
+        chooser = self.repeats.chooser if self.repeats else chooser
+        schedule = self.settings.schedule or chooser.schedule
+        ways = [f"schedule={schedule!r}"] * self.settings.marked
+        note_schedule(error, chooser, [*ways, replay_command(self.item, schedule)])
+        if chooser.uncontrolled:
+            things = ", or ".join(chooser.uncontrolled)
+            add_notes(error, [f"The explorer could not control {things}, so a replay may differ."])
 
 
 ATTEMPT = pytest.StashKey[Attempt]()

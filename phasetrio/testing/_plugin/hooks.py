@@ -1,118 +1,90 @@
-"""The hooks that run the tests which the plugin has adopted."""
+"""The hooks that run a test which has the mark, or any test if there is a flag."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-import attrs
 import pytest
-import trio
 
-from .._explorer.drawing import trace_of_a_pass
+from ..._trio_internals.starting import can_hear_of_runs, hearing_of_runs
 from .._explorer.explore import UNCONTROLLED, UncontrolledWarning
-from .._runtime.control import CONTROL
-from .._search.chooser import Chooser
-from .._search.schedule import decode
-from .._search.shrinking import rerun
-from .attempt import ATTEMPT, Attempt
+from .attempt import ATTEMPT, NOT_FAILURES, Attempt
+from .hidden_runs import TIMEOUT
+from .hypothesis_tests import EXAMPLES_VERDICT, for_each_example
 from .pages import PASSING, write_page
-from .pytest_internals import tear_down_for, trio_runner, wait_for_users_in_order
-from .settings import Settings, check_plugins, settings_for
-from .verdict import TIMEOUT, HiddenRuns, Verdict, search_test
+from .plain_run import PLAIN_RUN, TRIO_RUNS, TrioRuns
+from .protocol import VERDICT, prepare_reported_run, run_plain_then_search
+from .pytest_internals import is_marked, take_unittest_error, wait_for_users_in_order
+from .runners import PytestTrio, other_backend
+from .settings import Settings, settings_for
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator
 
-    from .._search.run import Run
-
-_SETTINGS = pytest.StashKey[Settings]()
-_COMPLAINT = pytest.StashKey[str]()
-_VERDICT = pytest.StashKey[Verdict]()
+_BAD_MARK = pytest.StashKey[str]()
+_IN_CALL = pytest.StashKey[bool]()
 
 
-def adopt(item: pytest.Function, *, marked: bool) -> None:
-    manager = item.config.pluginmanager
-    if not manager.is_registered(sys.modules[__name__]):
-        manager.register(sys.modules[__name__])
+def register(config: pytest.Config) -> None:
+    if config.pluginmanager.is_registered(sys.modules[__name__]):
+        return
+    config.pluginmanager.register(sys.modules[__name__])
+    runs = config.stash[TRIO_RUNS] = TrioRuns()
+    if config.option.phasetrio_explore:
+        if not can_hear_of_runs():
+            raise pytest.UsageError(
+                "--phasetrio-explore cannot take control of tests on this version of trio. "
+                "Use @pytest.mark.phasetrio(explore=N), or a newer phasetrio"
+            )
+        stack = ExitStack()
+        stack.enter_context(hearing_of_runs(runs.run_starts))
+        config.add_cleanup(stack.close)
+
+
+# It is the innermost wrapper, so that timeouts and warning filters cover the hidden runs too.
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_protocol(
+    item: pytest.Item, nextitem: pytest.Item | None
+) -> Generator[None, object, object]:
+    __tracebackhide__ = True
+    option, settings = item.config.option, _settings(item)
+    replays = option.phasetrio_schedule or (settings and settings.schedule)
     try:
-        check_plugins(item)
+        if isinstance(item, pytest.Function) and settings and (settings.marked or replays):
+            prepare_reported_run(item, settings)
+        if option.phasetrio_explore and not replays and not (settings and settings.asks_to_explore):
+            return (yield from run_plain_then_search(item, settings, nextitem))
+        return (yield)
+    finally:
+        if ATTEMPT in item.stash:
+            item.stash[ATTEMPT].end()  # It has ended already, unless Ctrl-C cut it short.
+            del item.stash[ATTEMPT]
+        item.stash[PASSING] = None
+
+
+def _settings(item: pytest.Item) -> Settings | None:
+    if not isinstance(item, pytest.Function):
+        return None
+    option, marked = item.config.option, is_marked(item)
+    if not (marked or option.phasetrio_explore or option.phasetrio_schedule):
+        return None
+    try:
         settings = settings_for(item, marked=marked)
     except (TypeError, ValueError) as error:
-        if marked:
-            item.stash[_COMPLAINT] = f"@pytest.mark.phasetrio: {error}"
-        return
-    if not settings.asks_to_explore and (why := _why_unfit(item, settings)):
-        item.user_properties += Verdict(not_explored=why).properties
-        if not marked:
-            return
-        settings = attrs.evolve(settings, explore=0)
-    item.stash[_SETTINGS] = settings
-    item.add_marker(pytest.mark.trio(run=functools.partial(_run_trio, item)), append=False)
-
-
-def _why_unfit(item: pytest.Function, settings: Settings) -> str | None:
-    """Why the command line cannot have this test explored, if it asks for that."""
-    if settings.explore and settings.clock == "real":
-        return "it asks for the real clock"
-    if settings.explore and hasattr(item.obj, "hypothesis"):
-        return "it is a Hypothesis test, which is explored only if its mark says so"
-    if settings.marked:
+        item.stash[_BAD_MARK] = f"@pytest.mark.phasetrio: {error}"
         return None
-    runners = {mark.kwargs.get("run", trio.run) for mark in item.iter_markers("trio")}
-    if runners != {trio.run} or item.config.getini("trio_run") != "trio":
-        return "it has a runner of its own"
-    return None if inspect.iscoroutinefunction(item.obj) else "it is not an async function"
+    if marked and isinstance(settings.runner, PytestTrio):
+        item.add_marker(pytest.mark.trio(run=functools.partial(_run_trio, item)), append=False)
+    return settings
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-    """Explore unseen, then leave it to pytest to make and report the run that counts."""
-    settings = item.stash.get(_SETTINGS, None)
-    if settings is None or not isinstance(item, pytest.Function):
-        return None
-    plan = None if settings.schedule is None else decode(settings.schedule)
-    if plan is None and settings.explore and _can_be_rehearsed(item):
-        hidden_runs = HiddenRuns(item, settings)
-        verdict = item.stash[_VERDICT] = search_test(hidden_runs, settings)
-        if not hidden_runs.was_skipped or verdict.failure is not None:
-            item.user_properties += verdict.properties
-        if verdict.passes_only_once:
-            _report_first_run(item, hidden_runs.first_reports, nextitem)
-            return True
-        if verdict.not_explored is None:
-            plan = {} if verdict.failure is None else verdict.failure.plan
-    if plan is None and not settings.marked:
-        if ATTEMPT in item.stash:
-            del item.stash[ATTEMPT]
-        return None
-    stored = settings.schedule is not None
-    chooser = None if plan is None else Chooser(settings.limits, plan, stored=stored)
-    records = item.config.option.phasetrio_trace is not None
-    if records and chooser is not None and plan and _can_be_rehearsed(item):
-        hidden_runs = HiddenRuns(item, attrs.evolve(settings, schedule=None))
-        item.stash[PASSING] = trace_of_a_pass(chooser, hidden_runs, None)
-    item.stash[ATTEMPT] = Attempt(item, settings, chooser, records=records)
-    return None
-
-
-def _can_be_rehearsed(item: pytest.Function) -> bool:
-    return not item.config.getoption("setuponly", False) and not hasattr(item.obj, "hypothesis")
-
-
-def _report_first_run(
-    item: pytest.Function, reports: list[pytest.TestReport], nextitem: pytest.Item | None
-) -> None:
-    """For a test that cannot run twice in one process, that run is the nearest to a plain one."""
-    hooks = item.ihook
-    hooks.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-    teardown = pytest.CallInfo.from_call(lambda: tear_down_for(item, nextitem), "teardown")
-    reports[-1] = hooks.pytest_runtest_makereport(item=item, call=teardown)
-    for report in reports:
-        hooks.pytest_runtest_logreport(report=report)
-    hooks.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+def _run_trio(item: pytest.Item, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    item.stash[ATTEMPT].run_trio(*args, **kwargs)
 
 
 @pytest.hookimpl(optionalhook=True, tryfirst=True)
@@ -120,28 +92,72 @@ def pytest_timeout_set_timer(item: pytest.Item, settings: object) -> None:
     item.stash[TIMEOUT] = settings
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    if _COMPLAINT in item.stash:
-        pytest.fail(item.stash[_COMPLAINT], pytrace=False)
-    attempt = item.stash.get(ATTEMPT, None)
-    if attempt is not None and attempt.is_used:  # Another plugin is running it again.
-        chooser = attempt.chooser and attempt.chooser.following(attempt.chooser.plan)
-        item.stash[ATTEMPT] = Attempt(
-            attempt.item, attempt.settings, chooser, records=attempt.records
-        )
+def _phase(item: pytest.Item) -> Generator[None, None, None]:
+    """Yield for set-up, call or teardown, and raise what the attempt says is to be reported."""
+    __tracebackhide__ = True
+    if ATTEMPT not in item.stash:
+        return (yield)
+    raised = None
+    try:
+        yield
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        raised = error
+    attempt = item.stash[ATTEMPT]
+    if attempt.chooser is not None:
+        raised = raised or take_unittest_error(item)
+    if (raised := attempt.phase_ended(raised)) is not None:
+        raise raised
+    return None
+
+
+def _begin(attempt: Attempt) -> None:
+    """After the fixtures that the test shares with others, which are no part of one run."""
+    if not attempt.has_begun:
+        attempt.begin()
+        attempt.item.addfinalizer(attempt.end)
+
+
+def _skip_unless_on_trio(attempt: Attempt | None) -> None:
+    __tracebackhide__ = True
+    if attempt and attempt.settings.marked and (backend := other_backend(attempt.item)):
+        reason = f"the phasetrio mark needs anyio's trio backend, not {backend}"
+        raise pytest.skip.Exception(reason, _use_item_location=True)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    if ATTEMPT in item.stash and item.stash[ATTEMPT].has_begun:
+        item.stash[ATTEMPT] = item.stash[ATTEMPT].again()  # Another plugin is running it again.
+    if PLAIN_RUN in item.stash:
+        item.stash[PLAIN_RUN].restart()
+    yield from _phase(item)
+
+
+@pytest.hookimpl(specname="pytest_runtest_setup")
+def pytest_runtest_setup_checks(item: pytest.Item) -> None:
+    __tracebackhide__ = True
+    if _BAD_MARK in item.stash:
+        pytest.fail(item.stash[_BAD_MARK], pytrace=False)
+    _skip_unless_on_trio(item.stash.get(ATTEMPT, None))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, object, object]:
     __tracebackhide__ = True
-    attempt = request.node.stash.get(ATTEMPT, None)  # None for a fixture of wider scope.
-    if attempt is None:
+    if request.scope != "function":
+        runs = request.config.stash[TRIO_RUNS]
+        was_in_one, runs.in_shared_fixture = runs.in_shared_fixture, True
+        try:
+            return (yield)
+        finally:
+            runs.in_shared_fixture = was_in_one
+    if (attempt := request.node.stash.get(ATTEMPT, None)) is None:
         return (yield)
-    token = CONTROL.set(attempt.control)  # So that a sync fixture can `choose`.
-    try:
-        value = yield
-    finally:
-        CONTROL.reset(token)
+    _begin(attempt)
+    value = yield
     wait_for_users_in_order(value)
     return value
 
@@ -149,88 +165,72 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, obje
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    if ATTEMPT not in item.stash or not isinstance(item, pytest.Function):
+    attempt, plain = item.stash.get(ATTEMPT, None), item.stash.get(PLAIN_RUN, None)
+    if plain is not None:
+        plain.phase = "call"
+    if (attempt is None and plain is None) or not isinstance(item, pytest.Function):
         return (yield)
+    _skip_unless_on_trio(attempt)
     hypothesis = getattr(item.obj, "hypothesis", None)
     holder, name = (item, "obj") if hypothesis is None else (hypothesis, "inner_test")
     test = getattr(holder, name)
+    if attempt is not None:
+        _begin(attempt)
+        attempt.in_call = True
+        body = _as_body(attempt, test)
+        setattr(holder, name, body if hypothesis is None else for_each_example(item, body))
+    item.stash[_IN_CALL] = True
+    try:
+        return (yield from _phase(item))
+    finally:
+        item.stash[_IN_CALL] = False
+        setattr(holder, name, test)  # Test runners leave their own wrappers there.
+        if attempt is not None and EXAMPLES_VERDICT in item.stash:
+            item.user_properties += item.stash[EXAMPLES_VERDICT].properties(attempt.settings)
+
+
+def _as_body(attempt: Attempt, test: Callable[..., object]) -> Callable[..., object]:
+    settings, item = attempt.settings, attempt.item
+    if not (settings.marked or (settings.runner.awaits_body and inspect.iscoroutinefunction(test))):
+        return test
 
     @functools.wraps(test)
     async def body(**arguments: object) -> None:
         __tracebackhide__ = True
         await item.stash[ATTEMPT].run_body(functools.partial(test, **arguments))
 
-    setattr(holder, name, body if hypothesis is None else _for_each_example(item, body))
-    try:
-        return (yield)
-    finally:
-        setattr(holder, name, test)
+    return body
 
 
-def _for_each_example(item: pytest.Function, body: Callable[..., object]) -> Callable[..., None]:
-    """Hypothesis calls a test many times with the same fixtures, so each search is made inside."""
-    runner, first = trio_runner(item, body), item.stash[ATTEMPT]
-    settings = first.settings
-
-    def attempt(chooser: Chooser | None, arguments: dict[str, object]) -> Attempt:
-        first.recorder.entries.clear()
-        each = item.stash[ATTEMPT] = attrs.evolve(first, chooser=chooser)
-        try:
-            runner(**arguments)
-        except (Exception, pytest.fail.Exception) as error:
-            each.error = error
-        return each
-
-    @functools.wraps(runner)
-    def run_example(**arguments: object) -> None:
-        __tracebackhide__ = True
-
-        def execute(chooser: Chooser) -> Run:
-            return attempt(chooser, arguments).as_run()
-
-        if first.chooser is not None:
-            error = execute(first.chooser.following(first.chooser.plan)).error
-        elif settings.explore:
-            failure = search_test(execute, settings).failure
-            if failure is None:
-                return
-            error = rerun(failure, execute).error or failure.error  # Its entries are shown.
-        else:
-            error = attempt(None, arguments).error
-        if error is not None:
-            raise error
-
-    return functools.update_wrapper(run_example, body, updated=())
-
-
-def _run_trio(item: pytest.Item, *args: Any, **kwargs: Any) -> None:
-    __tracebackhide__ = True
-    attempt = item.stash.get(ATTEMPT, None)
-    (trio.run if attempt is None else attempt.run_trio)(*args, **kwargs)
-
-
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
-    yield
-    verdict = item.stash.get(_VERDICT, None)
+    yield from _phase(item)
+    verdict = item.stash.get(VERDICT, None)
     if verdict is None:
         return
-    del item.stash[_VERDICT]
+    del item.stash[VERDICT]
     if verdict.warning is not None:
         item.warn(UncontrolledWarning(verdict.warning))
-    if verdict.failure is not None and item.stash[ATTEMPT].error is None:
+    error = item.stash[ATTEMPT].error
+    if verdict.failure is not None and (error is None or isinstance(error, NOT_FAILURES)):
         message = f"The explorer found a failure, but {UNCONTROLLED}."
         raise AssertionError(message) from verdict.failure.error
 
 
-@pytest.hookimpl(wrapper=True)
+@pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    __tracebackhide__ = True
+    attempt, is_subtest = item.stash.get(ATTEMPT, None), item.stash.get(_IN_CALL, False)
+    error = call.excinfo and call.excinfo.value
+    if is_subtest and attempt and attempt.chooser and error and not isinstance(error, NOT_FAILURES):
+        raise error  # The subtest would swallow it, and report it without the test's schedule.
     report = yield
-    attempt = item.stash.get(ATTEMPT, None)
-    if attempt is not None and call.excinfo is not None:
+    if PLAIN_RUN in item.stash:
+        item.stash[PLAIN_RUN].report_made(report, is_subtest=is_subtest)
+    if attempt is not None and call.excinfo is not None and not is_subtest:
         attempt.error = attempt.error or call.excinfo.value
         if report.failed and attempt.recorder.entries:
             report.sections.append(("phasetrio order", attempt.recorder.format()))

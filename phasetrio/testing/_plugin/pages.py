@@ -26,15 +26,15 @@ def write_page(attempt: Attempt, trace: Trace) -> str:
     path = folder / f"{name}-{zlib.crc32(ascii(item.nodeid).encode()):08x}.html"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if attempt.chooser is None:
+        if attempt.shown_chooser is None:
             trace.write_html(path, title=item.nodeid)
         else:
             write_comparison(
                 path,
                 failing=trace,
                 passing=item.stash.get(PASSING, None),
-                explanation=attempt.chooser.explanation,
-                schedule=attempt.chooser.schedule,
+                explanation=attempt.shown_chooser.explanation,
+                schedule=attempt.shown_chooser.schedule,
                 title=item.nodeid,
             )
     except OSError as error:

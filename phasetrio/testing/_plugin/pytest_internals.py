@@ -1,24 +1,60 @@
 """The private names of pytest and pytest-trio that the plugin uses. No other module has any.
 
-pytest has no public way to run one test twice, nor to say which plugin's fixture a test
-gets. pytest-trio has none to run a Hypothesis test with another runner, nor to tear its
-fixtures down in a stable order.
+pytest has no public way to run one test twice, to keep a run from being reported, or to say which
+plugin's fixture a test gets. pytest-trio has none to run a Hypothesis test with another runner,
+nor to tear its fixtures down in a stable order.
 """
 
 from __future__ import annotations
 
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     import pytest
 
 
-def fixture_functions(item: pytest.Function, *names: str) -> list[object]:
-    """The function behind each of these fixtures that a test uses."""
+def is_marked(item: pytest.Function) -> bool:
+    """Whether a test has our mark or one of our fixtures. Many have an `order` of their own."""
     known = item._fixtureinfo.name2fixturedefs
-    return [known[name][-1].func for name in names if known.get(name)]
+    fixtures = [known[name][-1].func for name in ("order", "phase_loop") if known.get(name)]
+    return item.get_closest_marker("phasetrio") is not None or any(
+        getattr(function, "__module__", None) == __package__ for function in fixtures
+    )
+
+
+class _Hooks:
+    def __init__(self, real: object, overrides: dict[str, Callable[..., object]]) -> None:
+        self._real = real
+        vars(self).update(overrides)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._real, name)
+
+
+@contextmanager
+def overriding_hooks(item: pytest.Item, **overrides: Callable[..., object]) -> Iterator[None]:
+    """Have calls through ``item.ihook`` go to these functions, and so to no plugin."""
+    session: Any = item.session
+    real = session.gethookproxy
+    session.gethookproxy = lambda path: _Hooks(real(path), overrides)
+    try:
+        yield
+    finally:
+        session.gethookproxy = real
+
+
+def report_sections(item: pytest.Item) -> list[tuple[str, str, str]]:
+    """The output that has been captured from a test, which each later report repeats."""
+    return item._report_sections
+
+
+def take_unittest_error(item: pytest.Item) -> BaseException | None:
+    """A `unittest` method raises nothing. Its errors are kept for pytest to report later."""
+    errors = vars(item).pop("_excinfo", None)
+    return errors[0].value if errors else None
 
 
 def make_fresh(item: pytest.Function) -> None:
@@ -31,9 +67,11 @@ def make_fresh(item: pytest.Function) -> None:
         item.obj  # noqa: B018 - Makes the new instance, which unittest's teardown expects.
 
 
-def tear_down_for(item: pytest.Function, following: pytest.Item | None) -> None:
+def tear_down_for(item: pytest.Item, following: pytest.Item | None) -> None:
     """Tear down the fixtures of wider scope that the following test does not share."""
-    item.session._setupstate.teardown_exact(following)
+    capture: Any = item.config.pluginmanager.getplugin("capturemanager")
+    with capture.item_capture("teardown", item) if capture else nullcontext():
+        item.session._setupstate.teardown_exact(following)
 
 
 def trio_runner(item: pytest.Function, test: Callable[..., object]) -> Callable[..., object]:

@@ -11,6 +11,7 @@ from ..._core import LoopOptions, to_seconds
 from .._explorer.program import LOOP_DEFAULTS
 from .._search.chooser import Limits, check_count
 from .._search.schedule import decode
+from .runners import Runner, runner_for
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ CLOCKS: dict[str, Callable[[], MockClock | None]] = {
     "real": lambda: None,
 }
 
-_FLAGS = ("explore", "max_lag", "seed", "schedule")
+_FLAGS = ("explore", "max_lag", "max_stall", "patch_time", "seed", "schedule")
 _OWN = frozenset({"clock", "explore", "schedule", "seed"})
 
 
@@ -35,7 +36,9 @@ class Settings:
     seed: int = 0
     limits: Limits
     marked: bool  # If not, the test knows nothing of phasetrio, and gets no loop.
-    asks_to_explore: bool  # If not, it is explored only if its default run passes and repeats.
+    asks_to_explore: bool  # If not, a flag may still have it explored after a plain run.
+    runner: Runner
+    is_hypothesis_test: bool
     given_options: Mapping[str, Any]
 
     def __attrs_post_init__(self) -> None:
@@ -48,6 +51,15 @@ class Settings:
         if self.clock == "real" and (self.asks_to_explore or self.schedule is not None):
             raise ValueError("explore and schedule need virtual time, not clock='real'")
         self.loop_options(exploring=False)
+
+    @property
+    def why_not_explored(self) -> str | None:
+        """Why the flag cannot have this test explored, if it cannot."""
+        if self.clock == "real":
+            return "it asks for the real clock"
+        if self.is_hypothesis_test:
+            return "it is a Hypothesis test, which is explored only if its mark says so"
+        return None
 
     def loop_options(self, *, exploring: bool) -> LoopOptions:
         return LoopOptions(
@@ -67,6 +79,8 @@ def settings_for(item: pytest.Function, *, marked: bool) -> Settings:
     if unknown := sorted(arguments.keys() - known):
         raise TypeError(f"it has no argument {unknown[0]!r}; it takes {', '.join(sorted(known))}")
     asks_to_explore = bool(arguments.get("explore"))
+    if arguments.get("patch_time") and arguments.get("clock") == "real":
+        raise ValueError("patch_time needs virtual time, not clock='real'")
     for name in _FLAGS:
         if (value := item.config.getoption(f"phasetrio_{name}")) is not None:
             arguments[name] = value
@@ -76,22 +90,8 @@ def settings_for(item: pytest.Function, *, marked: bool) -> Settings:
         limits=Limits(**{name: arguments[name] for name in limits & arguments.keys()}),
         given_options={name: arguments[name] for name in loops & arguments.keys()},
         marked=marked,
+        runner=runner_for(item, marked=marked),
+        is_hypothesis_test=hasattr(item.obj, "hypothesis"),
         asks_to_explore=asks_to_explore,
         **{name: arguments[name] for name in _OWN & arguments.keys()},
     )
-
-
-def check_plugins(item: pytest.Function) -> None:
-    """Raise `ValueError` unless pytest-trio, and no other plugin, will run this test."""
-    plugins = item.config.pluginmanager.get_plugins()
-    if not any(getattr(plugin, "__name__", "").startswith("pytest_trio") for plugin in plugins):
-        raise ValueError("it needs pytest-trio, which is not installed or is turned off")
-    for mark, plugin, claimed in (
-        ("anyio", "anyio", "anyio_backend" in item.fixturenames),
-        ("asyncio", "pytest-asyncio", item.get_closest_marker("asyncio") is not None),
-    ):
-        if claimed and item.config.pluginmanager.has_plugin(mark):
-            raise ValueError(
-                f"both phasetrio and {plugin} would run this test. Take away its {mark} mark, "
-                f"or if {plugin} is in auto mode, set {mark}_mode = strict"
-            )

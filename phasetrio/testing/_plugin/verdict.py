@@ -1,148 +1,147 @@
-"""Explores one test unseen, and says what the run that counts should be."""
+"""Searches one test for a failure, and says what came of it."""
 
 from __future__ import annotations
 
-import functools
-from typing import TYPE_CHECKING, Any, Literal
+import traceback
+from typing import TYPE_CHECKING
 
 import attrs
-import pytest
 
-from ..._core import leaves
+from ..._core import leaves, package_of
 from .._explorer.explore import UNCONTROLLED
 from .._runtime.control import NO_HOOK
+from .._search.chooser import Chooser
+from .._search.sampling import YoungestFirst
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats, rerun, shrink
-from .attempt import ATTEMPT, Attempt
-from .pytest_internals import make_fresh
+from .._sources.wrapping import wrapped
+from .main_script import MisuseError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from .._search.chooser import Chooser
     from .._search.run import Execute, Run
     from .settings import Settings
 
-# pytest-timeout's settings for the test, if it has a timeout.
-TIMEOUT = pytest.StashKey[Any]()
+_MOST_RUNS_WITHOUT_A_PASS = 30
+_RUNNERS = {"_pytest", "pluggy", "pytest_trio", "anyio", "trio", "outcome", "unittest", "phasetrio"}
 
 
 @attrs.frozen(kw_only=True)
 class Verdict:
+    """Either `not_explored` says why, or the test was explored.
+
+    Attributes:
+        failure: A shrunk run that is to fail the test.
+        unconfirmed: An error that was seen, but that we cannot blame on an order.
+    """
+
     runs: int = 0
-    shortfall: str | None = None
+    incomplete_reason: str | None = None
     failure: Run | None = None
     warning: str | None = None
     not_explored: str | None = None
-    passes_only_once: bool = False
+    unconfirmed: BaseException | None = None
 
-    @property
-    def properties(self) -> list[tuple[str, object]]:
+    def properties(self, settings: Settings | None) -> list[tuple[str, object]]:
+        """For JUnit, and for the summary, which under pytest-xdist is in another process."""
         if self.not_explored is not None:
-            return [("phasetrio_not_explored", self.not_explored)]
-        found: list[tuple[str, object]] = [
+            found: list[tuple[str, object]] = [("phasetrio_not_explored", self.not_explored)]
+            if self.unconfirmed is not None:
+                found.append(("phasetrio_traceback", _format(self.unconfirmed)))
+            return found
+        assert settings is not None
+        found = [
             ("phasetrio_runs", self.runs),
-            ("phasetrio_exhaustive", self.shortfall is None),
+            ("phasetrio_exhaustive", not self.incomplete_reason),
         ]
-        return [*found, ("phasetrio_shortfall", self.shortfall)] if self.shortfall else found
+        if self.incomplete_reason:
+            return [*found, ("phasetrio_shortfall", self.incomplete_reason)]
+        return [*found, ("phasetrio_bounds", settings.limits.describe())]
 
 
 def search_test(execute: Execute, settings: Settings) -> Verdict:
-    search = Search(execute, settings.limits, settings.explore, settings.seed)
-    default = None
-    for run in search:
-        if default is None:
-            default = run
-            if not settings.asks_to_explore and (refusal := _refuse(run, execute)):
+    """A test that did not ask for this has just passed a plain run, and may not suit exploring.
+
+    It may need real time, or may pass only once in a process. Then it would fail whatever the
+    order. So we fail it only if one order fails again and another passes again.
+    """
+    with wrapped():
+        search = Search(execute, settings.limits, settings.explore, settings.seed)
+        passing = failing = None
+        for run in search:
+            if search.runs == 1 and (refusal := _refuse(run, execute, settings)):
                 return refusal
-        if run.error is not None:
-            run = shrink(run, execute)
-            if settings.asks_to_explore or (
-                run.plan and (is_slowly_stuck(run) or rerun(run, execute).fault == run.fault)
-            ):
-                return Verdict(runs=search.runs, shortfall="it found a failure", failure=run)
-            why = f"a failure did not repeat: {_gist(run)}"
-            return Verdict(not_explored=why, passes_only_once=not run.plan)
-    assert default is not None
-    suspect = search.strayed or (search.uncontrolled and default.labels)
-    warning = None
-    if NO_HOOK in search.uncontrolled:
-        warning = f"the explorer cannot control {NO_HOOK}"
-    elif suspect and settings.marked and not repeats(default, execute, doubtful=True):
-        warning = UNCONTROLLED
-    return Verdict(runs=search.runs, shortfall=search.incomplete_reason, warning=warning)
+            if run.error is None:
+                passing = passing or run
+            else:
+                failing = failing or run
+            gives_up = search.runs >= _MOST_RUNS_WITHOUT_A_PASS or is_slowly_stuck(run)
+            if failing and (passing or gives_up or settings.asks_to_explore):
+                break
+        if failing is None:
+            assert passing is not None
+            warning = _warning(search, passing, execute, settings)
+            return Verdict(
+                runs=search.runs, incomplete_reason=search.incomplete_reason, warning=warning
+            )
+        if not settings.asks_to_explore and (doubt := _doubt(failing, passing, execute)):
+            return doubt
+        failure = shrink(failing, execute)
+        return Verdict(runs=search.runs, incomplete_reason="it found a failure", failure=failure)
 
 
-def _refuse(default: Run, execute: Execute) -> Verdict | None:
-    """A test that did not ask to be explored may not be fit for it."""
-    if default.error is not None:
-        return Verdict(not_explored=f"its default run does not pass: {_gist(default)}")
-    if default.seconds > default.chooser.limits.patience:
-        return Verdict(not_explored=f"its default run takes {default.seconds:.0f} real seconds")
+def did_not_repeat(run: Run) -> Verdict:
+    return _unconfirmed("a failure did not repeat", run)
+
+
+def _refuse(default: Run, execute: Execute, settings: Settings) -> Verdict | None:
+    if isinstance(default.error, MisuseError):
+        return Verdict(not_explored="it cannot be run as it asks")
+    if settings.asks_to_explore or default.error is not None:
+        return None
+    if default.seconds > settings.limits.patience:
+        return Verdict(not_explored=f"its default run is slow: {default.seconds:.0f} real seconds")
     again = rerun(default, execute)
     if again.error is not None:
-        why = f"its default run does not repeat: {_gist(again)}"
-        return Verdict(not_explored=why, passes_only_once=True)
+        return _unconfirmed("its default run does not repeat", again)
     if (again.picks, again.result) != (default.picks, default.result):
         return Verdict(not_explored="its default run does not repeat: it met other choices")
     return None
 
 
-def _gist(run: Run) -> str:
+def _doubt(failing: Run, passing: Run | None, execute: Execute) -> Verdict | None:
+    if passing is None and not is_slowly_stuck(failing):
+        # The plain run passed, and plain trio often reverses its tasks.
+        reverse = execute(Chooser(failing.chooser.limits, {}, YoungestFirst()))
+        passing = reverse if reverse.error is None else None
+    if passing is None:
+        return _unconfirmed("its default run does not pass, nor any other that was tried", failing)
+    fails_again = is_slowly_stuck(failing) or rerun(failing, execute).fault == failing.fault
+    if fails_again and rerun(passing, execute).error is None:
+        return None
+    return did_not_repeat(failing)
+
+
+def _warning(search: Search, default: Run, execute: Execute, settings: Settings) -> str | None:
+    if NO_HOOK in search.uncontrolled:
+        return f"the explorer cannot control {NO_HOOK}"
+    is_suspect = search.strayed or (search.uncontrolled and default.labels)
+    if is_suspect and settings.asks_to_explore and not repeats(default, execute, doubtful=True):
+        return UNCONTROLLED
+    return None
+
+
+def _unconfirmed(why: str, run: Run) -> Verdict:
     assert run.error is not None
     error = next(leaves(run.error))
-    return f"{type(error).__name__}: {error}".splitlines()[0][:120].removesuffix(": ")
+    gist = f"{type(error).__name__}: {error}".splitlines()[0][:120].removesuffix(": ")
+    if uncontrolled := ", or ".join(run.chooser.uncontrolled):
+        gist += f". The explorer could not control {uncontrolled}"
+    return Verdict(not_explored=f"{why}: {gist}", unconfirmed=run.error)
 
 
-@attrs.define
-class HiddenRuns:
-    """Runs a test through set-up, call and teardown, which gives it fresh fixtures, unreported."""
-
-    item: pytest.Function
-    settings: Settings
-    first_reports: list[pytest.TestReport] = attrs.Factory(list)
-    was_skipped: bool = False  # In its default run.
-
-    def __call__(self, chooser: Chooser) -> Run:
-        item, hooks = self.item, self.item.ihook
-        properties = list(item.user_properties)
-        attempt = item.stash[ATTEMPT] = Attempt(item, self.settings, chooser)
-        reports = [self._phase(attempt, "setup", hooks.pytest_runtest_setup)]
-        if attempt.error is None:
-            reports.append(self._phase(attempt, "call", hooks.pytest_runtest_call))
-        # With the parent as the next item, fixtures of wider scope stay up.
-        teardown = functools.partial(hooks.pytest_runtest_teardown, nextitem=item.parent)
-        reports.append(self._phase(attempt, "teardown", teardown))
-        make_fresh(item)
-        item.user_properties[:] = properties
-        self._restart_timeout()
-        if isinstance(attempt.error, pytest.skip.Exception):
-            self.was_skipped |= not self.first_reports
-            attempt.error = None
-        self.first_reports = self.first_reports or reports
-        return attempt.as_run()
-
-    def _phase(
-        self,
-        attempt: Attempt,
-        when: Literal["setup", "call", "teardown"],
-        hook: Callable[..., None],
-    ) -> pytest.TestReport:
-        call = pytest.CallInfo.from_call(
-            lambda: hook(item=self.item), when, reraise=(pytest.exit.Exception, KeyboardInterrupt)
-        )
-        if call.excinfo is not None:
-            attempt.error = attempt.error or call.excinfo.value
-            call.excinfo = None  # Drawing its traceback would take longer than the run.
-        # Fixtures such as tmp_path rely on this hook.
-        report: pytest.TestReport = self.item.ihook.pytest_runtest_makereport(
-            item=self.item, call=call
-        )
-        return report
-
-    def _restart_timeout(self) -> None:
-        """Each run has the whole of it, and none is left with no timer because it has rung."""
-        timeout = self.item.stash.get(TIMEOUT, None)
-        if timeout is not None and not timeout.func_only:
-            self.item.ihook.pytest_timeout_cancel_timer(item=self.item)
-            self.item.ihook.pytest_timeout_set_timer(item=self.item, settings=timeout)
+def _format(error: BaseException) -> str:
+    """Its traceback, from the first frame that is the user's."""
+    entry = error.__traceback__
+    while entry is not None and package_of(entry.tb_frame) in _RUNNERS:
+        entry = entry.tb_next
+    return "".join(traceback.format_exception(type(error), error, entry))

@@ -6,13 +6,11 @@ No one strategy suits every race, so each run draws a strategy and its rates ane
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from collections import Counter
+from random import Random
+from typing import ClassVar
 
 from .kinds import LAG, ORDER, ChoiceKind, Sampling
-
-if TYPE_CHECKING:
-    from collections import Counter
-    from random import Random
 
 # A schedule lists every choice that is not the default, and has to stay short enough to replay.
 _MOST_VARIED = 30_000
@@ -117,6 +115,22 @@ class Priorities(Sampler):
 
     def lag(self, task: int, most: int) -> int:
         return most if self.rank(task) > self._slow_from else 0
+
+
+class YoungestFirst(Sampler):
+    """Reverses every pass, and takes the default for all else."""
+
+    def __init__(self) -> None:
+        super().__init__(Random(0), Counter())
+
+    def rank(self, task: int) -> float:
+        return -task
+
+    def lag(self, task: int, most: int) -> int:
+        return 0
+
+    def value(self, kind: ChoiceKind, count: int) -> int:
+        return 0
 
 
 STRATEGIES = (Sampler, Priorities)
