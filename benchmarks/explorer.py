@@ -67,7 +67,7 @@ def print_cost(runs=200, rounds=7):
     pairs = [(cpu_seconds(plain), cpu_seconds(explored)) for _ in range(rounds)]
     base, ours = (min(times) / runs * 1e6 for times in zip(*pairs, strict=True))
     print(f"Four tasks of five checkpoints: trio.run {base:.0f} µs, an explored run {ours:.0f} µs")
-    print(f"Ratio {ours / base:.1f}; it should be at most 4\n")
+    print(f"Ratio {ours / base:.1f}; it should be at most 3\n")
 
 
 def runs_to_find(main, max_lag, seed):

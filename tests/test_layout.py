@@ -31,7 +31,7 @@ PACKAGES = [
 ]
 CORE = ["base", "jobs", "scopes", "promises", "phases", "loop"]
 TESTING = [
-    *("_real_time", "_search", "_recorder", "_runtime", "_sources", "_explorer", "_public"),
+    *("_real_time", "_search", "_runtime", "_recorder", "_sources", "_explorer", "_public"),
     "_plugin",
 ]
 

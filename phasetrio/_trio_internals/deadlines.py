@@ -84,3 +84,8 @@ class DeadlineWatch:
 def is_pending(deadline: float, scope: trio.CancelScope) -> bool:
     """False once the scope has been left, cancelled or given another deadline."""
     return getattr(scope, "_registered_deadline", deadline) == deadline
+
+
+def set_real_clock(clock: MockClock, read: Callable[[], float]) -> None:
+    """Replace the `time.perf_counter` that a clock took when it was made."""
+    clock._real_clock = read

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from .._core import Phase, live_engine
+from ._runtime.no_loop import is_loop_left_out
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
@@ -44,7 +45,7 @@ class Recorder:
 
     def __call__(self, label: Hashable) -> None:
         time = trio.current_time() if trio.lowlevel.in_trio_run() else None
-        if (engine := live_engine()) is None:
+        if is_loop_left_out() or (engine := live_engine()) is None:
             self.entries.append(Entry(label, None, None, time))
         else:
             self.entries.append(Entry(label, engine.state.phase, engine.state.iteration, time))

@@ -160,13 +160,14 @@ def explore(
         patience=to_seconds(patience),
         max_iterations=max_iterations,
     )
-    execute = Runner(main, loop_options).execute
+    runner = Runner(main, loop_options)
     with wrapped():
-        return _explore(execute, limits, max_runs, seed)
+        return _explore(runner, limits, max_runs, seed)
 
 
-def _explore(execute: Execute, limits: Limits, max_runs: int, seed: int) -> Exploration:
-    search = Search(execute, limits, max_runs, seed)
+def _explore(runner: Runner, limits: Limits, max_runs: int, seed: int) -> Exploration:
+    execute = runner.execute
+    search = Search(runner.execute_for_search, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
     faults: dict[Hashable, Run] = {}
     first_seen: dict[Hashable, int] = {}

@@ -7,12 +7,14 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
 import trio
-from trio.testing import MockClock
 
-from ..._core import LoopBlock, LoopOptions, add_notes, check_callable, name_of
+from ..._core import OBSERVERS, LoopBlock, LoopOptions, add_notes, check_callable, name_of
 from .._recorder import Recorder
 from .._runtime.control import Control
+from .._runtime.no_loop import LoopUse, stand_in_for_loop
 from .._runtime.scheduler import RunStyle
+from .._runtime.tasks import USER
+from .._runtime.virtual_time import new_virtual_clock
 from .._sources import SOURCES
 
 if TYPE_CHECKING:
@@ -34,33 +36,60 @@ class Runner:
         self._takes_recorder = _accepts_one_argument(main)
         self._replaces_default = _note_on_default(main) if self._takes_recorder else None
         self._options = LoopOptions(**LOOP_DEFAULTS | loop_options)
+        self._needs_loop: bool | None = None  # None until there has been a run.
         check_outside_trio()
 
     def execute(self, chooser: Chooser, recorder: Recorder | None = None) -> Run:
-        recorder = recorder or Recorder()
-        error = None
+        return self._execute(chooser, recorder or Recorder(), has_loop=True)
+
+    def execute_for_search(self, chooser: Chooser) -> Run:
+        """The same, but faster once a run has shown that the loop is not used: see `no_loop`."""
+        if self._needs_loop is not False:
+            return self.execute(chooser)
+        run = self._execute(chooser, Recorder(), has_loop=False)
+        # A failure is reported only from a run that is just like its replay.
+        if not self._needs_loop and run.error is None:
+            return run
+        self._needs_loop = True
+        return self.execute(chooser.following(chooser.plan | run.plan))
+
+    def _execute(self, chooser: Chooser, recorder: Recorder, *, has_loop: bool) -> Run:
+        error, use = None, LoopUse(has_loop=has_loop)
         with Control(chooser, SOURCES) as control:
+            clock, instrument = new_virtual_clock(0), control.instrument(_STYLE)
+            main = self._run_in_loop if has_loop else self._run_without_loop
             try:
-                clock, instrument = MockClock(autojump_threshold=0), control.instrument(_STYLE)
-                trio.run(self._run_script, control, recorder, clock=clock, instruments=[instrument])
+                trio.run(main, control, use, recorder, clock=clock, instruments=[instrument])
             except BaseException as raised:
                 error = raised
             error = control.error_to_report(error)
         if isinstance(error, KeyboardInterrupt):
             raise error
+        self._needs_loop = self._needs_loop or use.is_needed
         if error is not None and self._replaces_default:
             add_notes(error, [self._replaces_default])
         return control.as_run(recorder.labels, error)
 
-    async def _run_script(self, control: Control, recorder: Recorder) -> None:
-        task = trio.lowlevel.current_task()
-        task.name = name_of(self._main)
-        assert control.scheduler is not None
+    async def _run_in_loop(self, control: Control, use: LoopUse, recorder: Recorder) -> None:
+        OBSERVERS.set((*OBSERVERS.get(), use))
         async with LoopBlock(self._options):
-            control.scheduler.script_begins(task)
-            result = self._main(recorder) if self._takes_recorder else self._main()
-            if isinstance(result, CoroutineType):
-                await result
+            await self._run_script(control, use, recorder)
+
+    async def _run_without_loop(self, control: Control, use: LoopUse, recorder: Recorder) -> None:
+        OBSERVERS.set((*OBSERVERS.get(), use))
+        stand_in_for_loop(use)
+        await self._run_script(control, use, recorder)
+
+    async def _run_script(self, control: Control, use: LoopUse, recorder: Recorder) -> None:
+        task, scheduler = trio.lowlevel.current_task(), control.scheduler
+        assert scheduler is not None
+        task.name = name_of(self._main)
+        scheduler.script_begins(task)
+        result = self._main(recorder) if self._takes_recorder else self._main()
+        if isinstance(result, CoroutineType):
+            await result
+        # A system task would go on stepping while a loop closed.
+        use.is_needed |= any(each.role is USER for each in scheduler.tracked.values())
 
 
 def check_outside_trio() -> None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import attrs
-from trio.testing import MockClock
 
 from ..._core import LoopOptions, to_seconds
 from .._explorer.program import LOOP_DEFAULTS
+from .._runtime.virtual_time import new_virtual_clock
 from .._search.chooser import Limits, check_count
 from .._search.schedule import decode
 from .runners import Runner, runner_for
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
     import pytest
+    from trio.testing import MockClock
 
 CLOCKS: dict[str, Callable[[], MockClock | None]] = {
-    "autojump": lambda: MockClock(autojump_threshold=0),
-    "manual": MockClock,
+    "autojump": lambda: new_virtual_clock(0),
+    "manual": lambda: new_virtual_clock(math.inf),
     "real": lambda: None,
 }
 

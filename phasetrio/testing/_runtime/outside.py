@@ -47,15 +47,19 @@ class Outside:
         self.patience = patience
         self.settling = 0  # Tasks that wait for the run to come to rest.
         self._jobs: dict[Task, _Job] = {}
+        # Only a task that has stepped can have a new job. None if nobody tells us which have.
+        self.stepped: dict[Task, None] | None = None
 
     def jobs(self) -> Collection[Task]:
         """The tasks that wait for a thread. One that runs a call for its thread does not."""
         known = self._jobs
         jobs = {task: job for task, job in known.items() if thread_job_of(task) is job.call}
         if len(jobs) < active_thread_count():
-            for task in all_tasks():
+            for task in all_tasks() if self.stepped is None else self.stepped:
                 if task not in jobs and (call := thread_job_of(task)) is not None:
                     jobs[task] = _Job(call)
+            if self.stepped and not trio.lowlevel.in_trio_task():  # Else some have yet to step.
+                self.stepped.clear()
         self._jobs = jobs
         return jobs.keys()
 

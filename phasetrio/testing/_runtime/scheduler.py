@@ -108,6 +108,7 @@ class Scheduler:
 
         assert main.parent_nursery is not None
         self.outside = Outside(chooser.limits.patience)
+        self._may_have_job = self.outside.stepped = {}
         self.waker = Waker()
         self.stopper = Stopper(
             self.waker, None if style.is_guest else main.parent_nursery.cancel_scope
@@ -247,6 +248,7 @@ class Scheduler:
         tasks = []
         for each in order:
             tasks.append(each.task)
+            self._may_have_job[each.task] = None
             each.steps += 1
             if each.number:
                 self._stepped.append(each)
@@ -283,6 +285,7 @@ class Scheduler:
 
     def _task_exited(self, task: Task) -> None:
         self.tracked.pop(task, None)
+        self._may_have_job.pop(task, None)
         self.step_limit.task_exited(task)
         if self.deadlines is not None:
             self.deadlines.task_exited(task)

@@ -10,6 +10,8 @@ import trio
 from trio.testing import MockClock, wait_all_tasks_blocked
 
 from ..._core import SECOND, Delay, TimerQueue, live_engine, running_engines, to_seconds
+from ..._trio_internals.deadlines import set_real_clock
+from .._real_time import real_seconds
 from .outside import OUTSIDE, PATIENCE, Outside
 from .runaway import RunawayDetector, StuckError
 
@@ -21,6 +23,13 @@ ADVANCING = trio.lowlevel.RunVar[float]("phasetrio advancing", default=math.inf)
 
 _EPSILON = 1e-6
 _MAX_JOBS = 100_000
+
+
+def new_virtual_clock(autojump_threshold: float) -> MockClock:
+    clock = MockClock(autojump_threshold=autojump_threshold)
+    # It reads the real time at every call, which through one of our wrappers would be slow.
+    set_real_clock(clock, real_seconds)
+    return clock
 
 
 def is_virtual(clock: trio.abc.Clock) -> TypeGuard[MockClock]:
@@ -39,6 +48,7 @@ class _Settler(RunawayDetector):
         if max_iterations < 1:
             raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}")
         super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._give_up)
+        live_engine()  # This tells a run that was made without its loop that we need it.
         self._engines = running_engines()
         self._outside = OUTSIDE.get() or Outside(PATIENCE)
         OUTSIDE.set(self._outside)

@@ -137,7 +137,7 @@ class Chooser:
         describe: Describe,
         *,
         sampled: int | None = None,
-        checksum_input: str = "",
+        checksum_input: object = "",
         matters: bool = True,
     ) -> Pick:
         """Take one of `options`, or of that many. The first must be 0, which is the default.
@@ -193,7 +193,7 @@ class Chooser:
         choice_id: ChoiceId,
         value: int,
         greatest: int,
-        checksum_input: str,
+        checksum_input: object,
         describe: Describe,
     ) -> None:
         """Put a choice into the schedule. `choose` does this itself."""

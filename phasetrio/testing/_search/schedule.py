@@ -49,7 +49,7 @@ class Choice:
     id: ChoiceId
     value: int
     greatest: int
-    checksum_input: str
+    checksum_input: object  # Its `str` says what the choice was about.
     description: str
 
 
@@ -66,8 +66,10 @@ def encode(choices: Collection[Choice]) -> str:
         for each in choices
         for kind, subject, count in [each.id]
     )
-    checksum = zlib.crc32("|".join(each.checksum_input for each in choices).encode()) & 0xFFFF
-    return f"pt{_version_for(each.id for each in choices)}:{listed}:{checksum:04x}"
+    checksum = 0
+    for index, each in enumerate(choices):
+        checksum = zlib.crc32(f"{'|' * bool(index)}{each.checksum_input}".encode(), checksum)
+    return f"pt{_version_for(each.id for each in choices)}:{listed}:{checksum & 0xFFFF:04x}"
 
 
 def decode(schedule: str) -> Plan:

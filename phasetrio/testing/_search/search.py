@@ -12,7 +12,6 @@ sampling for most runs.
 from __future__ import annotations
 
 import random
-import sys
 from collections import Counter, deque
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -102,14 +101,15 @@ class Search:
         self._tried: set[Hashable] = {frozenset()}
         self._survey: Counter[ChoiceKind] = Counter()
         self._too_many = False
+        self._unsolved = 0  # Branches that no values could lead a run along.
         self._left_untried: str | None = None
 
     def __iter__(self) -> Iterator[Run]:
         next_run: tuple[Chooser, Path] | None = Chooser(self._limits, {}), []
         with ProgressLine(self._max_runs) as progress:
             while next_run is not None and self.runs < self._max_runs:
-                chooser, path = next_run
-                run = self._execute(chooser)
+                run, path = self._execute(next_run[0]), next_run[1]
+                chooser = run.chooser
                 self.runs += 1
                 progress.show(self.runs)
                 self.uncontrolled = [*dict.fromkeys(self.uncontrolled + chooser.uncontrolled)]
@@ -145,8 +145,8 @@ class Search:
 
     def _add_branches(self, points: list[ChoicePoint]) -> None:
         # Branches that could never be tried would only use up memory.
-        room = 4 * self._max_runs - len(self._untried) if self._needs_sampling() else sys.maxsize
-        if room <= 0:
+        room = 4 * self._max_runs - len(self._untried)
+        if room <= 0 and self._needs_sampling():
             self._too_many = True
             return
         branches: list[_Branch] = []
@@ -166,11 +166,14 @@ class Search:
     def _alternatives(self, point: ChoicePoint, *, has_room: bool) -> list[Hashable]:
         if not isinstance(point, Pick):
             return [] if point.opposite is None else [point.opposite]
-        if not has_room and not point.id[0].offered:
+        if not point.matters or len(point.options) == 1:
+            return []
+        if not has_room:
+            # Keep one for each point where sampling would not do, so that all of a run is varied.
             self._too_many = True
-            return []
-        if not point.matters:
-            return []
+            if point.id[0].needs_sampling and not point.id[0].offered:
+                return []
+            return [(point.id, point.options, self._random.choice(point.options[1:]))]
         most = self._max_runs + 1  # That is enough to show that there are too many.
         self._too_many |= len(point.options) > most
         return [(point.id, point.options, value) for value in islice(point.options, most)]
@@ -193,6 +196,10 @@ class Search:
             branch = self._untried.popleft()
             path = branch.path
             if (plan := branch.plan(path)) is None:
+                self._unsolved += 1
+                if self._unsolved > self._most_unsolved(len(branch.points)):
+                    self._too_many = True
+                    return None
                 continue
             is_solved = branch.has_conditions
             if not cannot_finish and self.runs % 2 == 0 and may_sample and not is_solved:
@@ -204,6 +211,10 @@ class Search:
                 self._tried.add(key)
                 return Chooser(self._limits, plan), path
         return None
+
+    def _most_unsolved(self, points: int) -> int:
+        """A long run has many such branches, and each takes as long to rule out as the run is."""
+        return 10 * self._max_runs + 100_000 // points
 
     def _sampler(self) -> Sampler:
         return self._random.choice(STRATEGIES)(self._random, self._survey)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
+import attrs
 import trio
 
 from ...._core import (
@@ -11,6 +13,7 @@ from ...._core import (
     Dispatcher,
     Handle,
     ImmediateQueue,
+    Kind,
     Poller,
     ThreadJob,
     ThreadJobs,
@@ -22,7 +25,42 @@ from ..._runtime.outside import OUTSIDE
 from .timers import StallingTime, name_handle
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from ..._search.chooser import Describe
     from .stalls import Stalls
+
+_MOST_NAMED = 5
+
+
+@attrs.define
+class _Candidates:
+    """What poll could serve next: things that are ready, and then jobs that are held back."""
+
+    ready: list[Handle]
+    jobs: list[Handle]
+
+    def __len__(self) -> int:
+        return len(self.ready) + len(self.jobs)
+
+    def __getitem__(self, index: int) -> Handle:
+        return self.ready[index] if index < len(self.ready) else self.jobs[index - len(self.ready)]
+
+    def pop(self, index: int) -> Handle:
+        ready = len(self.ready)
+        return self.ready.pop(index) if index < ready else self.jobs.pop(index - ready)
+
+
+@attrs.frozen
+class _Kinds:
+    """The kind of each candidate, for a schedule's checksum. There may be thousands of jobs."""
+
+    first: list[str]
+    jobs: int
+    last: list[str]
+
+    def __str__(self) -> str:
+        return ",".join(self.first + [Kind.THREAD.value] * self.jobs + self.last)
 
 
 class ChosenPoll:
@@ -43,7 +81,8 @@ class ChosenPoll:
         self._held = held
         self._time = time
         self._script = time.script
-        self._passed_over: list[Handle] = []
+        self._passed_over: set[Handle] = set()
+        self.any_cleared = False  # Whether a handle has been, since we last looked at the jobs.
 
     def has_work(self) -> bool:
         self._script.poll_is_due()
@@ -63,28 +102,35 @@ class ChosenPoll:
             certain = points == len(self._stalls.chooser.points)
             # A job that has been passed over for the alarm stays so, until the next poll.
             rung = slept and not ready and timers.alarm <= now()
-            jobs = [] if rung else self._held
+            jobs: Sequence[Handle] = [] if rung else self._held
             # And so it does if only a fixture has woken the loop.
             for_others = (ready and slept) or (not slept and self._script.is_asleep)
             if for_others and not any(map(self._script.owns, ready)) and self._could_go_on():
                 jobs = [job for job in jobs if job not in self._passed_over]
-            if await self._serve_as_chosen([*ready, *jobs], sleepy) or not sleepy:
+            if await self._serve_as_chosen(ready, jobs, sleepy) or not sleepy:
                 return await dispatcher.serve(())
             await dispatcher.sleep(timers.alarm, self._poller.wait)
             slept = True
             if certain:
                 self._stalls.went_idle()
 
-    async def _serve_as_chosen(self, candidates: list[Handle], sleepy: bool) -> bool:
+    async def _serve_as_chosen(
+        self, ready: Sequence[Handle], jobs: Sequence[Handle], sleepy: bool
+    ) -> bool:
+        """Returns whether anything was served."""
         served = served_script = False
         held = self._held
-        while candidates := [each for each in candidates if each.active]:
-            handle = self._choose(candidates)
-            if handle is None:
-                self._passed_over = candidates
+        scripts, fixtures = _Candidates([], []), _Candidates([], [])
+        for handle in ready:
+            (scripts if self._script.owns(handle) else fixtures).ready.append(handle)
+        for handle in jobs:
+            (scripts if self._script.owns(handle) else fixtures).jobs.append(handle)
+        self.any_cleared = True
+        while self._drop_inactive(scripts, fixtures):
+            if (chosen := self._choose(scripts, fixtures)) is None:
+                self._passed_over = {*scripts.jobs, *fixtures.jobs}
                 break
-            candidates.remove(handle)
-            in_script = self._script.owns(handle)
+            handle, in_script = chosen, self._script.owns(chosen)
             if isinstance(handle, ThreadJob) and handle in held:
                 if self._script.shares_timers:
                     self._stalls.chooser.lose_control("a thread job against a fixture's timers")
@@ -97,27 +143,46 @@ class ChosenPoll:
         held[:] = [job for job in held if job.active]
         return served
 
-    def _choose(self, candidates: list[Handle]) -> Handle | None:
-        """The next to serve, or None to leave the remaining jobs for a later poll."""
-        own = list(filter(self._script.owns, candidates))
-        if len(own) < len(candidates):
-            others = [each for each in candidates if each not in own] + own[:1]
-            if (chosen := self._pick(others, may_leave=False, in_script=False)) not in own:
-                return chosen
-        may_leave = all(each in self._held for each in own) and self._could_go_on()
-        return self._pick(own, may_leave=may_leave, in_script=True)
+    def _drop_inactive(self, *groups: _Candidates) -> bool:
+        """A callback may have cancelled some. Returns whether any are left."""
+        for group in groups:
+            group.ready = [each for each in group.ready if each.active]
+            if self.any_cleared:
+                group.jobs = [each for each in group.jobs if each.active]
+        self.any_cleared = False
+        return any(groups)
 
-    def _pick(self, candidates: list[Handle], *, may_leave: bool, in_script: bool) -> Handle | None:
-        kinds = [kind_of(each).value for each in candidates] + ["later"] * may_leave
+    def _choose(self, scripts: _Candidates, fixtures: _Candidates) -> Handle | None:
+        """Take out the next to serve, or return None to leave the jobs for a later poll."""
+        if fixtures:
+            last = [kind_of(scripts[0]).value] if scripts else []
 
-        def describe(value: int) -> str:
-            if value < len(candidates):
-                return f"{name_handle(candidates[value])} overtook {name_handle(candidates[0])}"
-            names = " and ".join(map(name_handle, candidates))
-            return f"{names} had not finished by the poll of iteration {self._loop.iteration}"
+            def describe(index: int) -> str:
+                return _overtook(fixtures[index] if index < len(fixtures) else scripts[0], fixtures)
 
-        value = self._stalls.pick(kinds, describe, in_script=in_script)
-        return candidates[value] if value < len(candidates) else None
+            if (index := self._pick(fixtures, last, describe, in_script=False)) < len(fixtures):
+                return fixtures.pop(index)
+        may_leave = not scripts.ready and self._could_go_on()
+        describe_own = partial(self._describe, scripts)
+        index = self._pick(scripts, ["later"] * may_leave, describe_own, in_script=True)
+        return scripts.pop(index) if index < len(scripts) else None
+
+    def _pick(
+        self, candidates: _Candidates, last: list[str], describe: Describe, *, in_script: bool
+    ) -> int:
+        """`last` names one more option, if there is one."""
+        first = [kind_of(each).value for each in candidates.ready]
+        kinds = _Kinds(first, len(candidates.jobs), last)
+        return self._stalls.pick(len(candidates) + len(last), kinds, describe, in_script=in_script)
+
+    def _describe(self, candidates: _Candidates, index: int) -> str:
+        if index < len(candidates):
+            return _overtook(candidates[index], candidates)
+        names = [name_handle(job) for job in candidates.jobs[:_MOST_NAMED]]
+        if more := len(candidates) - len(names):
+            names.append(f"{more} more")
+        iteration = self._loop.iteration
+        return f"{' and '.join(names)} had not finished by the poll of iteration {iteration}"
 
     def _could_go_on(self) -> bool:
         """Whether anything else can happen while jobs are out."""
@@ -133,3 +198,7 @@ class ChosenPoll:
         while job.active and job not in self._poller.completions:
             await self._dispatcher.sleep(NEVER, trio.sleep_forever)
         self._poller.completions.pop(job, None)
+
+
+def _overtook(handle: Handle, candidates: _Candidates) -> str:
+    return f"{name_handle(handle)} overtook {name_handle(candidates[0])}"

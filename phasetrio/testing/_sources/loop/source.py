@@ -93,6 +93,9 @@ class _FirstLoop(Observer):
         if isinstance(work, Handle) and kind_of(work) is not Kind.TASK:
             self._time.script.ran(work)
 
+    def cleared(self, work: Work) -> None:
+        self._poll.any_cleared = True
+
     def finished(self, work: Work) -> None:
         if kind_of(work) is Kind.TIMEOUT:
             self._time.first_in_phase = False

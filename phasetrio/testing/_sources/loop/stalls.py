@@ -63,8 +63,14 @@ class Stalls:
         return self.chooser.next_id(kind, 0 if in_script else -1)
 
     def stall(
-        self, choice_id: ChoiceId, after: Shift, most: int, checksum_input: str, describe: Describe
+        self,
+        choice_id: ChoiceId,
+        after: Shift,
+        most: int,
+        about: Callable[[], object],
+        describe: Describe,
     ) -> Shift:
+        """`about` gives the checksum's input, and is called only if there is a stall."""
         chooser = self.chooser
         value = chooser.stored_value(choice_id) or min(most, chooser.plan.get(choice_id, 0))
         if chooser.sampler is not None and chooser.is_sampled and most:
@@ -72,21 +78,20 @@ class Stalls:
             value = chooser.sampler.value(kind, most + 1) if chooser.sampler.keeps(kind) else 0
         if value:
             self._on_stall(value)
-            chooser.record(choice_id, value, most, checksum_input, describe)
+            chooser.record(choice_id, value, most, about(), describe)
         most = max(most, value)
         if not most:
             return after
-        number = len(self.shifts)
-        shift = Shift(number, after, choice_id, most, after.value + value, after.most + most)
+        shift = after.followed_by(len(self.shifts), choice_id, most, value)
         self.shifts.append(shift)
         return shift
 
-    def pick(self, kinds: Sequence[str], describe: Describe, *, in_script: bool) -> int:
+    def pick(self, count: int, kinds: object, describe: Describe, *, in_script: bool) -> int:
         """Choose among things that poll could do next."""
-        if len(kinds) == 1:
+        if count == 1:
             return 0
         choice_id = self.next_id(PICK, in_script=in_script)
-        pick = self.chooser.choose(choice_id, len(kinds), describe, checksum_input=",".join(kinds))
+        pick = self.chooser.choose(choice_id, count, describe, checksum_input=kinds)
         self._is_dependent = self._was_idle = False
         self.independent_from = self._comparisons
         return pick.value

@@ -36,18 +36,32 @@ class Shift:
     longest_stall: int
     value: int  # In this run.
     most: int  # In any run.
+    depth: int = 0
+    # An ancestor, which lets a walk up the tree take logarithmic time. See Myers, "An
+    # applicative random-access stack", 1983.
+    jump: Shift | None = None
+
+    def followed_by(self, number: int, stall_id: ChoiceId, longest: int, value: int) -> Shift:
+        near = self.jump or self
+        far = near.jump or near
+        jump = far if self.depth - near.depth == near.depth - far.depth else self
+        totals = self.value + value, self.most + longest
+        return Shift(number, self, stall_id, longest, *totals, self.depth + 1, jump)
 
     def lead_over(self, other: Shift) -> int:
-        """The most by which this can exceed `other`, whatever the bounds."""
-        ancestor = self
-        while ancestor is not other:
-            if ancestor.number > other.number:
-                assert ancestor.parent is not None
-                ancestor = ancestor.parent
+        """The most by which this can exceed `other`: all stalls since their common ancestor."""
+        ours: Any = self
+        theirs: Any = other
+        while ours is not theirs:
+            if ours.depth < theirs.depth:
+                ours, theirs = theirs, ours
+            if ours.depth > theirs.depth:
+                ours = ours.jump if ours.jump.depth >= theirs.depth else ours.parent
+            elif ours.jump is theirs.jump:
+                ours, theirs = ours.parent, theirs.parent
             else:
-                assert other.parent is not None
-                other = other.parent
-        return self.most - ancestor.most
+                ours, theirs = ours.jump, theirs.jump
+        return self.most - int(ours.most)
 
 
 @attrs.frozen

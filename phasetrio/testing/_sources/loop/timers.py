@@ -13,7 +13,7 @@ from ..._search.kinds import ARM, PERIOD, TIMERS, WAIT
 from .symbolic import Bound, Instant
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from ..._search.chooser import Describe
     from ..._search.schedule import ChoiceId
@@ -59,10 +59,10 @@ class StallingTime:
         return self._now
 
     def _stall(
-        self, choice_id: ChoiceId, most: int, checksum_input: str, description: Describe
+        self, choice_id: ChoiceId, most: int, about: Callable[[], object], description: Describe
     ) -> Instant:
         now = self.now()
-        shift = self._stalls.stall(choice_id, now.shift, most, checksum_input, description)
+        shift = self._stalls.stall(choice_id, now.shift, most, about, description)
         nanos = int(now) + (shift.value - now.shift.value) * MILLISECOND
         if nanos != int(now):
             self._clock.jump(nanos / SECOND - self._clock.current_time())
@@ -77,7 +77,7 @@ class StallingTime:
         return self._stall(
             self._stalls.next_id(TIMERS, in_script=in_script),
             self._stalls.max_stall,
-            str(self.script.shortest_duration()),
+            self.script.shortest_duration,
             lambda ms: f"{ms} ms passed before the {which}",
         )
 
@@ -86,7 +86,7 @@ class StallingTime:
             self._stalls.next_id(PERIOD, in_script=self.script.owns(interval)),
             # With no callback since the phase read the clock, there was no time to stall in.
             0 if self.first_in_phase else self._stalls.max_stall,
-            str(duration),
+            lambda: duration,
             lambda ms: f"{ms} ms passed before a run of {name_handle(interval)}",
         )
 
@@ -95,7 +95,7 @@ class StallingTime:
             start = self._stall(
                 self._stalls.next_id(ARM, in_script=self.script.owns(timer)),
                 0 if self._timers.alarm == NEVER else self._stalls.max_stall,
-                str(duration),
+                lambda: duration,
                 lambda ms: f"{ms} ms passed before {name_handle(timer)} was set",
             )
         self.script.armed(timer, start + duration, duration)
@@ -115,7 +115,7 @@ class StallingTime:
         now = self._stall(
             self._stalls.next_id(WAIT, in_script=True),
             most,
-            "job",
+            lambda: "job",
             lambda ms: f"the loop slept for {ms} ms before {name_handle(job)} finished",
         )
         self._stalls.require(Bound(now.shift.number, alarm.shift.number, now.slack_before(alarm)))
@@ -127,17 +127,23 @@ class StallingTime:
     def _are_lists_apart(self) -> bool:
         """Whether, whatever the stalls, each list will run out before the next is due."""
         if self._lists_are_apart is None:
-            rings = [ring for ring in self._timers.lists.values() if ring.duration != NEVER]
-            spans: list[Any] = [ring.span() for ring in rings]
-            margin = (self._stalls.max_stall + 1) * MILLISECOND
-            self._lists_are_apart = all(map(_is_plain, rings)) and all(
-                earlier[1].is_always_before(later[0], margin)
-                for earlier, later in pairwise(sorted(spans, key=lambda span: int(span[0])))
-            )
+            # The first few usually show that they are not, and there may be thousands.
+            first = [ring for _, _, ring in self._timers.heap[:3] if not ring.is_removed]
+            every = self._timers.lists.values()
+            self._lists_are_apart = self._are_apart(first) and self._are_apart(every)
         return self._lists_are_apart and all(
             ring.is_removed or ((span := ring.span()) is not None and span[0] is expiry)
             for expiry, _, ring in self._timers.heap
             if expiry != NEVER
+        )
+
+    def _are_apart(self, lists: Iterable[TimerList]) -> bool:
+        rings = [ring for ring in lists if ring.duration != NEVER]
+        spans: list[Any] = [ring.span() for ring in rings]
+        margin = (self._stalls.max_stall + 1) * MILLISECOND
+        return all(map(_is_plain, rings)) and all(
+            earlier[1].is_always_before(later[0], margin)
+            for earlier, later in pairwise(sorted(spans, key=lambda span: int(span[0])))
         )
 
 
