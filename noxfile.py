@@ -92,6 +92,17 @@ def stress(session: nox.Session) -> None:
 
 
 @nox.session
+def published(session: nox.Session) -> None:
+    """Explore the tests of pinned releases of anyio, httpcore and trio. Arguments go to pytest."""
+    releases = ["anyio==4.16.0", "httpcore==1.0.9", "trio==0.35.0"]
+    session.install(".[test]", *releases, *group("published"))
+    folder = session.create_tmp()
+    as_source = ["--no-deps", "--no-binary", "anyio,httpcore,trio"]
+    session.run("python", "-m", "pip", "download", "-q", "-d", folder, *as_source, *releases)
+    session.run("python", "tests/published_suites.py", folder, *session.posargs)
+
+
+@nox.session
 def bench(session: nox.Session) -> None:
     """Measure phasetrio beside uvloop, asyncio, plain trio and, if it is present, Node."""
     session.install(".", *group("bench"))

@@ -4,12 +4,14 @@ import argparse
 import statistics
 import sys
 import time
+import tracemalloc
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import trio
 
+import phasetrio as pt
 from phasetrio.testing import explore
 from phasetrio.testing._explorer.program import Runner
 from phasetrio.testing._search import sampling, search
@@ -70,6 +72,62 @@ def print_cost(runs=200, rounds=7):
     print(f"Ratio {ours / base:.1f}; it should be at most 3\n")
 
 
+async def many_steps(size):
+    await concurrently(*[partial(work, 20)] * (size // 20))
+
+
+async def many_sleeps(size):
+    await concurrently(*[partial(trio.sleep, 1 + n / 1000) for n in range(size)])
+
+
+async def many_threads(size):
+    await concurrently(*[partial(trio.to_thread.run_sync, int)] * size)
+
+
+def many_jobs(size):
+    for _ in range(size):
+        pt.run_in_thread(int)
+
+
+def many_timers(size):
+    for n in range(size):
+        pt.set_timeout(int, 1 + n / 1000)
+
+
+SIZES = {
+    "Steps": (many_steps, 40_000),
+    "Sleeps, 1 ms apart": (many_sleeps, 8000),
+    "Jobs of `to_thread`": (many_threads, 1600),
+    "Jobs of `run_in_thread`": (many_jobs, 1600),
+    "Timers, 1 ms apart": (many_timers, 8000),
+}
+
+
+def print_growth():
+    """The cost of each item in one run, and how much more that is than at a tenth of the size."""
+    print(
+        "| One explored run | µs each | Growth | Peak bytes each | Growth |\n|---|---|---|---|---|"
+    )
+    for name, (program, size) in SIZES.items():
+        costs = [cost_for_each(program, count) for count in (size // 10, size)]
+        (small_time, small_memory), (seconds, memory) = costs
+        print(f"| {size:,}: {name} | {seconds * 1e6:.0f} | {seconds / small_time:.2f}× ", end="")
+        print(f"| {memory:,.0f} | {memory / small_memory:.2f}× |", flush=True)
+    print()
+
+
+def cost_for_each(program, size):
+    def run():
+        assert not explore(partial(program, size), max_runs=1).failures
+
+    seconds = min(cpu_seconds(run) for _ in range(2))
+    tracemalloc.start()
+    run()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return seconds / size, peak / size
+
+
 def runs_to_find(main, max_lag, seed):
     runs = search.Search(
         Runner(main, {}).execute, Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
@@ -101,6 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--compare", action="store_true", help="measure each strategy alone too")
     arguments = parser.parse_args()
     print_cost()
+    print_growth()
     for busy in (False, True) if arguments.seeds else ():
         names = list(SEARCHES) if arguments.compare else ["As shipped"]
         print_races(arguments.seeds, names, busy=busy)

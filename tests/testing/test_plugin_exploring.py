@@ -6,23 +6,6 @@ import textwrap
 
 import pytest
 
-HEADER = """\
-import os, signal, sys, threading, time, unittest
-import pytest, trio
-import phasetrio as pt
-
-
-async def race(log, checkpoints=1):
-    async def note(label):
-        for _ in range(checkpoints):
-            await trio.lowlevel.checkpoint()
-        log(label)
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(note, "a")
-        nursery.start_soon(note, "b")
-"""
-
 UNMARKED = """
 @pytest.fixture
 async def log():
@@ -31,19 +14,8 @@ async def log():
 async def test_racy(log, nursery):
     await trio.sleep(0.001)
     await race(log.append)
-    assert log == ["a", "b"]
+    assert log == ["a", "b"] or not is_virtual()
 """
-
-
-@pytest.fixture
-def run(pytester):
-    def run(source, *args, subprocess=False, plugins=()):
-        pytester.makepyfile(test_it=HEADER + textwrap.dedent(source))
-        runner = pytester.runpytest_subprocess if subprocess else pytester.runpytest
-        off = [f"-pno:{name}" for name in ("hypothesispytest", "asyncio") if name not in plugins]
-        return runner("-otrio_mode=true", *off, *args)
-
-    return run
 
 
 def test_it_explores_a_test_that_knows_nothing_of_it_and_says_how_to_replay(run):
@@ -53,7 +25,7 @@ def test_it_explores_a_test_that_knows_nothing_of_it_and_says_how_to_replay(run)
     command = shlex.split(re.search(r"To reproduce it: pytest (.*)", result.stdout.str())[1])
     result = run(UNMARKED, *command)
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["E * assert ?'b', 'a'? ==*"])
+    result.stdout.fnmatch_lines(["E * assert (?'b', 'a'? ==*"])
 
 
 @pytest.mark.parametrize("xdist", [False, True])
@@ -103,14 +75,18 @@ def test_tests_that_cannot_be_explored_keep_their_plain_result(run, xdist):
     result.assert_outcomes(passed=7, failed=1, skipped=1)
     result.stdout.fnmatch_lines_random(
         [
-            "*test_fine: 4 run(s), exhaustive",
-            "*test_real_time: not explored, since its default run does not pass: Assert*",
-            "*test_broken: not explored, since its default run does not pass: KeyError*",
-            "*test_only_once*: not explored, since its default run does not repeat: IndexE*",
+            "*test_fine: 4 run(s), exhaustive within max_lag=0 and max_stall=0.002 (2 ms)",
+            "*test_real_time: not explored, since its default run does not pass, nor any*: Assert*",
+            "*test_broken: not explored, since it fails without being explored",
+            "*test_only_once*: not explored, since its default run does not pass*: IndexE*",
             "*test_restless*: not explored, since its default run does not repeat*",
             "*test_real_clock: not explored, since it asks for the real clock",
-            "*test_own_runner: not explored, since it has a runner of its own",
-            "explored 1 test(s) in 4 run(s), 1 of them to the end",
+            "*test_own_runner: 1 run(s), exhaustive*",
+            "explored 2 test(s) in 5 run(s), 2 of them to the end within max_lag=0 and*",
+            "to try slow I/O too, add --phasetrio-max-lag=8",
+            "5 test(s) ran trio but were not explored:",
+            "  2, since its default run does not pass, nor any other that was tried",
+            "2 test(s) never ran trio",
         ]
     )
 
@@ -131,7 +107,10 @@ def test_the_flags_for_lag_and_seed(run):
     run(source, flag).stdout.fnmatch_lines(["*passes behind*"])
 
 
-@pytest.mark.parametrize("flag", ["explore=0", "max-lag=-1", "seed=x", "schedule=pt2:oops"])
+@pytest.mark.parametrize(
+    "flag",
+    ["explore=0", "max-lag=-1", "seed=x", "max-stall=-1", "max-stall=nan", "schedule=pt2:oops"],
+)
 def test_a_bad_flag_is_a_usage_error(run, flag):
     result = run("", f"--phasetrio-{flag}")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
@@ -183,7 +162,7 @@ def test_choices_in_fixtures_are_explored_and_fixtures_add_none_of_their_own(run
         """
     )
     result.assert_outcomes(passed=2)
-    result.stdout.fnmatch_lines(["*test_it: 4 run(s), exhaustive"])
+    result.stdout.fnmatch_lines(["*test_it: 4 run(s), exhaustive *"])
 
 
 def test_an_order_that_blocks_times_out(run):
@@ -225,23 +204,22 @@ def test_unittest(run):
     run(source).assert_outcomes(passed=1)
 
 
-@pytest.mark.parametrize("plugin", ["anyio", "asyncio"])
 @pytest.mark.parametrize("auto", [False, True])
-def test_another_plugins_claim_is_an_error_that_names_both(run, plugin, auto):
-    pytest.importorskip("pytest_asyncio" if plugin == "asyncio" else plugin)
+def test_pytest_asyncios_claim_is_an_error_that_names_both(run, auto):
+    pytest.importorskip("pytest_asyncio")
     result = run(
         f"""
-        {"" if auto else f"@pytest.mark.{plugin}"}
+        {"" if auto else "@pytest.mark.asyncio"}
         @pytest.mark.phasetrio
         async def test_it(): ...
         """,
         "-otrio_mode=false",
         "-oasyncio_default_fixture_loop_scope=function",
-        *[f"-o{plugin}_mode=auto"] * auto,
-        plugins=[plugin],
+        *["-oasyncio_mode=auto"] * auto,
+        plugins=["asyncio"],
     )
     assert result.parseoutcomes().keys() - {"warnings"} == {"errors"}
-    result.stdout.fnmatch_lines([f"*both phasetrio and *{plugin} would run*"])
+    result.stdout.fnmatch_lines(["*both phasetrio and pytest-asyncio would run*"])
 
 
 def test_hypothesis(run):
@@ -333,14 +311,14 @@ def test_the_loop_that_an_unmarked_test_opens_is_explored(run):
         async def test_it():
             log = []
             async with pt.open_nursery():
-                for number in (1, 2):
-                    pt.run_in_thread(int, number).then(log.append)
+                pt.run_in_thread(int, 1).then(log.append)
+                pt.run_in_thread(lambda: time.sleep(0.05) or 2).then(log.append)
             assert log == [1, 2]
         """,
         "--phasetrio-explore=20",
     )
     result.assert_outcomes(failed=1)
-    result.stdout.fnmatch_lines(["*thread job int*overtook*"])
+    result.stdout.fnmatch_lines(["*thread job *overtook thread job int*"])
 
 
 def test_a_failure_that_does_not_repeat_leaves_an_unmarked_test_alone(run):
@@ -350,9 +328,11 @@ def test_a_failure_that_does_not_repeat_leaves_an_unmarked_test_alone(run):
         async def test_it(runs):
             runs.append(None)
             await race(id)
-            assert len(runs) != 3
+            assert len(runs) != 4
         """,
         "--phasetrio-explore=20",
     )
     result.assert_outcomes(passed=1)
-    result.stdout.fnmatch_lines(["*not explored, since a failure did not repeat*"])
+    result.stdout.fnmatch_lines(
+        ["*in test_it", "*assert len(runs) != 4", "*not explored, since a failure did not repeat*"]
+    )

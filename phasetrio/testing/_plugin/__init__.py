@@ -114,9 +114,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     has_flag = config.option.phasetrio_explore or config.option.phasetrio_schedule
     if has_flag or any(isinstance(item, pytest.Function) and is_marked(item) for item in items):
-        from . import hooks
+        from .hooks import register
 
-        hooks.register(config)
+        register(config)
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

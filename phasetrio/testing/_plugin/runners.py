@@ -6,15 +6,15 @@ import inspect
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import pytest
 import trio
 
 from .._runtime.scheduler import RunStyle
+from .._runtime.stopping import Abandoned
 from .pytest_internals import trio_runner
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    import pytest
 
     from ..._trio_internals.starting import StartingRun
 
@@ -58,6 +58,10 @@ class PytestTrio(Runner):
         return trio_runner(item, test)
 
 
+class _Abandoned(Abandoned, pytest.fail.Exception):  # type: ignore[misc,name-defined]
+    """If one fixture's teardown raised any other `BaseException`, pytest would skip the rest."""
+
+
 class Anyio(Runner):
     """It makes one guest run, from the first async fixture's set-up to the last one's teardown.
 
@@ -68,7 +72,7 @@ class Anyio(Runner):
 
     def style_of(self, run: StartingRun, *, in_call: bool) -> RunStyle | None:
         if run.is_guest and getattr(run.main, "__module__", "").startswith("anyio."):
-            return RunStyle(is_guest=True)
+            return RunStyle(is_guest=True, abandoned=_Abandoned)
         return super().style_of(run, in_call=in_call)
 
 

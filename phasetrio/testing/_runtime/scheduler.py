@@ -25,7 +25,7 @@ from .instruments import Hooks, Steps
 from .ordering import Ordering
 from .outside import Outside
 from .step_limit import StepLimit
-from .stopping import Stopper
+from .stopping import Abandoned, Stopper
 from .tasks import LOOP, RUNNER, TRIO, USER, Pass, Role, Tracked
 from .virtual_time import is_virtual
 from .waits import all_tasks, is_in_users_code
@@ -49,6 +49,7 @@ class RunStyle:
 
     Attributes:
         is_guest: It is in guest mode, where its host would hang if the main task ended early.
+        abandoned: What to raise in a guest's tasks, as the last way to end them.
         main_is_script: The main task is the user's program, and no test runner's.
         has_fixture_tasks: The main task's children are pytest-trio's.
         keeps_exact_time: No wake-up may be late, unless that lets a second deadline expire.
@@ -56,6 +57,7 @@ class RunStyle:
     """
 
     is_guest: bool = False
+    abandoned: type[Abandoned] = Abandoned
     main_is_script: bool = False
     has_fixture_tasks: bool = False
     keeps_exact_time: bool = False
@@ -108,10 +110,12 @@ class Scheduler:
 
         assert main.parent_nursery is not None
         self.outside = Outside(chooser.limits.patience)
-        self._may_have_job = self.outside.stepped = {}
+        self._may_have_job = self.outside.stepped = {main: None}
         self.waker = Waker()
         self.stopper = Stopper(
-            self.waker, None if style.is_guest else main.parent_nursery.cancel_scope
+            self.waker,
+            main.parent_nursery.cancel_scope,
+            style.abandoned if style.is_guest else None,
         )
         self.step_limit = StepLimit(self.stopper, chooser.limits.max_iterations)
         deadlock = DeadlockDetector(chooser, self.outside, self.waker, self.stopper)
@@ -133,13 +137,13 @@ class Scheduler:
         self.tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
         role = USER if style.main_is_script else RUNNER
         self.tracked[main] = Tracked(main, role, next(self._numbers), next(self._ages))
-        if style.main_is_script:
-            self.script_begins(main)
         self.steps = Steps(self.tracked)
 
         self._stepped: list[Tracked] = []  # In the last pass, of those that have a number.
         self._may_have_deadline = False
         self._was_idle = False  # No task was runnable, and none has stepped since.
+        if style.main_is_script:
+            self.script_begins(main)
         trio.lowlevel.add_instrument(
             Hooks(before_io_wait=self._before_io_wait, task_exited=self._task_exited)
         )
@@ -155,6 +159,8 @@ class Scheduler:
         script = self.tracked[task]
         self._numbers = self._numbering.tasks
         script.number, script.steps = next(self._numbers), 1
+        if script not in self._stepped:  # The main task's first step came before we were made.
+            self._stepped.append(script)
         self.step_limit.body = task
         if self.deadlines is not None:
             self.deadlines.script_begins()

@@ -36,7 +36,7 @@ class Abandoned(BaseException):
 
 
 class Stopper:
-    """Takes those steps. `main_scope` is the one around the main task, or None for a guest.
+    """Takes those steps. For a guest, `abandoned` is the exception to raise in place of 4.
 
     Attributes:
         failure: Why the run is being ended. It replaces whatever the ending itself raises.
@@ -45,13 +45,15 @@ class Stopper:
         on_step: Called before each step is taken.
     """
 
-    def __init__(self, waker: Waker, main_scope: trio.CancelScope | None) -> None:
+    def __init__(
+        self, waker: Waker, main_scope: trio.CancelScope, abandoned: type[Abandoned] | None
+    ) -> None:
         self.failure: BaseException | None = None
         self.is_pending = self.must_crash = False
         self.on_step: list[Callable[[], None]] = []
         self._waker = waker
-        self._cancel_scopes = [] if main_scope is None else [main_scope]
-        self._is_guest = main_scope is None
+        self._cancel_scopes = [] if abandoned else [main_scope]
+        self._abandoned = abandoned
         self._interrupted = False
 
     @contextmanager
@@ -85,11 +87,11 @@ class Stopper:
             for task in list(all_tasks()):
                 if users_frame(task) is not None:
                     interrupt(task, self.failure)
-        elif self._is_guest:
+        elif self._abandoned is not None:
             for task in list(all_tasks()):
                 if users_frame(task) is not None:
                     has_children = any(each.child_tasks for each in task.child_nurseries)
-                    interrupt(task, Abandoned(), force=not has_children)
+                    interrupt(task, self._abandoned(), force=not has_children)
         else:
             self.must_crash = True
             self._waker.wake()

@@ -1,0 +1,96 @@
+"""What we use of trio's private names and stacks is still there. If one fails, trio has changed."""
+
+import signal
+import sys
+import threading
+
+import pytest
+import trio
+from trio import run
+from trio.testing import MockClock, wait_all_tasks_blocked
+
+from phasetrio._trio_internals import scheduling, stacks
+from phasetrio._trio_internals.deadlines import DeadlineWatch
+from phasetrio._trio_internals.probe import find_mismatch
+from phasetrio._trio_internals.starting import hearing_of_runs
+from phasetrio.trace import record
+
+
+def test_the_probe_finds_no_mismatch():
+    assert find_mismatch() is None
+
+
+def test_a_run_can_be_given_a_clock_however_it_was_imported():
+    def give_clock(starting):
+        starting.clock = MockClock()
+
+    async def now():
+        return trio.current_time()
+
+    with hearing_of_runs(give_clock):
+        assert run(now) == 0
+    assert run(now) != 0
+
+
+def test_the_tracer_sees_such_a_run():
+    with record(tasks=True) as trace:
+        run(trio.sleep, 0)
+    assert len(trace.events) == 2
+
+
+async def test_relative_deadlines_are_told_from_fixed_ones(autojump_clock):
+    seen = []
+    DeadlineWatch(autojump_clock, lambda time, _, is_relative: seen.append((time, is_relative)))
+    with trio.move_on_after(9), trio.move_on_at(8):
+        await trio.sleep(1)
+        await trio.sleep(3 - trio.current_time())
+    assert seen == [(9, True), (8, False), (1, True), (3, False)]
+
+
+async def test_threads_are_recognised(nursery):
+    done, workers = threading.Event(), []
+
+    def job():
+        workers.append(threading.get_ident())
+        assert trio.from_thread.run(count_calls) == 1
+        done.wait()
+
+    async def count_calls():
+        counted.set()
+        return stacks.count_calls_from_threads()
+
+    counted = trio.Event()
+    nursery.start_soon(lambda: trio.to_thread.run_sync(job, abandon_on_cancel=True))
+    await counted.wait()
+    [task] = nursery.child_tasks
+    assert stacks.thread_job_of(task) is not None
+    assert not stacks.is_idle_worker(sys._current_frames()[workers[0]])
+    done.set()
+    with trio.fail_after(30):
+        while not stacks.is_idle_worker(sys._current_frames()[workers[0]]):  # noqa: ASYNC110
+            await trio.sleep(0.001)
+
+
+async def test_a_signal_receiver_is_recognised():
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("needs the main thread")
+    assert not stacks.has_signal_receiver()
+    with trio.open_signal_receiver(signal.SIGTERM):
+        assert stacks.has_signal_receiver()
+
+
+async def test_a_shielded_task_can_be_interrupted(nursery):
+    caught = []
+
+    async def wait():
+        with trio.CancelScope(shield=True), pytest.raises(KeyError) as raised:
+            await trio.sleep_forever()
+        caught.append(raised.type)
+
+    nursery.start_soon(wait)
+    await wait_all_tasks_blocked()
+    [task] = nursery.child_tasks
+    assert stacks.would_hear_of_cancel(task)
+    scheduling.interrupt(task, KeyError())
+    await wait_all_tasks_blocked()
+    assert caught == [KeyError]
