@@ -56,7 +56,7 @@ def test_two_blocks_are_cancelled_at_one_moment():
     assert ((True, True, True),) in explore(main).orders
 
 
-@pytest.mark.parametrize(("deadline", "max_stall"), [(4.005, 0.002), (4.0014, 0.0005)])
+@pytest.mark.parametrize(("deadline", "max_stall"), [(4.005, 0.002), (4.0075, 0.002), (4.0019, 0.0005)])
 @pytest.mark.parametrize("outer_timeout", [100, float("inf")])
 def test_late_wake_ups_add_up_towards_a_deadline_set_later(deadline, max_stall, outer_timeout):
     async def main():

@@ -53,8 +53,8 @@ class Lateness:
         self._waiting: list[tuple[float, int, TryLate]] = []
         self._in_reach: list[TryLate] = []
 
-        self._total = 0.0  # How late all the wake-ups so far could make a deadline.
-        self._reach = max_stall  # The same for those that have left the heap, and the present one.
+        self._total = max_stall  # How late the present wake-up could be, with all those before.
+        self._reach = max_stall  # The same, counting only those that have left the heap.
         self._fixed: list[tuple[float, int, trio.CancelScope]] = []
         self._set_for: Counter[float] = Counter()  # How many deadlines were set for each time.
 
