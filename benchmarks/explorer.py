@@ -13,7 +13,7 @@ import trio
 
 import phasetrio as pt
 from phasetrio.testing import explore
-from phasetrio.testing._explorer.program import Runner
+from phasetrio.testing._explorer.program import ProgramRunner
 from phasetrio.testing._search import sampling, search
 from phasetrio.testing._search.chooser import Limits
 from phasetrio.testing._search.kinds import ORDER
@@ -130,7 +130,7 @@ def cost_for_each(program, size):
 
 def runs_to_find(main, max_lag, seed):
     runs = search.Search(
-        Runner(main, {}).execute, Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
+        ProgramRunner(main, {}).execute, Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
     )
     return next((runs.runs for run in runs if run.error is not None), MAX_RUNS + 1)
 

@@ -3,7 +3,7 @@
 ``trio.sleep(1)`` and ``move_on_after(1)`` end later if they begin later, and ``move_on_at(4)``
 does not. But trio keeps only the absolute time of each. So we listen in two places:
 
-- ``Runner.deadlines.add`` is called with each new deadline.
+- ``Runner.deadlines.add`` is called with each new deadline. We also count how many expire at once.
 - The clock is read by `trio.sleep`, and by ``CancelScope.__enter__`` for a relative scope. Their
   frames say what they are about to add to the reading.
 
@@ -32,12 +32,18 @@ _ENTER = trio.CancelScope.__enter__.__code__
 
 
 class DeadlineWatch:
-    """Calls ``on_set(deadline, scope, is_relative)`` for the current run, until `close`."""
+    """Calls ``on_set(deadline, scope, is_relative)`` for the current run, until `close`.
+
+    Attributes:
+        tied_at: The last time at which several deadlines expired together.
+    """
 
     def __init__(
         self, clock: MockClock, on_set: Callable[[float, trio.CancelScope, bool], None]
     ) -> None:
+        self.tied_at = math.nan
         self._clock = clock
+        self._removed = 0
         self._on_set = on_set
         self._relative = math.nan  # The deadline that trio has just computed.
         self._program_read_at = math.nan
@@ -75,6 +81,17 @@ class DeadlineWatch:
         is_relative = deadline == self._relative and self._program_read_at != self._read_clock()
         self._relative = math.nan
         self._on_set(deadline, scope, is_relative)
+
+    def remove(self, deadline: float, scope: trio.CancelScope) -> None:
+        self._removed += 1
+        self._deadlines.remove(deadline, scope)
+
+    def expire(self, now: float) -> bool:
+        self._removed = 0
+        any_expired: bool = self._deadlines.expire(now)
+        if self._removed > 1:
+            self.tied_at = now
+        return any_expired
 
     def __getattr__(self, name: str) -> Any:
         vars(self)[name] = method = getattr(self._deadlines, name)

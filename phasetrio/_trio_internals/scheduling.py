@@ -7,12 +7,14 @@
 - ``Runner.waiting_for_idle`` and ``clock_autojump_threshold``: nothing else says that the clock
   is about to jump.
 - ``Task._cancel_status``: trio tells only the running task of its deadline.
+- ``Task._cancel_points``: nothing else shows a checkpoint that does not yield.
 - ``Task._abort_func``, ``_attempt_abort`` and ``_next_send``: the only way to end a wait inside
   a shield, and so to report a deadlock there and not hang.
 """
 
 from __future__ import annotations
 
+import math
 import threading
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -100,6 +102,11 @@ def deadlines_around(task: Task) -> Iterator[float]:
     while status is not None:
         yield status.effective_deadline()
         status = status.parent
+
+
+def count_cancel_points(task: Task) -> float:
+    """How often it has looked for cancellation. If we cannot tell, no two answers are equal."""
+    return getattr(task, "_cancel_points", math.nan)
 
 
 def interrupt(task: Task, error: BaseException, *, force: bool = False) -> None:

@@ -7,8 +7,8 @@ from trio.lowlevel import checkpoint
 
 import phasetrio as pt
 from phasetrio._trio_internals import probe, stacks
-from phasetrio.testing import advance, cancel_anywhere, choose, explore, replay
-from phasetrio.testing._explorer.program import Runner
+from phasetrio.testing import UncontrolledWarning, advance, cancel_anywhere, choose, explore, replay
+from phasetrio.testing._explorer.program import ProgramRunner
 from phasetrio.testing._search import sampling
 from phasetrio.testing._search.chooser import Chooser, Limits
 from phasetrio.testing._search.search import Search
@@ -56,7 +56,9 @@ def test_two_blocks_are_cancelled_at_one_moment():
     assert ((True, True, True),) in explore(main).orders
 
 
-@pytest.mark.parametrize(("deadline", "max_stall"), [(4.005, 0.002), (4.0075, 0.002), (4.0019, 0.0005)])
+@pytest.mark.parametrize(
+    ("deadline", "max_stall"), [(4.005, 0.002), (4.0075, 0.002), (4.0019, 0.0005)]
+)
 @pytest.mark.parametrize("outer_timeout", [100, float("inf")])
 def test_late_wake_ups_add_up_towards_a_deadline_set_later(deadline, max_stall, outer_timeout):
     async def main():
@@ -80,6 +82,91 @@ def test_a_chain_of_timers_before_a_fixed_deadline_is_not_called_exhaustive():
     assert "only the loop's timers wake" in str(explore(main))
 
 
+def test_late_wake_ups_add_up_between_two_timers():
+    async def main(rec):
+        pt.set_timeout(rec, 3.007, "old")
+        for _ in range(4):
+            await trio.sleep(0.5)
+        pt.set_timeout(rec, 1, "new")
+
+    assert set(explore(main).orders) == {("new", "old"), ("old", "new")}
+
+
+def test_a_chain_of_timers_before_a_sleep_that_races_a_timer_is_not_called_exhaustive():
+    async def main():
+        done = trio.Event()
+        pt.set_timeout(int, 4.005)
+        pt.set_timeout(pt.set_timeout, 1, pt.set_timeout, 1, done.set, 1)
+        await done.wait()
+        await trio.sleep(1)
+
+    assert "only the loop's timers wake" in str(explore(main))
+
+
+@pytest.mark.parametrize("set_at", [3, 3.003])
+def test_a_timeout_that_wakes_no_task_counts_as_a_deadline(set_at):
+    async def main(rec):
+        async def set_later():
+            await trio.sleep(set_at)
+            event.set()
+
+        event = trio.Event()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(set_later)
+            await trio.sleep(1)
+            await trio.sleep(1)
+            with trio.move_on_after(1) as timeout, trio.CancelScope(shield=True):
+                await event.wait()
+                rec(timeout.cancel_called)
+
+    assert set(explore(main).orders) == {(True,), (False,)}
+
+
+def test_a_block_is_cancelled_at_a_checkpoint_that_does_not_yield():
+    async def main():
+        with cancel_anywhere() as block:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        assert not block.cancelled_caught
+
+    assert only_failure(main).explanation.startswith("cancelled")
+
+
+def test_a_block_is_cancelled_in_the_gap_after_a_deadline_that_woke_no_task():
+    async def main(rec):
+        with trio.move_on_after(1), trio.CancelScope(shield=True):
+            with cancel_anywhere():
+                await trio.sleep(9)
+            rec(8 < trio.current_time() < 9)
+
+    assert (True,) in explore(main).orders
+
+
+def test_a_failure_in_a_run_without_the_loop_is_kept_even_if_it_does_not_repeat():
+    calls = []
+
+    def main():
+        calls.append(choose(range(3)))
+        assert len(calls) != 2
+
+    with pytest.warns(UncontrolledWarning):
+        found = explore(main)
+    assert (len(found.failures), found.exhaustive) == (1, False)
+
+
+def test_a_clock_that_is_given_a_rate_costs_exhaustive():
+    def main():
+        trio.lowlevel.current_clock().rate = 1
+
+    assert "could not control the real clock" in str(explore(main))
+
+
+async def repeats_with_a_fixed_timeout():
+    for count in range(1, 100):
+        with trio.move_on_at(trio.current_time() + 2):
+            await trio.sleep(1)
+        assert trio.current_time() == count
+
+
 async def sleeps_and_reads_the_time():
     for count in range(1, 1000):
         await trio.sleep(1 / 64)
@@ -101,7 +188,13 @@ async def ticks_without_drift():
 
 
 @pytest.mark.parametrize(
-    "main", [sleeps_and_reads_the_time, polls_with_a_timeout, ticks_without_drift]
+    "main",
+    [
+        sleeps_and_reads_the_time,
+        polls_with_a_timeout,
+        ticks_without_drift,
+        repeats_with_a_fixed_timeout,
+    ],
 )
 def test_with_no_two_close_deadlines_one_run_is_exhaustive(main):
     found = explore(main)
@@ -197,7 +290,7 @@ def test_a_loop_that_only_a_later_run_needs_is_there(use):
 @pytest.mark.parametrize("max_lag", [0, 40])
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name.startswith(("tasks", "off"))])
 def test_runs_without_the_loop_meet_the_same_choices(name, max_lag):
-    runner, limits = Runner(PROGRAMS[name], {}), Limits(max_stall=0.002, max_lag=max_lag)
+    runner, limits = ProgramRunner(PROGRAMS[name], {}), Limits(max_stall=0.002, max_lag=max_lag)
     for run in Search(runner.execute, limits, 12, seed=0):
         with_loop = runner.execute(Chooser(limits, run.plan))
         without = runner.execute_for_search(Chooser(limits, run.plan))

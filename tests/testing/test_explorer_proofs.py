@@ -14,7 +14,7 @@ from oracle.replay import Run as Interpreter
 from oracle.replay import now_ms, replay
 
 from phasetrio import testing
-from phasetrio.testing._explorer.program import Runner
+from phasetrio.testing._explorer.program import ProgramRunner
 from phasetrio.testing._search.chooser import Chooser, Limits
 from phasetrio.testing._sources.loop import source
 from phasetrio.testing._sources.loop.stalls import Stalls
@@ -111,7 +111,7 @@ def test_real_node_gives_every_order_that_is_reported(seed, node_trace, record_p
 
 def orders_of_every_plan(program, max_stall, monkeypatch):
     """Try each stall at each reading of the clock, with no solver and no pruning."""
-    execute = Runner(as_main(program), {}).execute
+    execute = ProgramRunner(as_main(program), {}).execute
     orders, plans, made = set(), [({}, 1)], []
     monkeypatch.setattr(source, "Stalls", lambda *args: made.append(Stalls(*args)) or made[-1])
     while plans:

@@ -104,6 +104,10 @@ def test_a_source_that_is_not_controlled_is_named_with_its_line(read, name):
     assert f"{name} test_explorer_sources.py:{read.__code__.co_firstlineno}" in str(found)
 
 
+def test_a_clock_that_is_given_as_a_job_is_noticed():
+    assert "time.time at" in str(explore(lambda: pt.run_in_thread(time.time)))
+
+
 def test_a_generator_that_outlives_the_run_is_named():
     assert "SHARED_GENERATOR" in str(explore(lambda: SHARED_GENERATOR.random()))
 

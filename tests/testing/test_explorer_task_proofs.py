@@ -10,7 +10,7 @@ from trio.testing import MockClock
 
 import phasetrio as pt
 from phasetrio.testing import explore, replay
-from phasetrio.testing._explorer.program import Runner
+from phasetrio.testing._explorer.program import ProgramRunner
 from phasetrio.testing._search.chooser import Chooser, Limits
 from phasetrio.testing._search.points import Pick
 
@@ -115,7 +115,7 @@ def orders_of_every_permutation(main, monkeypatch):
 
 def orders_of_every_choice(main, limits):
     """Take every option of every choice, whether or not it seemed to matter."""
-    execute, orders, plans = Runner(main, {}).execute, set(), [({}, 0)]
+    execute, orders, plans = ProgramRunner(main, {}).execute, set(), [({}, 0)]
     while plans:
         plan, first_free = plans.pop()
         run = execute(Chooser(limits, plan))

@@ -188,6 +188,61 @@ def test_an_expected_failure_hides_no_other(run, mark, first, expected):
     result.stdout.fnmatch_lines(["FAILED *test_it* - ValueError*"])
 
 
+@pytest.mark.parametrize("outcome", ["skip", "xfail"])
+def test_a_skip_hides_no_failure_in_teardown(run, outcome):
+    result = run(
+        f"""
+        @pytest.fixture
+        def log():
+            yield (log := [])
+            assert log == ["a", "b"]
+
+        @pytest.mark.phasetrio(explore=10)
+        async def test_it(log):
+            await race(log.append)
+            pytest.{outcome}()
+        """
+    )
+    assert result.parseoutcomes()["errors"] == 1
+    result.stdout.fnmatch_lines(["*test_it: * since it found a failure"])
+
+
+def test_a_skip_in_one_order_of_a_hypothesis_example_hides_no_failure(run):
+    result = run(
+        """
+        from hypothesis import given, settings, strategies as st
+
+        @pytest.mark.phasetrio(explore=10)
+        @settings(deadline=None, database=None)
+        @given(st.none())
+        async def test_it(nothing):
+            log = []
+            await race(log.append)
+            if log == ["a", "b"]:
+                pytest.skip()
+            raise ValueError
+        """,
+        plugins=["hypothesispytest"],
+        subprocess=True,
+    )
+    result.assert_outcomes(failed=1)
+
+
+def test_an_error_that_is_falsy_still_fails_the_test(run):
+    result = run(
+        """
+        class Empty(Exception):
+            def __len__(self):
+                return 0
+
+        @pytest.mark.phasetrio(explore=5)
+        async def test_it():
+            raise Empty
+        """
+    )
+    result.assert_outcomes(failed=1)
+
+
 @pytest.mark.skipif(not hasattr(pytest, "Subtests"), reason="needs pytest 9")
 @pytest.mark.parametrize(
     "test",

@@ -19,7 +19,7 @@ from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats, shrink
 from .._sources.wrapping import wrapped
 from .drawing import draw
-from .program import Runner, check_outside_trio
+from .program import ProgramRunner, check_outside_trio
 
 if TYPE_CHECKING:
     import os
@@ -160,12 +160,12 @@ def explore(
         patience=to_seconds(patience),
         max_iterations=max_iterations,
     )
-    runner = Runner(main, loop_options)
+    runner = ProgramRunner(main, loop_options)
     with wrapped():
         return _explore(runner, limits, max_runs, seed)
 
 
-def _explore(runner: Runner, limits: Limits, max_runs: int, seed: int) -> Exploration:
+def _explore(runner: ProgramRunner, limits: Limits, max_runs: int, seed: int) -> Exploration:
     execute = runner.execute
     search = Search(runner.execute_for_search, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
@@ -212,7 +212,7 @@ def replay(
     """
     __tracebackhide__ = True
     plan = decode(schedule)
-    execute = Runner(main, loop_options).execute
+    execute = ProgramRunner(main, loop_options).execute
     recorder = Recorder()
     run = execute(
         Chooser(

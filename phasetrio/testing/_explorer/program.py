@@ -29,7 +29,7 @@ LOOP_DEFAULTS: dict[str, Any] = {"startup": 0, "debug": True}
 _STYLE = RunStyle()
 
 
-class Runner:
+class ProgramRunner:
     def __init__(self, main: Callable[..., object], loop_options: dict[str, Any]) -> None:
         check_callable(main)
         self._main = main
@@ -47,11 +47,12 @@ class Runner:
         if self._needs_loop is not False:
             return self.execute(chooser)
         run = self._execute(chooser, Recorder(), has_loop=False)
-        # A failure is reported only from a run that is just like its replay.
         if not self._needs_loop and run.error is None:
             return run
-        self._needs_loop = True
-        return self.execute(chooser.following(chooser.plan | run.plan))
+        # A failure should come from a run that is just like its replay, so make that one too.
+        asked_for_loop, self._needs_loop = self._needs_loop, True
+        with_loop = self.execute(chooser.following(chooser.plan | run.plan))
+        return with_loop if asked_for_loop or with_loop.error is not None else run
 
     def _execute(self, chooser: Chooser, recorder: Recorder, *, has_loop: bool) -> Run:
         error, use = None, LoopUse(has_loop=has_loop)

@@ -50,7 +50,7 @@ class Attempt:
     Attributes:
         records: Whether to record a `trace`.
         repeats: The failing run from the search that this one makes again, if any.
-        error: The first thing that any of its phases raised.
+        error: The first failure in any of its phases, or else its skip.
         in_call: Whether pytest is in the test's call phase.
         shown_chooser: The one whose choices the `trace` shows.
     """
@@ -104,6 +104,10 @@ class Attempt:
 
     def end(self) -> None:
         self._cleanup.close()
+
+    def note_error(self, error: BaseException) -> None:
+        if self.error is None or isinstance(self.error, NOT_FAILURES):
+            self.error = error
 
     def as_run(self) -> Run:
         return self.control.as_run(self.recorder.labels, self.error)
@@ -201,7 +205,9 @@ class Attempt:
         if not self.has_begun or isinstance(raised, KeyboardInterrupt | pytest.exit.Exception):
             return raised
         if self._loop_error is not None:
-            raised = BaseExceptionGroup("", [self._loop_error, *filter(None, [raised])])
+            raised = BaseExceptionGroup(
+                "", [self._loop_error] + ([] if raised is None else [raised])
+            )
             self._loop_error = None
         error = self.control.error_to_report(raised)
         if self.chooser is None or isinstance(error, (*NOT_FAILURES, MisuseError)):

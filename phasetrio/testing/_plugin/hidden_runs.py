@@ -91,7 +91,7 @@ class HiddenRuns:
         reraise = pytest.exit.Exception, KeyboardInterrupt
         call = pytest.CallInfo.from_call(hook, when, reraise=reraise)
         if call.excinfo is not None:
-            attempt.error = attempt.error or call.excinfo.value
+            attempt.note_error(call.excinfo.value)
             if not for_report:
                 call.excinfo = None
         # Fixtures such as tmp_path rely on this hook.

@@ -18,7 +18,7 @@ from .hypothesis_tests import EXAMPLES_VERDICT, for_each_example
 from .pages import PASSING, write_page
 from .plain_run import PLAIN_RUN, TRIO_RUNS, TrioRuns
 from .protocol import VERDICT, prepare_reported_run, run_plain_then_search
-from .pytest_internals import is_marked, take_unittest_error, wait_for_users_in_order
+from .pytest_internals import is_marked, take_unittest_errors, wait_for_users_in_order
 from .runners import PytestTrio, other_backend
 from .settings import Settings, settings_for
 
@@ -105,8 +105,10 @@ def _phase(item: pytest.Item) -> Generator[None, None, None]:
     except BaseException as error:
         raised = error
     attempt = item.stash[ATTEMPT]
-    if attempt.chooser is not None:
-        raised = raised or take_unittest_error(item)
+    if attempt.chooser is not None and raised is None:
+        # Of several, a skip must not hide a failure.
+        errors = sorted(take_unittest_errors(item), key=lambda e: isinstance(e, NOT_FAILURES))
+        raised = next(iter(errors), None)
     if (raised := attempt.phase_ended(raised)) is not None:
         raise raised
     return None
@@ -224,14 +226,15 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     __tracebackhide__ = True
     attempt, is_subtest = item.stash.get(ATTEMPT, None), item.stash.get(_IN_CALL, False)
-    error = call.excinfo and call.excinfo.value
-    if is_subtest and attempt and attempt.chooser and error and not isinstance(error, NOT_FAILURES):
-        raise error  # The subtest would swallow it, and report it without the test's schedule.
+    is_failure = call.excinfo is not None and not call.excinfo.errisinstance(NOT_FAILURES)
+    if is_subtest and is_failure and call.excinfo and attempt and attempt.chooser:
+        # The subtest would swallow it, and report it without the test's schedule.
+        raise call.excinfo.value
     report = yield
     if PLAIN_RUN in item.stash:
         item.stash[PLAIN_RUN].report_made(report, is_subtest=is_subtest)
     if attempt is not None and call.excinfo is not None and not is_subtest:
-        attempt.error = attempt.error or call.excinfo.value
+        attempt.note_error(call.excinfo.value)
         if report.failed and attempt.recorder.entries:
             report.sections.append(("phasetrio order", attempt.recorder.format()))
         if report.failed and call.when == "call" and attempt.trace is not None:

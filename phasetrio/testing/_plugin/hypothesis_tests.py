@@ -10,7 +10,7 @@ import pytest
 
 from .._search.chooser import Chooser
 from .._search.schedule import decode
-from .attempt import ATTEMPT, Attempt
+from .attempt import ATTEMPT, NOT_FAILURES, Attempt
 from .verdict import Verdict, search_test
 
 if TYPE_CHECKING:
@@ -43,22 +43,33 @@ def for_each_example(item: pytest.Function, test: Callable[..., object]) -> Call
             each.end()
             item.stash[ATTEMPT] = first
         first.trace, first.shown_chooser = each.trace, chooser
-        if each.error and not isinstance(each.error, Exception | pytest.fail.Exception):
+        outcomes = Exception, pytest.fail.Exception, *NOT_FAILURES
+        if each.error is not None and not isinstance(each.error, outcomes):
             raise each.error
         return each
 
     def explore_example(arguments: dict[str, object]) -> BaseException | None:
-        verdict = search_test(lambda chooser: run(chooser, arguments, None).as_run(), settings)
+        skips: list[BaseException] = []
+
+        def execute(chooser: Chooser) -> Run:
+            attempt = run(chooser, arguments, None)
+            if isinstance(attempt.error, NOT_FAILURES):
+                skips.append(attempt.error)
+                attempt.error = None
+            return attempt.as_run()
+
+        verdict = search_test(execute, settings)
         runs = verdict.runs + item.stash.get(EXAMPLES_VERDICT, Verdict()).runs
         reason = "it found a failure" if verdict.failure else "Hypothesis tries only some examples"
         item.stash[EXAMPLES_VERDICT] = Verdict(runs=runs, incomplete_reason=reason)
         if verdict.not_explored is not None:
             return run(None, arguments, None).error
         if (failure := verdict.failure) is None:
-            return None
+            return next(iter(skips), None)
         # Run it last, so that its entries are the ones shown.
         chooser = failure.chooser.following(failure.plan)
-        return run(chooser, arguments, failure).error or failure.error
+        error = run(chooser, arguments, failure).error
+        return failure.error if error is None else error
 
     @functools.wraps(runner)
     def run_example(**arguments: object) -> None:

@@ -68,6 +68,7 @@ class PlainRun:
 
     Attributes:
         phase: The one that pytest is in, or has just ended.
+        has_failed: Whether any phase or subtest has.
         may_search: Whether the test has got through its call, and can be explored.
     """
 
@@ -76,7 +77,7 @@ class PlainRun:
         self.may_search = False
         self._item = item
         self._settings = settings
-        self._can_control = self._has_failed = False
+        self._can_control = self.has_failed = False
         self._obstacle: str | None = None
         self._held: list[pytest.TestReport] = []
         self._sections: list[tuple[str, str, str]] = []
@@ -96,7 +97,7 @@ class PlainRun:
 
     def restart(self) -> None:
         """Set-up begins. A plugin that repeats failed tests may bring us here again."""
-        self.phase, self._has_failed = "setup", False
+        self.phase, self.has_failed = "setup", False
         properties = self._item.user_properties
         properties[:] = [each for each in properties if each[0] != "phasetrio_not_explored"]
 
@@ -136,13 +137,13 @@ class PlainRun:
         self._sections = list(report_sections(item))
 
     def report_made(self, report: pytest.TestReport, *, is_subtest: bool) -> None:
-        self._has_failed |= report.failed
+        self.has_failed |= report.failed
         if is_subtest or report.when == "teardown" or (report.when == "setup" and report.passed):
             return
         self.phase = "teardown"
         if not self._can_control:
             why = self._obstacle
-        elif self._has_failed:
+        elif self.has_failed:
             why = "it fails without being explored"
         elif report.when == "setup":
             why = "a fixture skips it"
@@ -152,10 +153,6 @@ class PlainRun:
             self.may_search = why is None
         if why is not None:
             self.give_verdict(Verdict(not_explored=why), [report])
-
-    @property
-    def failed_in_teardown(self) -> bool:
-        return self._has_failed
 
     def give_verdict(self, verdict: Verdict, reports: list[pytest.TestReport]) -> None:
         properties = verdict.properties(self._settings)

@@ -35,7 +35,7 @@ VERDICT = pytest.StashKey[Verdict]()
 
 
 def prepare_reported_run(item: pytest.Function, settings: Settings) -> None:
-    """For all but the last case: search if the test asks, and set up the run that pytest makes."""
+    """Search if the test's mark asks for that, and set up the run that pytest is about to make."""
     chooser = failure = verdict = None
     if not _can_have_hidden_runs(item):
         pass
@@ -58,7 +58,7 @@ def prepare_reported_run(item: pytest.Function, settings: Settings) -> None:
 def run_plain_then_search(
     item: pytest.Item, settings: Settings | None, nextitem: pytest.Item | None
 ) -> Generator[None, object, object]:
-    """The last case. It yields for pytest to make the plain run."""
+    """Yield for pytest to make the plain run, and then search if that allows it."""
     __tracebackhide__ = True
     plain = item.stash[PLAIN_RUN] = PlainRun(item, settings)
     try:
@@ -69,7 +69,7 @@ def run_plain_then_search(
     if plain.may_search:
         assert isinstance(item, pytest.Function)
         assert settings is not None
-        if plain.failed_in_teardown:
+        if plain.has_failed:  # In its teardown.
             plain.finish(Verdict(not_explored="it fails without being explored"), [], nextitem)
         else:
             plain.finish(*_search(item, settings), nextitem)

@@ -51,10 +51,9 @@ def report_sections(item: pytest.Item) -> list[tuple[str, str, str]]:
     return item._report_sections
 
 
-def take_unittest_error(item: pytest.Item) -> BaseException | None:
+def take_unittest_errors(item: pytest.Item) -> list[BaseException]:
     """A `unittest` method raises nothing. Its errors are kept for pytest to report later."""
-    errors = vars(item).pop("_excinfo", None)
-    return errors[0].value if errors else None
+    return [each.value for each in vars(item).pop("_excinfo", None) or ()]
 
 
 def make_fresh(item: pytest.Function) -> None:

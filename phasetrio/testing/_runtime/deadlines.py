@@ -27,7 +27,7 @@ from .virtual_time import ADVANCING, seconds_to_next_deadline
 from .waits import name_task
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from trio.lowlevel import Task
     from trio.testing import MockClock
@@ -45,12 +45,14 @@ class Deadlines:
 
     Attributes:
         stalled_by_loop: Milliseconds that a loop has moved the clock on by itself.
+        seconds_to_timers: How far off a loop's next two timers are. Trio knows of the first alone.
     """
 
     def __init__(
         self, chooser: Chooser, clock: MockClock, numbers: Iterator[int], *, may_wake_late: bool
     ) -> None:
         self.stalled_by_loop = 0
+        self.seconds_to_timers: Callable[[], list[float]] = list
         self._chooser = chooser
         self._clock = clock
         self._numbers = numbers
@@ -60,7 +62,9 @@ class Deadlines:
         self._wake_up, self._passes = next(numbers), 0
         self._lateness = Lateness(self._max_stall)
         self._watch: DeadlineWatch | None = None
-        self._loop_woke_at = -math.inf
+        self._measured_at = self._without_loop_stalls(clock.current_time())
+        self._loop_wake_ups = 0  # Those in which no task of the user's took part.
+        self._is_loop_wake_up = False
         self.restart_from_now()
 
     def close(self) -> None:
@@ -77,7 +81,7 @@ class Deadlines:
     def restart_from_now(self) -> None:
         """A source has moved the clock. That is no wake-up, but stalls now count from here."""
         now = self._clock.current_time()
-        self._last_time = self._without_loop_stalls(now)
+        self._last_time = self._measured_at = self._without_loop_stalls(now)
         self._limit = self._limit_from(now)  # No stall may go past this time.
 
     def note_reading(self) -> None:
@@ -99,24 +103,37 @@ class Deadlines:
     def task_exited(self, task: Task) -> None:
         self._waiting.pop(task, None)
 
+    def went_idle(self) -> None:
+        """A deadline may have expired without waking a task, if that is shielded."""
+        if seconds_to_next_deadline() <= 0:
+            return  # The clock has jumped, and trio has yet to look at its deadlines.
+        self._measure_gap(self._clock.current_time(), 0)
+        if self._is_loop_wake_up:
+            # A loop has stalls of its own, but tries them only against its own timers.
+            self._is_loop_wake_up = False
+            self._loop_wake_ups += 1
+            self._could_be_late(math.inf, partial(self._chooser.leave_untried, _LOOP_WAKES))
+            self._lateness.keep_latest()
+
     def before_pass(self, users: list[Tracked], runnable: int, *, follows_loop_work: bool) -> bool:
         """Perhaps stall. Returns True if the clock has moved, so trio must look at it first."""
         if follows_loop_work:
-            self._lateness.deadline_was_set()  # The loop may have set a timer.
+            self._lateness.keep_latest()  # The loop may have set a timer.
         now = self._clock.current_time()
-        woke = self._without_loop_stalls(now) > self._last_time + EPSILON + 4 * math.ulp(now)
+        is_new_time = self._measure_gap(now, runnable)
         if not users and not self._waiting:
-            if woke:
-                self._only_the_loop_woke(now)
+            self._is_loop_wake_up |= is_new_time and self._max_stall > 0
             return False
-        if woke:
+        self._is_loop_wake_up = False
+        if woke := self._is_later(now, self._last_time):
             self._wake_up, self._passes = next(self._numbers), 0
             self._limit = self._limit_from(now)
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
-        self._lateness.before_pass(now)
-        moved = (woke and self._wake_late(now, users, runnable)) or self._expire_together(now)
-        self._last_time = self._without_loop_stalls(self._clock.current_time() if moved else now)
+        self._lateness.before_pass(now, is_tie=self._is_tie(now))
+        moved = (woke and self._wake_late(now, users)) or self._expire_together(now)
+        now = self._clock.current_time() if moved else now
+        self._last_time = self._measured_at = self._without_loop_stalls(now)
         return moved
 
     def _without_loop_stalls(self, now: float) -> float:
@@ -127,15 +144,27 @@ class Deadlines:
         by_hand = self._clock.autojump_threshold == ADVANCING.get() == math.inf
         return now if by_hand else now + self._max_stall
 
-    def _only_the_loop_woke(self, now: float) -> None:
-        """The loop has stalls of its own, but tries them only against its own timers."""
-        if self._without_loop_stalls(now) > self._loop_woke_at + EPSILON and self._max_stall:
-            self._loop_woke_at = self._without_loop_stalls(now)
-            self._could_be_late(math.inf, partial(self._chooser.leave_untried, _LOOP_WAKES))
+    def _is_later(self, now: float, earlier: float) -> bool:
+        return self._without_loop_stalls(now) > earlier + EPSILON + 4 * math.ulp(now)
 
-    def _wake_late(self, now: float, users: list[Tracked], runnable: int) -> bool:
-        gap = seconds_to_next_deadline()
-        self._lateness.woke(now, gap, is_tie=runnable > 1)
+    def _is_tie(self, now: float) -> bool:
+        return self._watch is not None and self._watch.tied_at == now
+
+    def _measure_gap(self, now: float, runnable: int) -> bool:
+        """If the clock has jumped, tell `Lateness` how close the next deadline is."""
+        if not self._is_later(now, self._measured_at):
+            return False
+        self._measured_at = self._without_loop_stalls(now)
+        gap = 0 if runnable > 1 or self._is_tie(now) else seconds_to_next_deadline()
+        if timers := self.seconds_to_timers():
+            if self._waiting and self._loop_wake_ups and timers[0] <= self._lateness.most_late:
+                self._chooser.leave_untried(_LOOP_WAKES)
+            gap = min([gap, *timers[1:]])
+        self._lateness.woke(now, gap)
+        return True
+
+    def _wake_late(self, now: float, users: list[Tracked]) -> bool:
+        gap = min([seconds_to_next_deadline(), *filter(None, self.seconds_to_timers())])
         spare = round((self._limit - now) * 1e6)  # Microseconds.
         if spare > 0 and not self._may_wake_late:
             self._could_be_late(now + gap, partial(self._chooser.leave_untried, _OWN_CLOCK))
@@ -179,14 +208,16 @@ class Deadlines:
             return  # The search learns nothing from such a run.
         if self._watch is None and find_mismatch() is None:
             self._watch = DeadlineWatch(self._clock, self._deadline_was_set)
-        self._lateness.could_be_late(next_deadline, try_late)
+        self._lateness.add_wake_up(next_deadline, try_late)
 
     def _deadline_was_set(
         self, deadline: float, scope: trio.CancelScope, is_relative: bool
     ) -> None:
         # A loop's alarm is absolute, but each timer behind it counts from when it was set.
         is_alarm = trio.lowlevel.in_trio_task() and is_own_task(trio.lowlevel.current_task())
-        self._lateness.add_deadline(deadline, scope, is_fixed=not (is_relative or is_alarm))
+        self._lateness.keep_latest()
+        if not (is_relative or is_alarm):
+            self._lateness.add_fixed(deadline, scope)
 
     def _expire_together(self, now: float) -> bool:
         chooser, choice_id = self._chooser, (TOGETHER, self._wake_up, self._passes)

@@ -18,14 +18,13 @@ they come close to a deadline that it does not delay. There are two kinds of tho
 2. A *fixed* one, which is set later but does not count from the present. The same loop with
    ``move_on_at(3.003)`` around only its last sleep has the same race.
 
-Where we are unsure, a wake-up matters. That costs runs, and never hides an order.
+Where we are unsure, we say that a wake-up matters, since that only costs runs.
 """
 
 from __future__ import annotations
 
 import heapq
 import math
-from collections import Counter
 from itertools import count
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -43,65 +42,66 @@ TryLate: TypeAlias = "Callable[[], None]"
 
 
 class Lateness:
+    """A wake-up moves through three stages, unless the run ends first.
+
+    1. It is the *latest*. If no deadline is set before the next, it delays nothing, and we drop it.
+    2. It is *harmless*, until the first deadline that it does not delay is about to expire.
+    3. It is a *suspect*. If two deadlines now come closer than the suspects could add up to, all of
+       those are tried late.
+
+    Attributes:
+        most_late: How late the present wake-up could be, counting all that came before it.
+    """
+
     def __init__(self, max_stall: float) -> None:
+        self.most_late = max_stall
         self._max_stall = max_stall
         self._serials = count()
-        # A wake-up passes through these three in turn. First it is the latest, and is forgotten
-        # unless a deadline is set after it. Then it waits in a heap, under the first deadline that
-        # it does not delay. Once that is the next to expire, the wake-up could change an order.
         self._latest: tuple[float, int, TryLate] | None = None
-        self._waiting: list[tuple[float, int, TryLate]] = []
-        self._in_reach: list[TryLate] = []
+        self._harmless: list[tuple[float, int, TryLate]] = []  # A heap, by that first deadline.
+        self._suspects: list[TryLate] = []
+        self._suspects_most_late = max_stall  # Those that have been tried count too.
+        self._fixed: list[tuple[float, int, trio.CancelScope]] = []  # A heap of fixed deadlines.
 
-        self._total = max_stall  # How late the present wake-up could be, with all those before.
-        self._reach = max_stall  # The same, counting only those that have left the heap.
-        self._fixed: list[tuple[float, int, trio.CancelScope]] = []
-        self._set_for: Counter[float] = Counter()  # How many deadlines were set for each time.
-
-    def woke(self, now: float, gap: float, *, is_tie: bool) -> None:
-        """The clock has woken at a deadline, and the next one is `gap` away."""
-        self._latest = None
-        if is_tie:
-            gap = 0
+    def woke(self, now: float, gap: float) -> None:
+        """The clock has reached a deadline. The next is `gap` away, which is 0 for a tie."""
         if gap < math.inf:
-            self._release(until=now + max(gap, self._total))
-            if gap <= self._reach + EPSILON:
-                self._try_late()
+            self._suspect(until=now + max(gap, self.most_late))
+            if gap <= self._suspects_most_late + EPSILON:
+                self._try_suspects()
 
-    def could_be_late(self, next_deadline: float, try_late: TryLate) -> None:
-        """The present wake-up is one that could have been late."""
+    def add_wake_up(self, next_deadline: float, try_late: TryLate) -> None:
+        """The present wake-up could have been late."""
         self._latest = next_deadline, next(self._serials), try_late
 
-    def deadline_was_set(self) -> None:
+    def keep_latest(self) -> None:
+        """A deadline has been set since the latest wake-up."""
         if self._latest is not None:
-            heapq.heappush(self._waiting, self._latest)
-            self._total += self._max_stall
+            heapq.heappush(self._harmless, self._latest)
+            self.most_late += self._max_stall
             self._latest = None
 
-    def add_deadline(self, deadline: float, scope: trio.CancelScope, *, is_fixed: bool) -> None:
-        self.deadline_was_set()
-        self._set_for[deadline] += 1
-        if is_fixed:
-            heapq.heappush(self._fixed, (deadline, next(self._serials), scope))
+    def add_fixed(self, deadline: float, scope: trio.CancelScope) -> None:
+        heapq.heappush(self._fixed, (deadline, next(self._serials), scope))
 
-    def before_pass(self, now: float) -> None:
+    def before_pass(self, now: float, *, is_tie: bool) -> None:
         """If tasks run this close to a fixed deadline, lateness could have carried them past it."""
-        while self._fixed and self._fixed[0][0] <= now + self._total + EPSILON:
+        while self._fixed and self._fixed[0][0] <= now + self.most_late + EPSILON:
             deadline, _, scope = self._fixed[0]
             is_ahead = is_pending(deadline, scope)
-            if is_ahead or (abs(deadline - now) <= EPSILON and self._set_for[deadline] > 1):
-                self._release(until=math.inf)
-                self._try_late()
+            if is_ahead or (is_tie and abs(deadline - now) <= EPSILON):
+                self._suspect(until=math.inf)
+                self._try_suspects()
             if is_ahead:
                 return
             heapq.heappop(self._fixed)
 
-    def _release(self, *, until: float) -> None:
-        while self._waiting and self._waiting[0][0] <= until + EPSILON:
-            self._in_reach.append(heapq.heappop(self._waiting)[2])
-            self._reach += self._max_stall
+    def _suspect(self, *, until: float) -> None:
+        while self._harmless and self._harmless[0][0] <= until + EPSILON:
+            self._suspects.append(heapq.heappop(self._harmless)[2])
+            self._suspects_most_late += self._max_stall
 
-    def _try_late(self) -> None:
-        for try_late in self._in_reach:
+    def _try_suspects(self) -> None:
+        for try_late in self._suspects:
             try_late()
-        self._in_reach.clear()
+        self._suspects.clear()

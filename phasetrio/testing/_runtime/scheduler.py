@@ -124,7 +124,8 @@ class Scheduler:
         self._exploring = exploring
         self._ordering = Ordering(chooser)
         self.deadlines: Deadlines | None = None
-        if not is_virtual(clock := trio.lowlevel.current_clock()):
+        clock = self._clock = trio.lowlevel.current_clock()
+        if not is_virtual(clock):
             chooser.lose_control("the real clock")
         elif exploring:
             self.deadlines = Deadlines(
@@ -153,6 +154,8 @@ class Scheduler:
         self.waker.close()
         if self.deadlines is not None:
             self.deadlines.close()
+        if not is_virtual(self._clock):  # The program may have given it a rate.
+            self.chooser.lose_control("the real clock")
 
     def script_begins(self, task: Task) -> None:
         """Count from here, so that a schedule means the same in `replay` and under the mark."""
@@ -275,6 +278,8 @@ class Scheduler:
                 for listener in self.on_idle:
                     listener()
                 self._was_idle = not active_thread_count()
+            if self.deadlines is not None:
+                self.deadlines.went_idle()
             try:
                 self._idle.went_idle(timeout)
             except BaseException as error:

@@ -66,7 +66,8 @@ class Stopper:
                 self._cancel_scopes.remove(cancel_scope)
 
     def stop_with(self, error: BaseException) -> None:
-        self.failure = self.failure or error
+        if self.failure is None:
+            self.failure = error
         self.stop_soon(repr(error))
 
     def stop_soon(self, complaint: str) -> None:
@@ -77,7 +78,8 @@ class Stopper:
 
     def _take_step(self, complaint: str) -> None:
         self.is_pending = False
-        self.failure = self.failure or StuckError(complaint)
+        if self.failure is None:
+            self.failure = StuckError(complaint)
         for listener in self.on_step:
             listener()
         if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:

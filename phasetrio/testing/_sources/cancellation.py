@@ -25,7 +25,7 @@ from trio.testing import MockClock
 
 from ..._core import Kind, Observer, Work, describe, kind_of
 from ..._trio_internals.probe import find_mismatch
-from ..._trio_internals.scheduling import is_about_to_jump
+from ..._trio_internals.scheduling import count_cancel_points, is_about_to_jump
 from ..._trio_internals.stacks import frames_of, would_hear_of_cancel
 from .._runtime.control import Source, observe_loops
 from .._runtime.deadlines import jump_to_next_deadline
@@ -92,7 +92,8 @@ class Cancellation(Source, Observer):
         self._scheduler = scheduler
         self._by_host: dict[Task, list[_Block]] = {}
         self._open: dict[_Block, None] = {}  # Those that we have not cancelled.
-        self._is_listening = self._loop_has_work = self._gap_was_offered = False
+        self._is_listening = self._loop_has_work = False
+        self._gap_offered_at: float | None = None  # Trio may look for I/O twice in one gap.
         observe_loops(scheduler, self)
 
     @contextmanager
@@ -111,9 +112,11 @@ class Cancellation(Source, Observer):
         if entry.value:
             block.unheard = entry.id
             self._cancel(block)
+        cancel_points = count_cancel_points(host)
         try:
             yield
         finally:
+            entry.matters |= count_cancel_points(host) != cancel_points
             self._open.pop(block, None)
             self._by_host[host].remove(block)
             if not self._by_host[host]:
@@ -142,11 +145,12 @@ class Cancellation(Source, Observer):
             if block.unheard is not None and would_hear_of_cancel(task):
                 self.chooser.choices[block.unheard].description = f"cancelled at {_where(task)}"
                 block.unheard = None
-        if self._is_moment(stepped) and (chosen or not self._open.keys() <= set(around)):
+        all_were_offered = chosen is None and self._open.keys() <= set(around)
+        if self._is_moment(stepped) and not all_were_offered:
             self._offer_all(lambda: f"just after {stepped} ran")
 
     def _pass_begins(self, this_pass: Pass) -> None:
-        self._gap_was_offered = False
+        self._gap_offered_at = None
         if not self._open:
             return
         stepping = {block for each in this_pass.users for block in self._blocks_around(each.task)}
@@ -175,14 +179,14 @@ class Cancellation(Source, Observer):
 
     def _after_io_wait(self, timeout: float) -> None:
         clock, deadlines = trio.lowlevel.current_clock(), self._scheduler.deadlines
-        if self._gap_was_offered or deadlines is None or find_mismatch() is not None:
+        if deadlines is None or find_mismatch() or self._gap_offered_at == clock.current_time():
             return
         assert isinstance(clock, MockClock)
         # A cancellation that wakes no task leaves the rest of the gap for another block.
         while self._open and is_about_to_jump(timeout):
             if not 0 < (gap := seconds_to_next_deadline()) < math.inf:
                 return
-            self._gap_was_offered = True
+            self._gap_offered_at = clock.current_time()
             choice_id = self.chooser.next_id(CANCEL_ASLEEP)
             count = len(_IN_A_GAP) * len(self._open) + 1
             if not (value := self.chooser.choose(choice_id, count, self._describe_gap).value):

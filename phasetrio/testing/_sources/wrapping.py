@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from ..._core import package_of
+from ..._core import package_of, run_in_thread
 from .._runtime.waits import line_of
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ _TOOLS = frozenset(
     {"logging", "trio", "phasetrio", "pytest", "_pytest", "pluggy", "xdist", "execnet"}
     | {"coverage", "freezegun", "hypothesis"}
 )
+
+_THREAD_JOBS_FILE = run_in_thread.__code__.co_filename
 
 
 @attrs.frozen
@@ -102,8 +104,9 @@ def _is_tool(package: str) -> bool:
 
 
 def _find_caller(wrapper: _Wrapper, frame: FrameType | None) -> Call | None:
-    if wrapper.owner is random and frame is not None:
-        # A plugin's seed counts as the program's own, and is no draw.
+    # A plugin's seed counts as the program's own. And `run_in_thread(time.time)` is the program's
+    # reading, although we make the call.
+    if frame and (wrapper.owner is random or frame.f_code.co_filename == _THREAD_JOBS_FILE):
         return Call(wrapper.full_name, wrapper.__wrapped__, frame, None)
     through = None
     while frame is not None and not _is_tool(package := package_of(frame)):
@@ -174,10 +177,11 @@ def _install() -> None:
     _replace(modules, {id(each.__wrapped__): each for each in in_use})
     _SEED_METHOD.__wrapped__ = vars(random.Random)["seed"]
     random.Random.seed = _SEED_METHOD  # type: ignore[method-assign]
+    kinds = {random.Random, *random.Random.__subclasses__()} - {random.SystemRandom}
     for module in modules:
-        if module is not random and random.Random in map(type, vars(module).values()):
+        if module is not random and not kinds.isdisjoint(map(type, vars(module).values())):
             for name, value in list(vars(module).items()):
-                if type(value) is random.Random:
+                if type(value) in kinds:
                     GLOBAL_GENERATORS.setdefault(value, f"{module.__name__}.{name}")
     _restore.callback(_uninstall)
 

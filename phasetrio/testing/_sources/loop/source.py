@@ -61,13 +61,20 @@ class _FirstLoop(Observer):
     def take_seams(self) -> Seams:
         if self._stalls is not None:
             return USUAL_SEAMS
-        stalls = self._stalls = Stalls(self._scheduler.chooser, self._tell_deadlines)
+        deadlines = self._scheduler.deadlines
+        assert deadlines is not None
+
+        def note_stall(milliseconds: int) -> None:
+            deadlines.stalled_by_loop += milliseconds
+
+        stalls = self._stalls = Stalls(self._scheduler.chooser, note_stall)
 
         def make_time_base(timers: TimerQueue) -> StallingTime:
             script = ScriptView(timers, self._scheduler.style.is_scripts)
             self._time = StallingTime(
                 timers, stalls, script, lambda: self._poll.could_come_between_timers()
             )
+            deadlines.seconds_to_timers = self._time.seconds_to_timers
             return self._time
 
         def make_ready_source(dispatcher: Dispatcher) -> ChosenPoll:
@@ -75,10 +82,6 @@ class _FirstLoop(Observer):
             return self._poll
 
         return Seams(make_time_base, make_ready_source, holds_thread_jobs=True, observer=self)
-
-    def _tell_deadlines(self, milliseconds: int) -> None:
-        assert self._scheduler.deadlines is not None
-        self._scheduler.deadlines.stalled_by_loop += milliseconds
 
     def mark_dependent(self) -> None:
         if self._stalls is not None:

@@ -107,6 +107,14 @@ class StallingTime:
         self._lists_are_apart = None
         self._stalls.mark_dependent()
 
+    def seconds_to_timers(self) -> list[float]:
+        """How far off the first two lists of timers are, which are among the heap's first three."""
+        now = int(self._read_clock())
+        expiries = sorted(
+            int(expiry) for expiry, _, _ in self._timers.heap[:3] if isinstance(expiry, int)
+        )
+        return [max(0, expiry - now) / SECOND for expiry in expiries[:2]]
+
     def wait_for(self, job: Handle) -> None:
         """Let poll sleep for any time, up to the alarm, before a job finishes."""
         alarm, now = self._timers.alarm, self.now()
