@@ -94,6 +94,8 @@ def test_an_older_schedule_is_not_seeded():
         (lambda: uuid.uuid4(), "os.urandom (through uuid4) at"),
         (lambda: secrets.token_hex(), "os.urandom (through token_hex) at"),
         (lambda: random.Random(), "an unseeded Random() at"),
+        (lambda: SHARED_GENERATOR.random(), "before the run, drawn from at"),
+        (lambda: SHARED_GENERATOR.randrange(9), "before the run, drawn from at"),
         (lambda: random.seed(), "random.seed() with no argument at"),
         (lambda: pt.run_in_thread(lambda: time.time()), "time.time at"),
     ],
@@ -106,10 +108,6 @@ def test_a_source_that_is_not_controlled_is_named_with_its_line(read, name):
 
 def test_a_clock_that_is_given_as_a_job_is_noticed():
     assert "time.time at" in str(explore(lambda: pt.run_in_thread(time.time)))
-
-
-def test_a_generator_that_outlives_the_run_is_named():
-    assert "SHARED_GENERATOR" in str(explore(lambda: SHARED_GENERATOR.random()))
 
 
 def test_readings_by_logging_and_seeded_generators_do_not_count():
@@ -128,7 +126,7 @@ def test_every_function_is_put_back(monkeypatch):
             monotonic,
             os.urandom,
             random.seed,
-            vars(random.Random)["seed"],
+            dict(vars(random.Random)),
         ]
 
     before, late = functions(), types.ModuleType("imported_meanwhile")

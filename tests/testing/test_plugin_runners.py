@@ -76,6 +76,7 @@ WAYS = {
         "@pytest.mark.parametrize('x', ['$a b\\'c'])\ndef test_it(x): trio.run(racy, [])",
         ["-k", "test_it", "--rootdir", ".", "."],
     ),
+    "a file of arguments": ("def test_it(): trio.run(racy, [])\ndef test_other(): pass", ["@args"]),
     "a home-made plugin": ("async def test_it(): await racy([])", ["-p", "home_made"]),
     "pytest-xdist": (FIXTURE + AWAITING, ["-o", "trio_mode=true", "-n", "1"]),
 }
@@ -91,6 +92,7 @@ def shell(command):
 def test_a_race_is_found_and_the_printed_command_replays_it(run, pytester, way):
     source, options = WAYS[way]
     pytester.makepyfile(home_made=HOME_MADE)
+    (pytester.path / "args").write_text("test_it.py")
     result = run(
         RACE + source, "--phasetrio-explore=40", *options, subprocess=True, trio_mode=False
     )

@@ -341,6 +341,50 @@ def test_a_fixtures_own_seed_wins_and_other_tests_are_not_seeded(run):
     result.stdout.fnmatch_lines(["*test_it: 1 run(s), exhaustive*"])
 
 
+def test_a_plugins_seed_does_not_win(run, pytester):
+    pytester.makepyfile(pytest_seeding="import random\ndef pytest_runtest_call(): random.seed(1)")
+    pytester.syspathinsert()
+    result = run("async def test_it(): assert random.random() < 0.5", FLAG, "-ppytest_seeding")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*--phasetrio-schedule=pt3:seed1=*"])
+
+
+def test_a_failure_that_virtual_time_caused_is_shown_but_fails_nothing(run):
+    source = """
+        async def test_it():
+            log, start = [], time.monotonic()
+            await race(log.append)
+            if log == ["b", "a"] and is_virtual():
+                await trio.sleep(60)
+                assert time.monotonic() - start > 59
+        """
+    result = run(source, FLAG)
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*assert time.monotonic()*", "*since it measures real time*"])
+
+
+def test_a_failure_that_another_plugin_reports_has_its_schedule(run, pytester):
+    pytester.makeconftest(
+        """
+        import pytest
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_runtest_makereport(item, call):
+            if call.when == "call" and vars(item).pop("is_wrong", False):
+                call.excinfo = pytest.CallInfo.from_call(lambda: 1 / 0, "call").excinfo
+        """
+    )
+    source = """
+        async def test_it(request):
+            log = []
+            await race(log.append)
+            request.node.is_wrong = log == ["b", "a"] and is_virtual()
+        """
+    result = run(source, FLAG)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["To reproduce it: pytest *--phasetrio-schedule=pt2*"])
+
+
 def test_a_source_that_is_not_controlled_is_named(run):
     result = run("async def test_it(): uuid.uuid4()", FLAG)
     result.stdout.fnmatch_lines(["*not exhaustive*os.urandom (through uuid4) at test_it.py:*"])

@@ -66,6 +66,7 @@ class Attempt:
     trace: Trace | None = attrs.field(default=None, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
     has_begun: bool = attrs.field(default=False, init=False)
+    has_replay_notes: bool = attrs.field(default=False, init=False)
     in_call: bool = attrs.field(default=False, init=False)
     shown_chooser: Chooser | None = attrs.field(default=None, init=False)
     control: Control = attrs.field(init=False)
@@ -221,7 +222,7 @@ class Attempt:
                 misfit.__cause__ = error
                 return misfit
         if error is not None:
-            self._add_notes(error, self.chooser)
+            self.add_replay_notes(error)
         return error
 
     def _misfit(self, chooser: Chooser, *, was_call: bool) -> ScheduleError | None:
@@ -237,9 +238,11 @@ class Attempt:
             return misfit.with_traceback(None)
         return None
 
-    def _add_notes(self, error: BaseException, chooser: Chooser) -> None:
+    def add_replay_notes(self, error: BaseException) -> None:
+        assert self.chooser is not None
+        self.has_replay_notes = True
         # This run may have choices still to make, and the one that it repeats has made them all.
-        chooser = self.repeats.chooser if self.repeats else chooser
+        chooser = self.repeats.chooser if self.repeats else self.chooser
         schedule = self.settings.schedule or chooser.schedule
         ways = [f"schedule={schedule!r}"] * self.settings.marked
         note_schedule(error, chooser, [*ways, replay_command(self.item, schedule)])

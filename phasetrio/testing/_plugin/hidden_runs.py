@@ -9,10 +9,12 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
+import attrs
 import pytest
 
 from .attempt import ATTEMPT, Attempt
 from .pytest_internals import make_fresh, overriding_hooks
+from .verdict import Verdict, search_test
 
 if TYPE_CHECKING:
     from .._search.chooser import Chooser
@@ -52,6 +54,12 @@ class HiddenRuns:
         if is_xfail or isinstance(error, pytest.skip.Exception):
             attempt.error = None
         return attempt.as_run()
+
+    def search(self) -> Verdict:
+        verdict = search_test(self, self._settings)
+        if self.first_xfail is None or verdict.failure is not None:
+            return verdict
+        return attrs.evolve(verdict, incomplete_reason="it found a failure that the test expects")
 
     @property
     def _runs_xfail(self) -> bool:

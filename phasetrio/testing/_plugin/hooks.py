@@ -235,6 +235,10 @@ def pytest_runtest_makereport(
         item.stash[PLAIN_RUN].report_made(report, is_subtest=is_subtest)
     if attempt is not None and call.excinfo is not None and not is_subtest:
         attempt.note_error(call.excinfo.value)
+        if report.failed and attempt.repeats and not attempt.has_replay_notes:
+            # A plugin such as pytest-check has failed the test, which itself raised nothing.
+            attempt.add_replay_notes(holder := Exception())
+            report.sections.append(("phasetrio schedule", "\n".join(holder.__notes__)))
         if report.failed and attempt.recorder.entries:
             report.sections.append(("phasetrio order", attempt.recorder.format()))
         if report.failed and call.when == "call" and attempt.trace is not None:

@@ -22,7 +22,7 @@ from .hidden_runs import HiddenRuns
 from .pages import PASSING
 from .plain_run import PLAIN_RUN, PlainRun
 from .pytest_internals import make_fresh
-from .verdict import Verdict, did_not_repeat, search_test
+from .verdict import Verdict, did_not_repeat
 
 if TYPE_CHECKING:
     from collections.abc import Generator
@@ -43,7 +43,7 @@ def prepare_reported_run(item: pytest.Function, settings: Settings) -> None:
         chooser = Chooser(settings.limits, decode(settings.schedule), stored=True)
     elif settings.asks_to_explore:
         hidden_runs = HiddenRuns(item, settings)
-        verdict = search_test(hidden_runs, settings)
+        verdict = hidden_runs.search()
         item.user_properties += verdict.properties(settings)
         failure = verdict.failure or hidden_runs.first_xfail
         chooser = Chooser(settings.limits, {} if failure is None else failure.plan)
@@ -80,7 +80,7 @@ def run_plain_then_search(
 def _search(item: pytest.Function, settings: Settings) -> tuple[Verdict, list[pytest.TestReport]]:
     """With the reports of a failure, if there is one."""
     hidden_runs = HiddenRuns(item, settings)
-    verdict = search_test(hidden_runs, settings)
+    verdict = hidden_runs.search()
     if (failure := verdict.failure) is None:
         return verdict, []
     attempt = _reported_attempt(item, settings, Chooser(settings.limits, failure.plan), failure)

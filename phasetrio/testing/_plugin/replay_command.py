@@ -37,7 +37,11 @@ def replay_command(item: pytest.Item, schedule: str) -> str:
 
 
 def _options_to_keep(config: pytest.Config) -> Iterator[str]:
-    arguments = list(map(str, config.invocation_params.args))
+    arguments: list[str] = []
+    for given in map(str, config.invocation_params.args):
+        file = config.invocation_params.dir / given[1:]
+        is_file_of_arguments = given.startswith("@") and file.is_file()
+        arguments += file.read_text("utf-8").splitlines() if is_file_of_arguments else [given]
     for path in config.option.file_or_dir:
         # In "--rootdir . ." only the second is a path to collect.
         places = [index for index, argument in enumerate(arguments) if argument == path]

@@ -11,6 +11,7 @@ from ..._core import leaves, package_of
 from .._explorer.explore import UNCONTROLLED
 from .._runtime.control import NO_HOOK
 from .._search.chooser import Chooser
+from .._search.kinds import PATCH_TIME
 from .._search.sampling import YoungestFirst
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats, rerun, shrink
@@ -116,9 +117,15 @@ def _doubt(failing: Run, passing: Run | None, execute: Execute) -> Verdict | Non
     if passing is None:
         return _unconfirmed("its default run does not pass, nor any other that was tried", failing)
     fails_again = is_slowly_stuck(failing) or rerun(failing, execute).fault == failing.fault
-    if fails_again and rerun(passing, execute).error is None:
-        return None
-    return did_not_repeat(failing)
+    if not fails_again or rerun(passing, execute).error is not None:
+        return did_not_repeat(failing)
+    limits = failing.chooser.limits
+    if failing.chooser.uncontrolled and not limits.patch_time and not is_slowly_stuck(failing):
+        # Virtual time jumps and real clocks do not, so we may have caused this ourselves.
+        patched = execute(Chooser(attrs.evolve(limits, patch_time=True), failing.plan))
+        if patched.error is None and any(kind is PATCH_TIME for kind, _, _ in patched.plan):
+            return _unconfirmed("it measures real time, so try --phasetrio-patch-time", failing)
+    return None
 
 
 def _warning(search: Search, default: Run, execute: Execute, settings: Settings) -> str | None:
@@ -133,7 +140,7 @@ def _warning(search: Search, default: Run, execute: Execute, settings: Settings)
 def _unconfirmed(why: str, run: Run) -> Verdict:
     assert run.error is not None
     error = next(leaves(run.error))
-    gist = f"{type(error).__name__}: {error}".splitlines()[0][:120].removesuffix(": ")
+    gist = f"{type(error).__name__}: {error}".splitlines()[0][:120].rstrip(": ")
     if uncontrolled := ", or ".join(run.chooser.uncontrolled):
         gist += f". The explorer could not control {uncontrolled}"
     return Verdict(not_explored=f"{why}: {gist}", unconfirmed=run.error)

@@ -16,6 +16,13 @@ from .kinds import LAG, ORDER, ChoiceKind, Sampling
 _MOST_VARIED = 30_000
 
 
+class Generator(Random):
+    """During a search these two methods of `Random` are wrapped, which would slow every draw."""
+
+    random = super(Random, Random).random
+    getrandbits = super(Random, Random).getrandbits
+
+
 class Sampler:
     """Every pass is shuffled, and any step may lag.
 

@@ -11,7 +11,6 @@ sampling for most runs.
 
 from __future__ import annotations
 
-import random
 from collections import Counter, deque
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -22,7 +21,7 @@ from .chooser import MOST_NAMED, Chooser, Limits
 from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
-from .sampling import STRATEGIES, Sampler
+from .sampling import STRATEGIES, Generator, Sampler
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
@@ -95,7 +94,7 @@ class Search:
         self._execute = execute
         self._limits = limits
         self._max_runs = max_runs
-        self._random = random.Random(seed)
+        self._random = Generator(seed)
         self._paths: Paths = {}
         self._untried: deque[_Branch] = deque()
         self._tried: set[Hashable] = {frozenset()}

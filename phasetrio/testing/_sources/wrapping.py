@@ -50,6 +50,10 @@ class Call:
     through: str | None  # The function of the standard library that the program itself called.
 
     @property
+    def is_by_tool(self) -> bool:
+        return _is_tool(package_of(self.caller))
+
+    @property
     def line(self) -> str:
         return line_of(self.caller)
 
@@ -90,6 +94,9 @@ class _Wrapper:
         is_method = instance is not None and isinstance(self.owner, type)
         return MethodType(self, instance) if is_method else self
 
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _look_up, (self.full_name,)
 
@@ -104,7 +111,7 @@ def _is_tool(package: str) -> bool:
 
 
 def _find_caller(wrapper: _Wrapper, frame: FrameType | None) -> Call | None:
-    # A plugin's seed counts as the program's own. And `run_in_thread(time.time)` is the program's
+    # We must hear of a seed whoever sets it. And `run_in_thread(time.time)` is the program's
     # reading, although we make the call.
     if frame and (wrapper.owner is random or frame.f_code.co_filename == _THREAD_JOBS_FILE):
         return Call(wrapper.full_name, wrapper.__wrapped__, frame, None)
@@ -118,18 +125,16 @@ def _find_caller(wrapper: _Wrapper, frame: FrameType | None) -> Call | None:
 
 _WRAPPERS = [
     *(_Wrapper(time, name) for name in (*CLOCKS, *OTHER_CLOCKS, "sleep") if hasattr(time, name)),
-    _Wrapper(os, "urandom"),
+    *(_Wrapper(os, name) for name in ("urandom", "getrandom") if hasattr(os, name)),
     _Wrapper(random, "seed"),
     _Wrapper(random, "setstate"),
 ]
-_SEED_METHOD = _Wrapper(random.Random, "seed")
+# Every draw from a `Random` ends in one of the last two.
+_METHODS = [_Wrapper(random.Random, name) for name in ("seed", "random", "getrandbits")]
 
 _lock = threading.Lock()
 _users = 0
 _restore = ExitStack()
-
-# Each `Random` that is a global of one of the program's modules, with its name.
-GLOBAL_GENERATORS: dict[random.Random, str] = {}
 
 
 @contextmanager
@@ -173,22 +178,19 @@ def _wrap_in_own_modules() -> None:
 def _install() -> None:
     _wrap_in_own_modules()
     in_use = [each for each in _WRAPPERS if getattr(each.owner, each.__name__) is each]
-    modules = _programs_modules()
-    _replace(modules, {id(each.__wrapped__): each for each in in_use})
-    _SEED_METHOD.__wrapped__ = vars(random.Random)["seed"]
-    random.Random.seed = _SEED_METHOD  # type: ignore[method-assign]
-    kinds = {random.Random, *random.Random.__subclasses__()} - {random.SystemRandom}
-    for module in modules:
-        if module is not random and not kinds.isdisjoint(map(type, vars(module).values())):
-            for name, value in list(vars(module).items()):
-                if type(value) in kinds:
-                    GLOBAL_GENERATORS.setdefault(value, f"{module.__name__}.{name}")
+    _replace(_programs_modules(), {id(each.__wrapped__): each for each in in_use})
+    for method in _METHODS:
+        name = method.__name__
+        method.__wrapped__ = getattr(random.Random, name)
+        if name in vars(random.Random):
+            _restore.callback(setattr, random.Random, name, method.__wrapped__)
+        else:  # It is inherited.
+            _restore.callback(delattr, random.Random, name)
+        setattr(random.Random, name, method)
     _restore.callback(_uninstall)
 
 
 def _uninstall() -> None:
-    GLOBAL_GENERATORS.clear()
-    random.Random.seed = _SEED_METHOD.__wrapped__  # type: ignore[method-assign]
     # A module that was imported meanwhile has wrappers too.
     _replace([time, os, *_programs_modules()], {id(each): each.__wrapped__ for each in _WRAPPERS})
 
