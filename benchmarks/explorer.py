@@ -118,7 +118,9 @@ def print_growth():
 
 def cost_for_each(program, size):
     def run():
-        assert not explore(partial(program, size), max_runs=1).failures
+        execute = ProgramRunner(partial(program, size), {}).execute
+        [only] = search.Search(execute, Limits(max_stall=0.002), max_runs=1, seed=0)
+        assert only.error is None
 
     seconds = min(cpu_seconds(run) for _ in range(2))
     tracemalloc.start()

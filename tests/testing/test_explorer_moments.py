@@ -47,6 +47,21 @@ def test_a_block_is_cancelled_at_the_end_of_a_wait():
     assert only_failure(main).explanation.endswith("just before a deadline at 10 s")
 
 
+def test_a_block_is_cancelled_between_two_steps_of_other_tasks_in_one_pass():
+    async def main(rec):
+        async def look():
+            rec(event.statistics().tasks_waiting)
+
+        event = trio.Event()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(look)
+            nursery.start_soon(look)
+            with trio.move_on_after(1), cancel_anywhere():
+                await event.wait()
+
+    assert set(explore(main).orders) == {(1, 1), (1, 0), (0, 0)}
+
+
 def test_two_blocks_are_cancelled_at_one_moment():
     async def main(rec):
         with cancel_anywhere() as outer, cancel_anywhere() as inner:
