@@ -25,7 +25,7 @@ MAX_RUNS = 500
 
 
 class FewDelays(sampling.Sampler):
-    """The default order, but for a handful of departures anywhere. It lost, and is not shipped."""
+    """The default order, but for a handful of changes anywhere. It lost, and is not shipped."""
 
     def rank(self, task):
         return self._random.choice([-task, 1e9]) if self._leaves_default(ORDER) else task
@@ -36,7 +36,7 @@ class FewDelays(sampling.Sampler):
 
 # What to change in the search for each column.
 SEARCHES = {
-    "Fewest departures first": {
+    "Nearest the default first": {
         "STRATEGIES": [lambda *_: None],
         "_SYSTEMATIC_SHARE": 1,
         "_MANY": 10**9,
