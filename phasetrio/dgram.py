@@ -131,7 +131,7 @@ class Socket(Endpoint):
         return self._queued
 
     def address(self) -> tuple[str, int] | None:
-        """``(host, port)`` while bound, and otherwise None."""
+        """``(host, port)`` once bound. None after `close`, but kept if the scope closed it."""
         return self._address
 
     @enable_ki_protection
@@ -364,7 +364,10 @@ class Socket(Endpoint):
     def _close(self) -> None:
         if self._closed:
             return
-        self._closed, self._address = True, None
+        self._closed = True
+        # A task learns of its cancellation only at a checkpoint, and may ask for this first.
+        if not self._resource.stopped:
+            self._address = None
         _core.clear_timeout(self._look_up)
         self._descriptor.close()
         while self._requests:

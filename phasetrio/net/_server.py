@@ -142,7 +142,10 @@ class Server(Endpoint):
         return self._connections
 
     def address(self) -> Address | None:
-        """``(host, port)``, or the path. None unless `listening`: wait for that event."""
+        """``(host, port)``, or the path. None before ``"listening"``, and after `close`.
+
+        A server that its scope closed keeps its last address.
+        """
         return self._address
 
     @enable_ki_protection
@@ -178,7 +181,7 @@ class Server(Endpoint):
             raise RuntimeError("this server is already listening. Call close() first")
         self._dispatcher = Dispatcher(self, "server", self._on_cancel)
         resource = self._dispatcher.resource
-        self._running, self._closing = True, False
+        self._running, self._closing, self._address = True, False, None
         if resource.stopped:
             resource.cancel()
             return self
@@ -362,7 +365,11 @@ class Server(Endpoint):
 
     def _on_cancel(self) -> None:
         if self._running:
+            # A task that was woken by "listening" may be cancelled just before it asks for
+            # the address. It only learns of that at its next checkpoint, so it needs an answer.
+            kept = self._address if self._dispatcher.resource.stopped else None
             self._stop()
+            self._address = kept
             self._close_when_drained()
 
     def _close_when_drained(self) -> None:

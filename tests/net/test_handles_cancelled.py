@@ -9,6 +9,7 @@ from node_peer.rigs import client_context, has_children, open_descriptors, read_
 
 import phasetrio as pt
 from phasetrio import child_process, dgram, events, net, timers
+from phasetrio.node import AbortController
 from phasetrio.testing import cancel_anywhere, explore
 
 RUNS = int(os.environ.get("PHASETRIO_CANCEL_RUNS", "60"))
@@ -32,7 +33,7 @@ async def streams(watch):
 async def datagrams(watch):
     first, second = (watch(dgram.create_socket("udp4")).unref() for _ in range(2))
     await events.once(first.bind(), "listening")
-    second.bind().send("hello", first.address()[1], "localhost")
+    second.bind().send("hello", first.address()[1], "peer.test")
     await events.once(first, "message")
 
 
@@ -61,8 +62,14 @@ def _harmless_signal():
     signal.signal(signal.SIGUSR1, old)
 
 
+@pytest.fixture(autouse=True)
+def _own_resolver(names):
+    """The system's resolver opens files, and an abandoned look-up might be counted as a leak."""
+    names["peer.test"] = [("127.0.0.1", 0)]
+
+
 async def checkpoint_in_each_iteration():
-    """The explorer cancels at checkpoints, and a handshake, say, has none of its own."""
+    """A task that is cancelled at its own checkpoints, while a handshake, say, is under way."""
     for _ in range(15):
         await timers.immediate()
 
@@ -101,3 +108,28 @@ def test_nothing_is_left_behind(job, stages):
     found = explore(main, max_runs=RUNS, max_stall=0)
     assert not found.failures, found
     assert len(found.orders) >= stages, found
+
+
+def new_server(signal):
+    return net.create_server().listen(0, signal=signal)
+
+
+def new_udp_socket(signal):
+    return dgram.create_socket("udp4", signal=signal).bind()
+
+
+@pytest.mark.parametrize("new_handle", [new_server, new_udp_socket])
+@pytest.mark.parametrize("closer", ["scope", "close", "abort"])
+async def test_only_a_handle_that_its_scope_closed_keeps_its_address(new_handle, closer):
+    controller = AbortController()
+    async with pt.open_scope() as scope:
+        handle = new_handle(controller.signal)
+        await events.once(handle, "listening")
+        host, port = handle.address()
+        ways = {
+            "scope": scope.cancel_scope.cancel,
+            "close": handle.close,
+            "abort": controller.abort,
+        }
+        ways[closer]()
+    assert handle.address() == ((host, port) if closer == "scope" else None)
