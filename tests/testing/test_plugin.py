@@ -155,7 +155,7 @@ def test_work_left_behind_fails_the_test(run):
         ("clock='real'", "await pt.spawn(never)", "*never, at *test_it.py:*"),
         ("clock='manual'", "await trio.sleep(1)", "*The clock is manual*"),
         ("patience=0.2", "await silent_socket()", "*<watcher print, set at*"),
-        ("patience=0.2", "await pt.run_in_thread(threading.Event().wait)", "*<thread Event.wait*"),
+        ("patience=0.2", "await pt.run_in_thread(event.wait)", "*<thread Event.wait*"),
         ("max_iterations=200", "again(pt.set_immediate); await trio.sleep(1)", "*immediate again*"),
         ("max_iterations=200", "pt.set_interval(int, 1); await never()", "*interval int, sch*"),
         ("max_iterations=200", "await spin()", "*spin, at *test_it.py:*"),
@@ -181,8 +181,15 @@ def test_nothing_hangs(run, mark, body, expected):
         def again(schedule):
             schedule(again, schedule)
 
+        # A thread that is left waiting would make every later deadlock wait out its patience.
+        @pytest.fixture
+        def event():
+            event = threading.Event()
+            yield event
+            event.set()
+
         @pytest.mark.phasetrio({mark})
-        async def test_it():
+        async def test_it(event):
             {body}
         """
     )
