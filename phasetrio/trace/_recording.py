@@ -48,15 +48,19 @@ class Step:
 class Here(threading.local):
     """One loop's callback may schedule on another, so this is per thread, not per loop."""
 
+    # A garbage collection can begin inside `__init__`, and it asks what is running. So every
+    # attribute that it reads needs a default.
+    suspended = 0  # So many of `running` are turns of tasks that are not stepping now.
+    step: Step | None = None
+
     def __init__(self, numbers: Iterator[int]) -> None:
         self.thread = next(numbers)
         self.running: list[Ticket] = []
-        self.suspended = 0  # So many of those are turns of tasks that are not stepping now.
-        self.step: Step | None = None
 
     @property
     def callback(self) -> Ticket | None:
-        return self.running[-1] if len(self.running) > self.suspended else None
+        running: list[Ticket] = getattr(self, "running", [])
+        return running[-1] if len(running) > self.suspended else None
 
 
 class Recording:

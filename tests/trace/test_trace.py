@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
@@ -16,6 +17,7 @@ from oracle.replay import load_corpus, replay
 import phasetrio as pt
 from phasetrio import Phase
 from phasetrio.trace import Event, record
+from phasetrio.trace._recording import Here, Recording
 
 
 def work(*_):
@@ -202,6 +204,20 @@ def test_loops_on_several_threads():
     assert [event.index for event in trace.events] == list(range(603))
     assert all(e.cause.loop == e.loop for e in trace.events if e.kind != "main")
     assert trace.format().split()[:2] == ["loop", "iter"]
+
+
+def test_a_collection_may_strike_while_a_thread_is_first_seen():
+    recording = Recording(limit=10)
+
+    def numbers():
+        yield 0
+        recording.note_collection("start", {})
+        recording.note_collection("stop", {})
+        yield 1
+
+    recording.here = Here(numbers())
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(lambda: recording.here.thread).result() == 1
 
 
 def test_past_the_limit_the_oldest_are_dropped_and_freed(tmp_path):
