@@ -10,7 +10,7 @@ import attrs
 
 from ..._core import Delay, to_seconds
 from .._recorder import Recorder
-from .._runtime.control import NO_HOOK
+from .._runtime.control import NO_HOOK, NO_HOOK_WARNING
 from .._runtime.outside import PATIENCE
 from .._runtime.runaway import bullets
 from .._search.chooser import Chooser, Limits, check_count
@@ -264,9 +264,7 @@ def _check_reproducible(
 ) -> bool:
     reproducible = all(repeats(run, execute, doubtful=doubtful) for run in runs)
     if any(NO_HOOK in run.chooser.uncontrolled for run in runs):
-        warnings.warn(
-            f"the explorer cannot control {NO_HOOK}", UncontrolledWarning, stacklevel=stacklevel
-        )
+        warnings.warn(NO_HOOK_WARNING, UncontrolledWarning, stacklevel=stacklevel)
     elif not reproducible:
         warnings.warn(UNCONTROLLED, UncontrolledWarning, stacklevel=stacklevel)
     return reproducible

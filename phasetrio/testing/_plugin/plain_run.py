@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ..._trio_internals.starting import StartingRun
     from .settings import Settings
 
+FAILS_ANYWAY = "it fails without being explored"
 _IN_THREAD = "it runs trio in another thread"
 _SHARED = "it shares its trio run with other tests, through an async fixture of wider scope"
 _AS_GUEST = "it runs trio as the guest of another event loop"
@@ -144,7 +145,7 @@ class PlainRun:
         if not self._can_control:
             why = self._obstacle
         elif self.has_failed:
-            why = "it fails without being explored"
+            why = FAILS_ANYWAY
         elif report.when == "setup":
             why = "a fixture skips it"
         else:

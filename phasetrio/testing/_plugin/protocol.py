@@ -20,7 +20,7 @@ from .._search.schedule import decode
 from .attempt import ATTEMPT, Attempt
 from .hidden_runs import HiddenRuns
 from .pages import PASSING
-from .plain_run import PLAIN_RUN, PlainRun
+from .plain_run import FAILS_ANYWAY, PLAIN_RUN, PlainRun
 from .pytest_internals import make_fresh
 from .verdict import Verdict, did_not_repeat
 
@@ -37,11 +37,11 @@ VERDICT = pytest.StashKey[Verdict]()
 def prepare_reported_run(item: pytest.Function, settings: Settings) -> None:
     """Search if the test's mark asks for that, and set up the run that pytest is about to make."""
     chooser = failure = verdict = None
-    if not _can_have_hidden_runs(item):
-        pass
-    elif settings.schedule is not None:
+    # A Hypothesis test is searched or replayed inside each example instead.
+    as_a_whole = not (settings.is_hypothesis_test or item.config.getoption("setuponly", False))
+    if as_a_whole and settings.schedule is not None:
         chooser = Chooser(settings.limits, decode(settings.schedule), stored=True)
-    elif settings.asks_to_explore:
+    elif as_a_whole and settings.asks_to_explore:
         hidden_runs = HiddenRuns(item, settings)
         verdict = hidden_runs.search()
         item.user_properties += verdict.properties(settings)
@@ -70,7 +70,7 @@ def run_plain_then_search(
         assert isinstance(item, pytest.Function)
         assert settings is not None
         if plain.has_failed:  # In its teardown.
-            plain.finish(Verdict(not_explored="it fails without being explored"), [], nextitem)
+            plain.finish(Verdict(not_explored=FAILS_ANYWAY), [], nextitem)
         else:
             plain.finish(*_search(item, settings), nextitem)
         make_fresh(item)
@@ -98,7 +98,3 @@ def _reported_attempt(
         hidden_runs = HiddenRuns(item, attrs.evolve(settings, schedule=None))
         item.stash[PASSING] = trace_of_a_pass(chooser, hidden_runs, None)
     return Attempt(item, settings, chooser, records=records, repeats=failure)
-
-
-def _can_have_hidden_runs(item: pytest.Function) -> bool:
-    return not item.config.getoption("setuponly", False) and not hasattr(item.obj, "hypothesis")

@@ -59,7 +59,7 @@ def take_unittest_errors(item: pytest.Item) -> list[BaseException]:
 def make_fresh(item: pytest.Function) -> None:
     """Forget a run of a test: its fixtures' values, its output, and its `self`."""
     item._initrequest()
-    item._report_sections.clear()
+    report_sections(item).clear()
     if item.cls is not None:
         vars(item).pop("_instance", None)
         item._obj = None

@@ -45,8 +45,9 @@ def _options_to_keep(config: pytest.Config) -> Iterator[str]:
     for path in config.option.file_or_dir:
         # In "--rootdir . ." only the second is a path to collect.
         places = [index for index, argument in enumerate(arguments) if argument == path]
+        alone = [index for index in places if not (index and arguments[index - 1].startswith("-"))]
         if places:
-            del arguments[min(places, key=lambda i: (i and arguments[i - 1][:1] == "-", -i))]
+            del arguments[(alone or places)[-1]]
     remaining = iter(arguments)
     for argument in remaining:
         name = argument.partition("=")[0] if argument.startswith("--") else argument[:2]

@@ -9,7 +9,7 @@ import attrs
 
 from ..._core import leaves, package_of
 from .._explorer.explore import UNCONTROLLED
-from .._runtime.control import NO_HOOK
+from .._runtime.control import NO_HOOK, NO_HOOK_WARNING
 from .._search.chooser import Chooser
 from .._search.kinds import PATCH_TIME
 from .._search.sampling import YoungestFirst
@@ -130,7 +130,7 @@ def _doubt(failing: Run, passing: Run | None, execute: Execute) -> Verdict | Non
 
 def _warning(search: Search, default: Run, execute: Execute, settings: Settings) -> str | None:
     if NO_HOOK in search.uncontrolled:
-        return f"the explorer cannot control {NO_HOOK}"
+        return NO_HOOK_WARNING
     is_suspect = search.strayed or (search.uncontrolled and default.labels)
     if is_suspect and settings.asks_to_explore and not repeats(default, execute, doubtful=True):
         return UNCONTROLLED

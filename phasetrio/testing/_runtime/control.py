@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from .._search.chooser import Chooser
 
 NO_HOOK = "the order of tasks, for which this version of trio has no hook"
+NO_HOOK_WARNING = f"the explorer cannot control {NO_HOOK}"
 
 
 class Source:

@@ -23,7 +23,7 @@ class Waker:
         self.thread: threading.Thread | None = None
         self._token = trio.lowlevel.current_trio_token()
         self._is_polling = False
-        self._closed: threading.Event | None = None
+        self._closed = threading.Event()
 
     def wake(self) -> None:
         self.is_pending = True
@@ -37,19 +37,18 @@ class Waker:
         """Until `pause`. This is for a wait in real time, when trio has no deadline to wake at."""
         self._is_polling = True
         if self.thread is None:
-            self._closed = threading.Event()
-            self.thread = threading.Thread(target=self._poll, args=[self._closed], daemon=True)
+            self.thread = threading.Thread(target=self._poll, daemon=True)
             self.thread.start()
 
     def pause(self) -> None:
         self._is_polling = False
 
     def close(self) -> None:
-        if self.thread is not None and self._closed is not None:
+        if self.thread is not None:
             self._closed.set()
             self.thread.join()
 
-    def _poll(self, closed: threading.Event) -> None:
-        while not closed.wait(_POLL_INTERVAL):
+    def _poll(self) -> None:
+        while not self._closed.wait(_POLL_INTERVAL):
             if self._is_polling:
                 self.wake()
