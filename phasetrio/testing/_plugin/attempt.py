@@ -158,7 +158,9 @@ class Attempt:
         self._has_run_trio = True
         self._fixture_ran_trio |= not self.in_call
         if self.settings.marked:
-            style = attrs.evolve(style, main_is_script=False, is_scripts=self._test_loop.is_scripts)
+            style = attrs.evolve(
+                style, main_is_script=False, script_owns=self._test_loop.script_owns
+            )
             main = partial(self._run_in_loop, main, style)
         elif clock is not None:  # Such tests often assert the exact time.
             style = attrs.evolve(style, keeps_exact_time=True)

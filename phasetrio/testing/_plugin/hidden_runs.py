@@ -37,7 +37,9 @@ class HiddenRuns:
         self._item = item
         self._settings = settings
         marks = list(item.iter_markers("xfail"))
-        # If any failure at all is expected, the search may as well stop at the first.
+        # Only pytest can say whether an xfail mark covers an error, and that takes a full report.
+        # If the test asks to be explored and expects any error at all, we need not ask: the
+        # search stops at the first, and pytest judges that run when it reports it.
         self._asks_pytest = bool(marks) and (
             not settings.asks_to_explore or any(mark.kwargs.get("raises") for mark in marks)
         )
@@ -109,7 +111,7 @@ class HiddenRuns:
         return report
 
     def _restart_timeout(self) -> None:
-        """Each run has the whole of it, and none is left with no timer because it has rung."""
+        """pytest-timeout sets one timer for the whole test. Give each run a new one."""
         item = self._item
         timeout = item.stash.get(TIMEOUT, None)
         if timeout is not None and not timeout.func_only:

@@ -36,7 +36,7 @@ class TestLoop:
         self._options = options
         self._script: MainScriptBlock | None = None
 
-    def is_scripts(self, handle: Handle) -> bool:
+    def script_owns(self, handle: Handle) -> bool:
         return self._script is not None and self._script.owns(handle)
 
     async def run(self, runner: Callable[[], Awaitable[object]], *, many_fixtures: bool) -> None:
@@ -69,7 +69,7 @@ class TestLoop:
 
     def _check_nothing_is_left(self) -> None:
         __tracebackhide__ = True
-        handles = filter(self.is_scripts, self._loop.handles())
+        handles = filter(self.script_owns, self._loop.handles())
         if left := [each for each in handles if each.has_ref() and each.kind != "close"]:
             raise AssertionError(
                 f"The test returned with ref'd work left:{bullets(left)}\n"

@@ -95,6 +95,7 @@ def did_not_repeat(run: Run) -> Verdict:
 
 
 def _refuse(default: Run, execute: Execute, settings: Settings) -> Verdict | None:
+    """Why the search should not go on after its first run, if there is a reason."""
     if isinstance(default.error, MisuseError):
         return Verdict(not_explored="it cannot be run as it asks")
     if settings.asks_to_explore or default.error is not None:
@@ -110,6 +111,7 @@ def _refuse(default: Run, execute: Execute, settings: Settings) -> Verdict | Non
 
 
 def _doubt(failing: Run, passing: Run | None, execute: Execute) -> Verdict | None:
+    """Why a failure cannot be blamed on the order, or None if it can."""
     if passing is None and not is_slowly_stuck(failing):
         # The plain run passed, and plain trio often reverses its tasks.
         reverse = execute(Chooser(failing.chooser.limits, {}, YoungestFirst()))

@@ -148,7 +148,7 @@ class Control:
         if (stop_reason := self.stop_reason) is not self._reported_stop_reason:
             assert stop_reason is not None
             self._reported_stop_reason = stop_reason
-            errors = [stop_reason, *(e for error in errors for e in leaves(error) if _is_news(e))]
+            errors = [stop_reason, *(e for error in errors for e in leaves(error) if _is_own(e))]
         if not errors:
             return None
         flat = flat_group(errors)
@@ -196,8 +196,8 @@ def _fault(error: BaseException) -> Hashable:
     return type(error), *((frame.f_code.co_filename, line) for frame, line in frames[-1:])
 
 
-def _is_news(error: BaseException) -> bool:
-    """False for what trio and the test runner say of the way in which we ended a run."""
+def _is_own(error: BaseException) -> bool:
+    """Whether the program raised this, or Ctrl-C did. Ending a stuck run causes other errors."""
     if isinstance(error, KeyboardInterrupt | trio.Cancelled | Abandoned):
         return isinstance(error, KeyboardInterrupt)
     return any(is_users(frame) for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -104,7 +104,7 @@ class Deadlines:
         self._waiting.pop(task, None)
 
     def went_idle(self) -> None:
-        """A deadline may have expired without waking a task, if that is shielded."""
+        """Count a deadline that woke no task, as when the task is shielded. No pass saw it."""
         if seconds_to_next_deadline() <= 0:
             return  # The clock has jumped, and trio has yet to look at its deadlines.
         self._measure_gap(self._clock.current_time(), 0)

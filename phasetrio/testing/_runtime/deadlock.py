@@ -35,7 +35,7 @@ class DeadlockDetector:
         self._waker = waker
         self._stopper = stopper
         self._quiet_since: float | None = None
-        stopper.on_step.append(self.restart_wait)
+        stopper.on_try.append(self.restart_wait)
 
     def restart_wait(self) -> None:
         self._quiet_since = None

@@ -53,7 +53,7 @@ class RunStyle:
         main_is_script: The main task is the user's program, and no test runner's.
         has_fixture_tasks: The main task's children are pytest-trio's.
         keeps_exact_time: No wake-up may be late, unless that lets a second deadline expire.
-        is_scripts: Whether one of a loop's handles is the main script's, and not a fixture's.
+        script_owns: Whether one of a loop's handles is the main script's, and not a fixture's.
     """
 
     is_guest: bool = False
@@ -61,7 +61,7 @@ class RunStyle:
     main_is_script: bool = False
     has_fixture_tasks: bool = False
     keeps_exact_time: bool = False
-    is_scripts: Callable[[Handle], bool] = lambda _: True
+    script_owns: Callable[[Handle], bool] = lambda _: True
 
 
 @attrs.frozen

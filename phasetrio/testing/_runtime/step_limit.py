@@ -38,7 +38,7 @@ class StepLimit(RunawayDetector):
         self._steps: dict[Task, int] = {}
         self._unchecked = 0
         self._progress: ProgressCheck | None = None
-        stopper.on_step.append(self._lower_limit)
+        stopper.on_try.append(self._lower_limit)
 
     def pass_begins(self, tasks: list[Task]) -> None:
         if self.body in tasks:

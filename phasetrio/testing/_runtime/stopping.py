@@ -1,8 +1,8 @@
 """Ends a run that is stuck.
 
 Cancelling is best, because `finally` blocks run and fixtures tear down. But a task may be
-shielded, or may swallow what we raise. So each time that the run is found to be stuck, we take
-the next of these steps:
+shielded, or may swallow what we raise. So each time that the run is found to be stuck, we try
+the next of these ways:
 
 1. Cancel the test's body.
 2. Cancel the main task.
@@ -36,13 +36,13 @@ class Abandoned(BaseException):
 
 
 class Stopper:
-    """Takes those steps. For a guest, `abandoned` is the exception to raise in place of 4.
+    """Tries those ways in turn. For a guest, `abandoned` is the exception to raise in place of 4.
 
     Attributes:
         failure: Why the run is being ended. It replaces whatever the ending itself raises.
-        is_pending: Whether a step is waiting in trio's queue of calls.
+        is_pending: Whether a try is waiting in trio's queue of calls.
         must_crash: Whether the scheduler should raise `failure`.
-        on_step: Called before each step is taken.
+        on_try: Called before each way is tried.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Stopper:
     ) -> None:
         self.failure: BaseException | None = None
         self.is_pending = self.must_crash = False
-        self.on_step: list[Callable[[], None]] = []
+        self.on_try: list[Callable[[], None]] = []
         self._waker = waker
         self._cancel_scopes = [] if abandoned else [main_scope]
         self._abandoned = abandoned
@@ -74,13 +74,13 @@ class Stopper:
         """Not at once: a callback may be about to start, and must not be cancelled under it."""
         if not self.is_pending:
             self.is_pending = True
-            trio.lowlevel.current_trio_token().run_sync_soon(self._take_step, complaint)
+            trio.lowlevel.current_trio_token().run_sync_soon(self._try_next_way, complaint)
 
-    def _take_step(self, complaint: str) -> None:
+    def _try_next_way(self, complaint: str) -> None:
         self.is_pending = False
         if self.failure is None:
             self.failure = StuckError(complaint)
-        for listener in self.on_step:
+        for listener in self.on_try:
             listener()
         if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:
             scopes[-1].cancel()

@@ -58,7 +58,7 @@ class ChoiceKind:
 
 
 # The loop's timers. Each is the milliseconds that pass before something.
-TIMERS = ChoiceKind("t", 1, STALL, amount=True, needs_sampling=False)  # A look at the alarm.
+TIMERS = ChoiceKind("t", 1, STALL, amount=True, needs_sampling=False)  # A timers phase.
 ARM = ChoiceKind("a", 1, STALL, amount=True, needs_sampling=False)  # A timer is set.
 PERIOD = ChoiceKind("i", 1, STALL, amount=True, needs_sampling=False)  # An interval runs.
 WAIT = ChoiceKind("w", 1, SOMETIMES, needs_sampling=False)  # A thread job finishes.

@@ -16,8 +16,8 @@ from .kinds import LAG, ORDER, ChoiceKind, Sampling
 _MOST_VARIED = 30_000
 
 
-class Generator(Random):
-    """During a search these two methods of `Random` are wrapped, which would slow every draw."""
+class UnwrappedRandom(Random):
+    """A search wraps `Random`'s methods to watch the program. Our own draws skip the wrappers."""
 
     random = super(Random, Random).random
     getrandbits = super(Random, Random).getrandbits

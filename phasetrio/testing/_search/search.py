@@ -21,7 +21,7 @@ from .chooser import MOST_NAMED, Chooser, Limits
 from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
-from .sampling import STRATEGIES, Generator, Sampler
+from .sampling import STRATEGIES, Sampler, UnwrappedRandom
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
@@ -94,7 +94,7 @@ class Search:
         self._execute = execute
         self._limits = limits
         self._max_runs = max_runs
-        self._random = Generator(seed)
+        self._random = UnwrappedRandom(seed)
         self._paths: Paths = {}
         self._untried: deque[_Branch] = deque()
         self._tried: set[Hashable] = {frozenset()}

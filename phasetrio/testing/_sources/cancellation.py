@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from .._search.points import Pick
     from .._search.schedule import ChoiceId
 
-_JUST = 1e-6  # Seconds.
+_MARGIN = 1e-6  # How many seconds from either end of a gap a block is cancelled.
 _IN_A_GAP = ("just after every task fell asleep", "just before a deadline", "as a deadline expired")
 
 
@@ -63,7 +63,7 @@ def cancel_anywhere() -> Iterator[trio.CancelScope]:
     callbacks, and while every task is asleep. In the default run, and outside the explorer, it
     is never cancelled.
     """
-    source = _THIS_RUNS.get()
+    source = _SOURCE_OF_THIS_RUN.get()
     with trio.CancelScope() as cancel_scope:
         if source is None:
             yield cancel_scope
@@ -88,7 +88,7 @@ class _Block:
 
 class Cancellation(Source, Observer):
     def attach(self, scheduler: Scheduler) -> None:
-        _THIS_RUNS.set(self)
+        _SOURCE_OF_THIS_RUN.set(self)
         self._scheduler = scheduler
         self._by_host: dict[Task, list[_Block]] = {}
         self._open: dict[_Block, None] = {}  # Those that we have not cancelled.
@@ -192,9 +192,9 @@ class Cancellation(Source, Observer):
             if not (value := self.chooser.choose(choice_id, count, self._describe_gap).value):
                 return
             index, when = divmod(value - 1, len(_IN_A_GAP))
-            just = min(_JUST, gap / 3)
+            margin = min(_MARGIN, gap / 3)
             if when < 2:
-                clock.jump((just, gap - just)[when])
+                clock.jump((margin, gap - margin)[when])
                 deadlines.restart_from_now()
             else:
                 jump_to_next_deadline(clock)
@@ -258,4 +258,6 @@ def _where(task: Task) -> str:
     return ", from ".join(calls[:2] + calls[2:][-1:]) or name_task(task)
 
 
-_THIS_RUNS = trio.lowlevel.RunVar[Cancellation | None]("phasetrio cancellation", default=None)
+_SOURCE_OF_THIS_RUN = trio.lowlevel.RunVar[Cancellation | None](
+    "phasetrio cancellation", default=None
+)

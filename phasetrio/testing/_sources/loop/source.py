@@ -70,7 +70,7 @@ class _FirstLoop(Observer):
         stalls = self._stalls = Stalls(self._scheduler.chooser, note_stall)
 
         def make_time_base(timers: TimerQueue) -> StallingTime:
-            script = ScriptView(timers, self._scheduler.style.is_scripts)
+            script = ScriptView(timers, self._scheduler.style.script_owns)
             self._time = StallingTime(
                 timers, stalls, script, lambda: self._poll.could_come_between_timers()
             )
