@@ -5,7 +5,7 @@ from ._duplex import Duplex
 from ._endpoint import Callback, Dispatcher, Endpoint, arguments_for, check_callback
 from ._link import already
 from ._pipe import Pipe
-from ._readable import Chunks, check_encoding, is_starting_async_for
+from ._readable import Chunks, check_encoding
 from ._tls import TlsSession, TlsTransport
 from ._trio_stream import TrioStreamTransport
 from ._writable import Data, to_bytes, unsent_error
@@ -29,7 +29,6 @@ __all__ = [
     "arguments_for",
     "check_callback",
     "check_encoding",
-    "is_starting_async_for",
     "to_bytes",
     "unsent_error",
 ]

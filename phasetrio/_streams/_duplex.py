@@ -80,7 +80,7 @@ class Duplex:
     @enable_ki_protection
     def _emit_error(self, error: BaseException, peers_fault: bool) -> None:
         unheard = not self._socket.listener_count("error")
-        if unheard and (self.readable.iterators or self.readable.kept_iterators):
+        if unheard and self.readable.iterators:
             self.link.dispatcher.emit(ERROR_MONITOR, error)  # The iterator will raise it.
         elif unheard and peers_fault and self.on_client_error is not None:
             self.on_client_error(error)

@@ -1,21 +1,20 @@
 """A socket's incoming half.
 
-While the socket is *flowing*, each chunk is emitted as it is read. Otherwise chunks wait
-in the inbox, and reading stops when that is full, which holds the peer back. ``"end"``
-comes when the peer's FIN has been read and the inbox is empty. An iterator overrides
-flowing: chunks leave the inbox only as it asks for them. That lasts for the whole of an
-``async for``. But an iterator that the program keeps may never be used again, so between
-its reads it gives way to `resume`.
+Node has two ways to read a socket, and a program may mix them. While the socket is *flowing*,
+each chunk is emitted as ``"data"`` as soon as it is read. Otherwise chunks wait in the inbox.
+Reading stops when the inbox is full, which holds the peer back. ``"end"`` comes when the
+peer's FIN has been read and the inbox is empty.
+
+An ``async for`` is not waiting for a chunk while its body runs. If the socket flowed at that
+moment, the loop would miss chunks. So while any iterator exists, chunks leave the inbox only
+when an iterator asks for one. That lasts until the iterator is closed or dropped.
 """
 
 import codecs
-import dis
 import errno
-import inspect
 import weakref
 from collections import deque
 from collections.abc import Callable, Coroutine
-from types import FrameType
 from typing import Any
 
 from trio.lowlevel import enable_ki_protection
@@ -34,8 +33,7 @@ class ReadableHalf:
         self.link = link
         self.inbox: deque[bytes | str] = deque()
         self.size = self.bytes_read = 0
-        self.iterators = 0  # Those that override flowing now.
-        self.kept_iterators = 0  # Together they count as one of those, while `_held`.
+        self.iterators = 0
         self.decoder: codecs.IncrementalDecoder | None = None
         self.flowing: bool | None = None  # None until the first listener, resume or pause.
         self.eof = self.ended = False
@@ -43,7 +41,7 @@ class ReadableHalf:
         self._emitter = link.dispatcher.emitter
         self._after_end = after_end
         self._limit = HIGH_WATER_MARK
-        self._resuming = self._ends_unread = self._held = False
+        self._resuming = self._ends_unread = False
 
     @property
     def is_open(self) -> bool:
@@ -73,7 +71,6 @@ class ReadableHalf:
 
     def resume(self) -> None:
         self.link.resource.check_thread()
-        self._give_way()
         if not self.flowing:
             self.flowing = True
             if not (self._resuming or self.link.destroyed):
@@ -135,21 +132,6 @@ class ReadableHalf:
         if self.inbox and not self.iterators:
             self.link.resource.tick(self._flow)
 
-    def hold_for_kept_iterator(self) -> None:
-        if self.kept_iterators and not self._held:
-            self._held = True
-            self.add_iterator()
-
-    def remove_kept_iterator(self) -> None:
-        self.kept_iterators -= 1
-        if not self.kept_iterators:
-            self._give_way()
-
-    def _give_way(self) -> None:
-        if self._held:
-            self._held = False
-            self.remove_iterator()
-
     def _may_end(self) -> bool:
         if not (self.eof and self.is_open):
             return False
@@ -197,34 +179,20 @@ class ReadableHalf:
             self._after_end()
 
 
-def is_starting_async_for(frame: FrameType | None) -> bool:
-    """Whether whoever called the `__aiter__` that is running in `frame` is an ``async for``."""
-    caller = frame and frame.f_back
-    return caller is not None and caller.f_code.co_code[caller.f_lasti] == dis.opmap["GET_AITER"]
-
-
 class Chunks:
     """Takes chunks straight from the inbox, so that a ``break`` loses none."""
 
-    def __init__(self, source: ReadableHalf, *, kept: bool) -> None:
-        self._source, self._kept = source, kept
-        if kept:
-            source.kept_iterators += 1
-            source.hold_for_kept_iterator()
-        else:
-            source.add_iterator()
+    def __init__(self, source: ReadableHalf) -> None:
+        self._source = source
+        source.add_iterator()
         # Python does not tell an iterator of a `break`. Being dropped is the only sign.
-        leave = source.remove_kept_iterator if kept else source.remove_iterator
-        self._leave = weakref.finalize(self, leave)
+        self._leave = weakref.finalize(self, source.remove_iterator)
         self._leave.atexit = False
 
     def __aiter__(self) -> "Chunks":
-        in_loop = is_starting_async_for(inspect.currentframe())
-        return Chunks(self._source, kept=False) if in_loop else self
+        return self
 
     def __anext__(self) -> Coroutine[Any, Any, Any]:
-        if self._kept:
-            self._source.hold_for_kept_iterator()
         # No frame refers to `self`, or the traceback of a cancelled wait would keep it alive.
         return _next_chunk(self._source, self._leave)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import inspect
 import socket
 import struct
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, overload
@@ -25,7 +24,6 @@ from .._streams import (
     already,
     check_callback,
     check_encoding,
-    is_starting_async_for,
     to_bytes,
 )
 from ..events._signals import Signal, check_signal
@@ -345,7 +343,7 @@ class Socket(Endpoint):
 
     def __aiter__(self) -> AsyncIterator[Any]:
         """Iterate over the chunks, with backpressure. The socket's error is raised."""
-        return Chunks(self._duplex.readable, kept=not is_starting_async_for(inspect.currentframe()))
+        return Chunks(self._duplex.readable)
 
     @enable_ki_protection
     def write(

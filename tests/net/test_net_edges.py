@@ -167,9 +167,10 @@ async def test_a_listener_takes_over_from_a_cancelled_async_for():
         assert await anext(aiter(accepted)) == b"taken"
 
 
+@pytest.mark.parametrize("release", ["close", "drop"])
 @pytest.mark.parametrize("read", ["anext", "break"])
 @pytest.mark.parametrize("then", ["listen", "pipe", "resume"])
-async def test_a_kept_iterator_gives_way_between_its_reads(read, then):
+async def test_the_rest_flows_once_an_iterator_is_closed_or_dropped(read, release, then):
     async with pt.open_nursery():
         client, accepted = await connected_pair()
         client.write("header")
@@ -180,6 +181,10 @@ async def test_a_kept_iterator_gives_way_between_its_reads(read, then):
             async for header in chunks:  # noqa: B007
                 break
         assert header == b"header"
+        if release == "close":
+            await chunks.aclose()
+        else:
+            del chunks
         if then == "listen":
             accepted.on("data", accepted.write)
         elif then == "pipe":
@@ -187,6 +192,24 @@ async def test_a_kept_iterator_gives_way_between_its_reads(read, then):
         else:
             accepted.resume()
         assert await read_all(client.end(body)) == (b"" if then == "resume" else body)
+
+
+async def test_an_iterator_behind_a_wrapper_gets_every_chunk_beside_a_listener():
+    class Wrapper:
+        def __aiter__(self):
+            return accepted.__aiter__()
+
+    async with pt.open_nursery():
+        client, accepted = await connected_pair()
+        client.write("a")
+        got, heard = [], []
+        async for chunk in Wrapper():
+            got.append(chunk)
+            if chunk == b"a":
+                accepted.on("data", heard.append)
+                client.end("b")
+                await until(lambda: accepted.bytes_read == 2)
+    assert (got, heard) == ([b"a", b"b"], [b"b"])
 
 
 async def test_async_for_over_a_kept_iterator_gets_every_chunk():
