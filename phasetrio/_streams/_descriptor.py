@@ -16,12 +16,12 @@ READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest
 
 
 class PipeEnd(io.FileIO):
-    """One end of a pipe, taken from trio, with as much of a socket's methods as is needed."""
+    """One end of a pipe, taken over from `stream`, with the socket methods that a transport uses."""
 
     def __init__(self, stream: Any) -> None:
         super().__init__(os.dup(stream.fileno()), "r+")
         stream.close()
-        os.set_blocking(self.fileno(), False)  # Which that has just undone.
+        os.set_blocking(self.fileno(), False)
 
     def recv(self, size: int) -> bytes:
         return os.read(self.fileno(), size)

@@ -17,7 +17,8 @@ from .. import _core
 from .._streams import DescriptorTransport, Dispatcher, Duplex, Endpoint, PipeEnd
 from ..events._signals import Signal, check_signal
 from ..net._socket import Socket, new_socket
-from ._launch import STREAMS, Stdio, command_line, popen_options, start_process
+from ._launch import STREAMS, Stdio, command_line, popen_options
+from ._waiting import wait_for_exit
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
@@ -74,7 +75,7 @@ class ChildProcess(Endpoint):
         super().__init__()
         self.args = args
         self._kill_after = kill_after
-        self._process: trio.Process | None = None
+        self._process: subprocess.Popen[bytes] | None = None
         self._status: tuple[int | None, int | None] = None, None
         self._stopping = trio.CancelScope()
         self._ended = self._closed = False  # "exit" has been, or never will be; "close" has.
@@ -117,7 +118,7 @@ class ChildProcess(Endpoint):
         if number is None or (number != 0 and number not in valid_signals()):
             raise ValueError(f"{signum!r} is not a signal")
         self._resource.check_thread()
-        if self._process is None or self._process.returncode is not None:
+        if self._process is None or self._process.poll() is not None:
             return False
         self._process.send_signal(number)
         return True
@@ -156,7 +157,9 @@ class ChildProcess(Endpoint):
 
     def _start(self, options: dict[str, Any]) -> None:
         try:
-            self._process = start_process(self.args, options)
+            # This blocks until the program has started. Node does too, so that there is a
+            # `pid` at once. Trio's `open_process` is async, and so could not give one.
+            self._process = subprocess.Popen(self.args, bufsize=0, **options)
         except Exception as error:
             self._resource.tick(self._on_failure, error.with_traceback(None))
             return
@@ -179,17 +182,17 @@ class ChildProcess(Endpoint):
             if not self._closed:
                 self._resource.on_close(self._on_cancelled)
 
-    async def _supervise(self, process: trio.Process) -> None:
+    async def _supervise(self, process: subprocess.Popen[bytes]) -> None:
         try:
             with self._stopping:
-                await process.wait()
+                await wait_for_exit(process)
         finally:
             with trio.CancelScope(shield=True):
                 process.terminate()  # Which does nothing to one that has exited.
                 with trio.move_on_after(self._kill_after):
-                    await process.wait()
+                    await wait_for_exit(process)
                 process.kill()
-                await process.wait()
+                await wait_for_exit(process)
 
     @enable_ki_protection
     def _on_failure(self, error: Exception) -> None:

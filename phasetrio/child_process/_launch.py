@@ -1,15 +1,10 @@
-"""Checks `spawn`'s arguments, and starts the process."""
+"""Checks `spawn`'s arguments, and turns them into those of `subprocess.Popen`."""
 
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from queue import SimpleQueue
 from typing import IO, Any, Literal, TypeAlias
 
-import outcome
-import trio
-
-from .._core import own_task
 from ..net._addresses import PathLike
 
 Stream: TypeAlias = Literal["pipe", "ignore", "inherit"] | int | IO[Any]
@@ -38,22 +33,6 @@ def popen_options(
         "env": None if env is None else {_text(name): _text(value) for name, value in env.items()},
         **{name: _redirection(each) for name, each in zip(STREAMS, streams, strict=True)},
     }
-
-
-def start_process(args: list[str], options: dict[str, Any]) -> trio.Process:
-    """Block until the program has started, as Node does, so that it has a ``pid`` at once.
-
-    ``open_process`` is async only to keep that wait off its run's thread. So it gets a short
-    run of its own, in another thread. A `trio.Process` is bound to no run.
-    """
-
-    @own_task
-    async def start() -> outcome.Outcome[trio.Process]:
-        return await outcome.acapture(lambda: trio.lowlevel.open_process(args, **options))
-
-    results: SimpleQueue[outcome.Outcome[outcome.Outcome[trio.Process]]] = SimpleQueue()
-    trio.lowlevel.start_thread_soon(lambda: trio.run(start), results.put)
-    return results.get().unwrap().unwrap()
 
 
 def _text(value: PathLike) -> str:

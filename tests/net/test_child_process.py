@@ -3,6 +3,7 @@
 import errno
 import os
 import subprocess
+import threading
 from signal import SIGINT, SIGKILL, SIGTERM
 
 import pytest
@@ -57,6 +58,30 @@ async def test_a_child_has_its_pid_at_once_and_says_so_on_a_tick(shuffled, tmp_p
         await pt.Promise(lambda resolve, _: pt.next_tick(resolve, None))
         assert (told, failed[0][0]) == ([("spawn",)], "error")
         assert int(await read_all(child.stdout)) == pid
+
+
+async def test_a_child_is_started_by_the_callers_thread(monkeypatch):
+    """Linux can kill a child when the thread that started it ends, so no helper thread will do."""
+
+    def popen(*args, start=subprocess.Popen, **options):
+        threads.append(threading.get_ident())
+        return start(*args, **options)
+
+    threads = []
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    async with pt.open_loop():
+        spawn("true")
+    assert threads == [threading.get_ident()]
+
+
+async def test_children_are_reaped_on_a_system_without_pidfd(monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    async with pt.open_loop():
+        exits, stubborn = shell("read line; exit 3"), shell(STUBBORN, kill_after=0.01)
+        await events.once(stubborn.stdout, "data")
+        stubborn.stop()
+        exits.stdin.end()
+    assert (exits.exit_code, stubborn.signal_code) == (3, SIGKILL)
 
 
 async def test_a_child_that_is_cancelled_at_once_still_tells_its_story(shuffled, tmp_path):
