@@ -14,26 +14,12 @@ import phasetrio
 ROOT = Path(phasetrio.__file__).parent
 
 # Each may import only those before it.
-PACKAGES = [
-    *(
-        "_exports",
-        "_core",
-        "_trio_internals",
-        "_calling",
-        "events",
-        "timers",
-        "fs",
-        "_streams",
-        "net",
-        "dgram",
-    ),
-    *("child_process", "node", "trace", "testing", "__main__"),
-]
+PACKAGES = """
+    _exports _frames _trio_internals _core _calling events timers fs _streams net dgram
+    child_process node trace testing __main__
+""".split()  # noqa: SIM905
 CORE = ["base", "jobs", "scopes", "promises", "phases", "loop"]
-TESTING = [
-    *("_real_time", "_search", "_runtime", "_recorder", "_sources", "_explorer", "_public"),
-    "_plugin",
-]
+TESTING = "_real_time _search _runtime _recorder _sources _explorer _public _plugin".split()  # noqa: SIM905
 
 
 def name_of(path):
@@ -75,6 +61,12 @@ def test_folders_import_one_way(parent, order):
             assert order.index(other[depth]) <= order.index(module[depth]), (module, other)
 
 
+def test_only_one_folder_reaches_into_trio():
+    for module, path in MODULES.items():
+        if module[:1] != ("_trio_internals",):
+            assert not re.search(r"\btrio\._(?!tests)", path.read_text(encoding="utf-8")), module
+
+
 def test_the_search_imports_neither_trio_nor_the_loop():
     for module, others in GRAPH.items():
         if module[:2] == ("testing", "_search"):
@@ -101,7 +93,8 @@ def test_subpackages_load_at_their_first_use():
         "import phasetrio\n"
         "print(*set(sys.modules) - before)"
     )
-    assert {name.split(".")[1] for name in loaded if "phasetrio." in name} == {"_core", "_exports"}
+    ours = {name.split(".")[1] for name in loaded if "phasetrio." in name}
+    assert ours == {"_core", "_exports", "_frames", "_trio_internals"}
     assert {name for name in loaded if "phasetrio" not in name} <= {"selectors"}
     assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
     assert set(phasetrio.__all__) <= set(dir(phasetrio))

@@ -3,13 +3,16 @@
 import signal
 import sys
 import threading
+import time
+import weakref
 
 import pytest
 import trio
 from trio import run
 from trio.testing import MockClock, wait_all_tasks_blocked
 
-from phasetrio._trio_internals import scheduling, stacks
+from phasetrio._trio_internals import scheduling, stacks, tasks
+from phasetrio._trio_internals.clocks import is_real_clock
 from phasetrio._trio_internals.deadlines import DeadlineWatch
 from phasetrio._trio_internals.probe import find_mismatch
 from phasetrio._trio_internals.starting import hearing_of_runs
@@ -94,3 +97,84 @@ async def test_a_shielded_task_can_be_interrupted(nursery):
     scheduling.interrupt(task, KeyError())
     await wait_all_tasks_blocked()
     assert caught == [KeyError]
+
+
+def test_the_default_clock_is_recognised_and_follows_perf_counter():
+    async def main():
+        return trio.lowlevel.current_clock()
+
+    clock = run(main)
+    assert is_real_clock(clock)
+    assert not is_real_clock(MockClock(rate=1))
+    # If there is one fixed offset, it lies within the bounds that every reading gives.
+    bounds = []
+    for _ in range(100):
+        before, reading, after = time.perf_counter(), clock.current_time(), time.perf_counter()
+        bounds.append((reading - after, reading - before))
+    assert max(low for low, _ in bounds) <= min(high for _, high in bounds) + 1e-9
+
+
+async def test_a_nursery_takes_new_start_methods_and_weak_references():
+    calls = []
+    async with trio.open_nursery() as nursery:
+        assert weakref.ref(nursery)() is nursery
+        tasks.replace_start_methods(nursery, calls.append, calls.append)
+        nursery.start_soon("soon")
+        nursery.start("start")
+        tasks.restore_start_methods(nursery)
+        nursery.start_soon(trio.sleep, 0)
+    assert calls == ["soon", "start"]
+
+
+def test_a_nursery_has_no_other_way_to_start_a_task():
+    methods = {name for name, value in vars(trio.Nursery).items() if callable(value)}
+    assert {name for name in methods if not name.startswith("_")} == {"start", "start_soon"}
+
+
+async def test_a_cancellation_can_be_marked_as_caught():
+    with trio.CancelScope() as cancel_scope:
+        await trio.lowlevel.checkpoint()
+        cancel_scope.cancel()
+        tasks.mark_cancellation_caught(cancel_scope)
+    assert cancel_scope.cancelled_caught
+
+
+def test_only_the_main_task_is_taken_for_it():
+    async def main():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trio.sleep, 0)
+            system = trio.lowlevel.spawn_system_task(trio.sleep, 0)
+            each = [trio.lowlevel.current_task(), *nursery.child_tasks, system]
+            return [tasks.is_main_task(task) for task in each]
+
+    assert run(main) == [True, False, False]
+
+
+async def test_an_instrument_can_see_what_a_task_raised():
+    class Exits(trio.abc.Instrument):
+        def task_exited(self, task):
+            seen.append(tasks.error_of(task, frame))
+
+    async def fail():
+        raise error
+
+    error, seen = KeyError(), []
+    trio.lowlevel.add_instrument(Exits())
+    with pytest.RaisesGroup(KeyError):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(fail)
+            [frame] = [task.coro.cr_frame for task in nursery.child_tasks]
+    assert seen == [error]
+
+
+async def test_trio_shows_the_frames_behind_our_stand_in_for_a_coroutine(nursery):
+    async def inner():
+        await trio.sleep_forever()
+
+    async def outer():
+        await tasks.CallBetweenSteps(inner(), int)
+
+    nursery.start_soon(outer)
+    await wait_all_tasks_blocked()
+    [task] = nursery.child_tasks
+    assert [frame.f_code.co_name for frame in stacks.frames_of(task)][:2] == ["outer", "inner"]

@@ -4,7 +4,7 @@ Each folder imports only from those before it: base, jobs, scopes, promises, pha
 """
 
 from .base.calling import check_callable
-from .base.clock import is_manual_clock, is_real_clock
+from .base.clock import is_manual_clock
 from .base.durations import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
 from .base.errors import (
     LOGGER,
@@ -15,16 +15,7 @@ from .base.errors import (
     routine_abort,
 )
 from .base.kinds import Kind, Phase
-from .base.origins import (
-    Origin,
-    find_origin,
-    is_our_frame,
-    is_own_task,
-    is_trios_frame,
-    name_of,
-    own_task,
-    package_of,
-)
+from .base.origins import Origin, find_origin, is_own_task, name_of, own_task
 from .base.state import LoopState
 from .base.tracebacks import add_notes, flat_group, leaves
 from .base.work import Work, describe, kind_of, loop_of, nursery_of
@@ -115,10 +106,7 @@ __all__ = [
     "flat_group",
     "flush",
     "is_manual_clock",
-    "is_our_frame",
     "is_own_task",
-    "is_real_clock",
-    "is_trios_frame",
     "kind_of",
     "leaves",
     "live_engine",
@@ -133,7 +121,6 @@ __all__ = [
     "open_nursery",
     "open_scope",
     "own_task",
-    "package_of",
     "promise_from",
     "queue_microtask",
     "routine_abort",

@@ -16,7 +16,7 @@ READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest
 
 
 class PipeEnd(io.FileIO):
-    """One end of a pipe, taken over from `stream`, with the socket methods that a transport uses."""
+    """One end of a pipe, taken over from `stream`, with the few socket methods that we use."""
 
     def __init__(self, stream: Any) -> None:
         super().__init__(os.dup(stream.fileno()), "r+")

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from .._core import is_our_frame, is_trios_frame
+from .._frames import is_trios_frame, is_users_frame
 from .scheduling import current_runner
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class DeadlineWatch:
             seconds = getattr(caller.f_locals.get("self"), "_relative_deadline", math.inf)
             if seconds < math.inf:
                 self._relative = now + seconds
-        elif not (is_trios_frame(caller) or is_our_frame(caller)):
+        elif is_users_frame(caller):
             self._program_read_at = now
         return now
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import is_trios_frame, package_of
+from .._frames import is_trios_frame, package_of
 
 if TYPE_CHECKING:
     from types import FrameType

@@ -16,6 +16,7 @@ from trio.lowlevel import disable_ki_protection
 
 from .. import _core
 from .._calling import WITNESSES, tell_witnesses
+from .._frames import is_our_frame
 from ._listeners import Wrapper, count_matches, original, with_entry, without_last
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def _witnessed(entries: Listeners, name: Hashable) -> Iterator[Listener]:
 def _users_stack_level() -> int:
     level = 1
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _core.is_our_frame(frame):
+    while frame is not None and is_our_frame(frame):
         level, frame = level + 1, frame.f_back
     return level
 

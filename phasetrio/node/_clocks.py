@@ -7,7 +7,7 @@ from typing import final
 
 import trio
 
-from .._core import is_real_clock
+from .._trio_internals.clocks import is_real_clock
 
 _IMPORTED = time.perf_counter()
 _TIME_ORIGIN: trio.lowlevel.RunVar[int] = trio.lowlevel.RunVar("phasetrio.node time origin")

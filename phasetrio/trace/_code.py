@@ -1,4 +1,4 @@
-"""Tells the user's code from trio's and the library's."""
+"""Finds the user's line or function behind a task or a callback."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from types import CodeType, FunctionType, MethodType
 
 import trio
 
-from .._core import Origin, package_of
+from .._core import Origin
+from .._frames import is_trios_frame, is_users_frame
 
 
 class Wait(enum.Enum):
@@ -37,10 +38,10 @@ def where_it_waits(task: trio.lowlevel.Task) -> tuple[Origin | None, Wait | None
     """The innermost line of the program, or failing that of a package that it uses."""
     own = installed = wait = None
     for frame, lineno in task.iter_await_frames():
-        code, package = frame.f_code, package_of(frame)
-        if package == "trio":
+        code = frame.f_code
+        if is_trios_frame(frame):
             wait = wait or _WAITS.get(code)
-        elif package != "phasetrio":
+        elif is_users_frame(frame):
             if code.co_filename.startswith(_installed()):
                 installed = code, lineno
             else:

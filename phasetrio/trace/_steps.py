@@ -12,7 +12,9 @@ from weakref import WeakKeyDictionary
 import attrs
 import trio
 
-from .._core import Origin, Phase, package_of
+from .._core import Origin, Phase
+from .._frames import package_of
+from .._trio_internals.tasks import error_of, is_main_task
 from ._code import Wait, where_it_waits
 from ._events import Event
 from ._recording import Step, blame
@@ -117,9 +119,9 @@ class StepRecorder(trio.abc.Instrument):
         step = self._recording.here.step
         if task is not self._stepping or step is None or step.is_turn:
             return
-        if (error := _error_of(task, self._frame)) is not None:
+        if (error := error_of(task, self._frame)) is not None:
             blame(step.commit(), error)
-        elif step.is_users and _is_main(task):
+        elif step.is_users and is_main_task(task):
             self._last_to_exit = step.commit()
 
     def after_task_step(self, task: Task) -> None:
@@ -241,17 +243,6 @@ def _role(task: Task) -> _Role:
         return _Role.WRAPPER
     root, nursery = trio.lowlevel.current_root_task(), task.parent_nursery
     under_root = nursery is None or nursery.parent_task is root
-    return _Role.SYSTEM if package == "trio" and under_root and not _is_main(task) else _Role.USER
-
-
-def _is_main(task: Task) -> bool:
-    """The root task has a nursery for its helper, one for system tasks, and one for main."""
-    root = trio.lowlevel.current_root_task()
-    return root is not None and task.parent_nursery in root.child_nurseries[2:]
-
-
-def _error_of(task: Task, frame: FrameType | None) -> BaseException | None:
-    """What a task has just died of. Trio tells this to its nursery, and not to instruments."""
-    errors: list[BaseException] = getattr(task.parent_nursery, "_pending_excs", [])
-    entry = errors[-1].__traceback__ if errors else None
-    return errors[-1] if entry is not None and entry.tb_frame is frame else None
+    return (
+        _Role.SYSTEM if package == "trio" and under_root and not is_main_task(task) else _Role.USER
+    )

@@ -8,15 +8,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ..._trio_internals.clocks import is_real_clock
 from .durations import NEVER, SECOND, Nanos
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-
-def is_real_clock(clock: trio.abc.Clock) -> bool:
-    """Whether this is trio's default clock, whose class has no public name."""
-    return type(clock).__module__.startswith("trio.") and not hasattr(clock, "jump")
 
 
 def is_manual_clock(clock: trio.abc.Clock) -> bool:

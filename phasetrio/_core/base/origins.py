@@ -1,4 +1,4 @@
-"""Tells the user's code from ours, and names it."""
+"""Names the user's functions and lines, for error messages and traces."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
 import attrs
+
+from ..._frames import is_our_frame, is_users_frame
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -30,24 +32,12 @@ class Origin:
         return f"{self.filename}:{self.lineno} in {self.function}"
 
 
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def is_our_frame(frame: FrameType) -> bool:
-    return package_of(frame) == "phasetrio"
-
-
-def is_trios_frame(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("trio.")
-
-
 def find_origin() -> Origin | None:
     """The nearest caller that is the user's, if the user is behind this call at all."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and is_our_frame(frame):
         frame = frame.f_back
-    if frame is None or is_trios_frame(frame):
+    if frame is None or not is_users_frame(frame):
         return None
     return Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .origins import is_our_frame, is_trios_frame
+from ..._frames import is_our_frame, is_trios_frame
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, cast
+from weakref import WeakKeyDictionary
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -74,6 +75,7 @@ class TrioRun:
         self.step_watch = TaskWatch("after_task_step", self._crash_every_loop)
         self.exit_watch = TaskWatch("task_exited", self._crash_every_loop)
         self.wake_log = WakeLog()
+        self.nursery_scopes: WeakKeyDictionary[trio.Nursery, tuple[Any, ...]] = WeakKeyDictionary()
 
     def _crash_every_loop(self, error: BaseException) -> None:
         for engine in self.engines:

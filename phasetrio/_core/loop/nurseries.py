@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._trio_internals.tasks import replace_start_methods, restore_start_methods
 from ..scopes.current import CURRENT, make_current
 from ..scopes.error_handlers import ErrorHandlers
 from ..scopes.nursery_owner import NurseryOwner, OwnNurseryOwner
 from .blocks import Block
+from .engine import this_run
 from .finding import engine_for, is_inside, parent_in, shared_engine
 from .public import Loop, Scope, check_loop, owner_behind, scope_for, usable_engine
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
     from contextlib import AbstractAsyncContextManager
 
     from .engine import Engine
@@ -53,7 +54,8 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     if not isinstance(nursery, trio.Nursery):
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")
     check_loop(loop)
-    scopes = _scopes_of(nursery)
+    table = this_run().nursery_scopes
+    scopes: tuple[Scope, ...] = table.get(nursery, ())
     if scopes and loop is None and type(owner_behind(scopes[0])) is OwnNurseryOwner:
         scope = scopes[0]
     else:
@@ -67,19 +69,9 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
             owner = NurseryOwner(
                 engine.roster, nursery, parent_in(engine), None, watch, is_outsider=outside
             )
-            scope = _add_scope(nursery, owner)
+            scope = scope_for(owner)
+            table[nursery] = (*scopes, scope)
     owner_behind(scope).check_usable()
-    return scope
-
-
-def _scopes_of(nursery: trio.Nursery) -> tuple[Scope, ...]:
-    """One for each loop. They are kept on the nursery, so as to live exactly as long as it does."""
-    return getattr(nursery, "_phasetrio_scopes", ())
-
-
-def _add_scope(nursery: trio.Nursery, owner: NurseryOwner) -> Scope:
-    scope = scope_for(owner)
-    nursery._phasetrio_scopes = (*_scopes_of(nursery), scope)  # type: ignore[attr-defined]
     return scope
 
 
@@ -106,38 +98,32 @@ class _NurseryBlock(Block[trio.Nursery]):
             is_outsider=not is_inside(nursery, engine.root.nursery),
         )
         owner.open()
-        _add_scope(nursery, owner)
-        # A task gets its starter's context, and trio has no argument for another. The class
-        # is final, so the methods are replaced on this one instance.
-        nursery.start_soon, nursery.start = self._start_soon, self._start  # type: ignore[method-assign]
+        engine.trio_run.nursery_scopes[nursery] = (scope_for(owner),)
+        replace_start_methods(nursery, self._start_soon, self._start)
         make_current(owner)
         return nursery
 
-    def _start_soon(
-        self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
-    ) -> None:
+    def _start_soon(self, *args: Any, **kwargs: Any) -> None:
         self._owner.task_is_starting()
         token = CURRENT.set(self._owner)
         try:
-            trio.Nursery.start_soon(self._nursery, async_fn, *args, name=name)
+            trio.Nursery.start_soon(self._nursery, *args, **kwargs)
         finally:
             CURRENT.reset(token)
 
-    async def _start(
-        self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
-    ) -> Any:
+    async def _start(self, *args: Any, **kwargs: Any) -> Any:
         owner = self._owner
         owner.task_is_starting()
         token = CURRENT.set(owner)
         owner.hold()  # The task is not among the nursery's until it has started.
         try:
-            return await trio.Nursery.start(self._nursery, async_fn, *args, name=name)
+            return await trio.Nursery.start(self._nursery, *args, **kwargs)
         finally:
             owner.let_go()
             CURRENT.reset(token)
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
-        del self._nursery.start_soon, self._nursery.start
+        restore_start_methods(self._nursery)
         with self._owner.loop.guard:
             self._owner.block_exited()
         return raised

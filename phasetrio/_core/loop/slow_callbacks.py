@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ..._frames import is_users_frame
 from ..base.errors import LOGGER
 from ..base.observer import WorkObserver
-from ..base.origins import Origin, is_our_frame, is_own_task, is_trios_frame, name_of
+from ..base.origins import Origin, is_own_task, name_of
 from ..base.work import Description, Work, describe
 from ..scopes.current import CURRENT
 
@@ -63,7 +64,7 @@ class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):
 
 def _waiting_at(task: trio.lowlevel.Task) -> str:
     for frame, lineno in reversed(list(task.iter_await_frames())):
-        if not is_our_frame(frame) and not is_trios_frame(frame):
+        if is_users_frame(frame):
             code = frame.f_code
             return f", now waiting at {Origin(code.co_filename, lineno, code.co_name)}"
     return ""

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._frames import is_our_frame
 from ..base.fast_path import holds
 from ..base.kinds import Kind, Phase
-from ..base.origins import find_origin, is_our_frame, name_of, own_task
+from ..base.origins import find_origin, name_of, own_task
 from ..jobs.channels import Report
 from ..promises.promise import Promise
 from ..promises.resolving import resolve

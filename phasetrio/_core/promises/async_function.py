@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._frames import is_our_frame, is_trios_frame
 from ..base.calling import call
 from ..base.errors import routine_abort
 from ..base.kinds import Kind
-from ..base.origins import Origin, is_our_frame, is_trios_frame, name_of
+from ..base.origins import Origin, name_of
 from ..scopes.lifecycle import CANCELLED
 from ..scopes.owner import Owner, unchecked_owner
 from .awaiting import DRIVER

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from ..._trio_internals.tasks import CallBetweenSteps, mark_cancellation_caught
 from ..base.origins import is_own_task
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
@@ -21,7 +21,7 @@ from .lifecycle import CLOSED, OPEN, SEALED, Change
 from .owner import Owner
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable, Coroutine
+    from collections.abc import Awaitable, Coroutine
 
     from .error_handlers import ErrorHandlers
     from .roster import Roster
@@ -33,31 +33,6 @@ T = TypeVar("T")
 async def _raise_in_nursery(error: BaseException) -> None:
     __tracebackhide__ = True
     raise error
-
-
-class _CallingBetweenSteps(Generator[Any, Any, T]):
-    """Passes for the coroutine, so that ``Task.iter_await_frames`` sees the user's frames."""
-
-    __slots__ = ("_coroutine", "_fn", "_started")
-
-    def __init__(self, coroutine: Coroutine[Any, Any, T], fn: Callable[[], object]) -> None:
-        self._coroutine, self._fn, self._started = coroutine, fn, False
-
-    def __await__(self) -> Generator[Any, Any, T]:
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._coroutine, name)
-
-    def send(self, value: object) -> Any:
-        if self._started:
-            self._fn()
-        self._started = True
-        return self._coroutine.send(value)
-
-    def throw(self, *error: Any) -> Any:
-        self._fn()
-        return self._coroutine.throw(*error)
 
 
 class NurseryOwner(Owner):
@@ -112,7 +87,7 @@ class NurseryOwner(Owner):
 
     def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         # An unref'd task has no keeper to tell it that the nursery has gone.
-        return _CallingBetweenSteps(coroutine, self._before_task_step)
+        return CallBetweenSteps(coroutine, self._before_task_step)
 
     def _before_task_step(self) -> None:
         if not self._has_keeper:
@@ -130,7 +105,8 @@ class NurseryOwner(Owner):
     def notice_cancellation(self) -> None:
         unheard = self.state is OPEN and not self.listening and self.loop.runs_here()
         if unheard and self.cancel_scope.cancel_called:
-            self.cancel_scope.cancelled_caught |= bool(self.handles)  # As a keeper would have it.
+            if self.handles:
+                mark_cancellation_caught(self.cancel_scope)  # As a keeper would have done.
             self.cancel()
 
     def notice_closing(self) -> None:

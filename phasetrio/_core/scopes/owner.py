@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary, ref
 import trio
 from trio.lowlevel import Abort, enable_ki_protection, wait_task_rescheduled
 
+from ..._trio_internals.tasks import mark_cancellation_caught
 from ..base.errors import ScopeClosedError
 from ..base.fast_path import SLOW
 from ..base.origins import own_task
@@ -270,8 +271,7 @@ class Owner:
             raise
         raise_cancel, self._raise_cancel = self._raise_cancel, None
         if self.cancel_scope.cancel_called:
-            # The nursery would only catch a `Cancelled` and set this, at a fifth of a scope's cost.
-            self.cancel_scope.cancelled_caught = True
+            mark_cancellation_caught(self.cancel_scope)
         elif raise_cancel is not None:
             raise_cancel()
         else:

@@ -11,7 +11,8 @@ import attrs
 import pytest
 import trio
 
-from ..._core import Loop, add_notes, is_real_clock
+from ..._core import Loop, add_notes
+from ..._trio_internals.clocks import is_real_clock
 from ..._trio_internals.starting import StartingRun, hearing_of_runs
 from ...trace import Trace, record
 from .._explorer.explore import note_schedule

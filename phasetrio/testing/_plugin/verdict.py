@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ..._core import leaves, package_of
+from ..._core import leaves
+from ..._frames import package_of
 from .._explorer.explore import UNCONTROLLED
 from .._runtime.control import NO_HOOK, NO_HOOK_WARNING
 from .._search.chooser import Chooser

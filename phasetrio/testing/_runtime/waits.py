@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import trio
 
-from ..._core import is_our_frame, package_of
+from ..._frames import is_our_frame, is_trios_frame, is_users_frame, package_of
 from ..._trio_internals.stacks import frames_of
 
 if TYPE_CHECKING:
@@ -17,17 +16,12 @@ if TYPE_CHECKING:
 
     from trio.lowlevel import Task
 
-_NOT_THE_USERS = frozenset({"phasetrio", "trio", "pytest_trio", "anyio", "outcome", "contextlib"})
+# A task may wait inside these, but a line of theirs would tell the user nothing.
+_PLUMBING = frozenset({"pytest_trio", "anyio", "outcome", "contextlib"})
 
 
 def is_users(frame: FrameType) -> bool:
-    return _is_users_module(str(frame.f_globals.get("__name__")))
-
-
-@cache
-def _is_users_module(name: str) -> bool:
-    """Trio keeps its own tests inside its package."""
-    return name.partition(".")[0] not in _NOT_THE_USERS or "._tests." in name
+    return is_users_frame(frame) and package_of(frame) not in _PLUMBING
 
 
 def descendants(task: Task) -> Iterator[Task]:
@@ -59,7 +53,7 @@ def is_in_users_code(task: Task) -> bool:
 
 
 def waits_in_phasetrio(task: Task) -> bool:
-    frames = [frame for frame in frames_of(task) if package_of(frame) != "trio"]
+    frames = [frame for frame in frames_of(task) if not is_trios_frame(frame)]
     return bool(frames) and is_our_frame(frames[-1])
 
 

@@ -21,7 +21,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import attrs
 
-from ..._core import package_of, run_in_thread
+from ..._core import run_in_thread
+from ..._frames import package_of
 from .._runtime.waits import line_of
 
 if TYPE_CHECKING:

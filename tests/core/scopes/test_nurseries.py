@@ -40,6 +40,36 @@ async def test_it_is_a_real_nursery_whose_scope_is_current(clock, shuffled):
         scope.set_timeout(nothing)
 
 
+async def test_keywords_that_a_later_trio_might_take_are_passed_on(monkeypatch):
+    async def start(_, *args, **kwargs):
+        log((args, kwargs))
+
+    log = Log()
+    async with pt.open_nursery() as nursery:
+        with monkeypatch.context() as patch:
+            patch.setattr(trio.Nursery, "start_soon", lambda _, *a, **k: log((a, k)))
+            patch.setattr(trio.Nursery, "start", start)
+            nursery.start_soon(nothing, 1, eager=True)
+            await nursery.start(nothing, 1, eager=True)
+    assert log == [((nothing, 1), {"eager": True})] * 2
+
+
+@pytest.mark.parametrize("opener", [trio.open_nursery, pt.open_nursery])
+async def test_a_scope_leaves_nothing_on_its_nursery_and_does_not_keep_it_alive(opener, clock):
+    async with trio.open_nursery() as untouched:
+        pass
+    async with opener() as nursery:
+        scope = pt.scope_of(nursery)
+        scope.set_timeout(nursery.cancel_scope.cancel, 1)
+        scope.set_interval(nothing, 5, nursery).unref()
+    assert vars(nursery).keys() == vars(untouched).keys()
+    reference = weakref.ref(nursery)
+    del nursery
+    await wait_all_tasks_blocked()
+    gc.collect()
+    assert reference() is None
+
+
 async def test_entering_is_no_checkpoint_and_waits_for_no_timer(mock_clock):
     with trio.testing.assert_no_checkpoints():
         block = pt.open_nursery()
