@@ -18,8 +18,8 @@ from ._streams import (
     Callback,
     Data,
     Descriptor,
-    Dispatcher,
     Endpoint,
+    ScopedEmitter,
     check_callback,
     to_bytes,
     unsent_error,
@@ -103,8 +103,8 @@ class Socket(Endpoint):
         self._look_up: _core.Handle | None = None
         self._found: dict[str, Any] = {}  # Names' addresses, until the queue is empty.
         self._bind_called = self._closed = False
-        self._dispatcher = Dispatcher(self, "socket", self._close)
-        self._resource = resource = self._dispatcher.resource
+        self._events = ScopedEmitter(self, "socket", self._close)
+        self._resource = resource = self._events.resource
         try:
             self._sock = open_socket(self._family, socket.SOCK_DGRAM)
             self._descriptor = Descriptor(resource, self._sock, self._receive, self._serve_requests)
@@ -113,7 +113,7 @@ class Socket(Endpoint):
             resource.cancel()
             raise
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(reuse_address))
-        self._dispatcher.on_abort(signal, lambda _: self._close())
+        self._events.on_abort(signal, lambda _: self._close())
         if resource.stopped:
             self._close()
 
@@ -223,7 +223,7 @@ class Socket(Endpoint):
                 self.once("close", callback)
             self._close()
         elif callback is not None:
-            self._resource.tick(self._dispatcher.call_back, callback)
+            self._resource.tick(self._events.call_back, callback)
         return self
 
     if TYPE_CHECKING:
@@ -252,7 +252,7 @@ class Socket(Endpoint):
 
     def _update_hold(self) -> None:
         if not self._closed:
-            self._dispatcher.hold_scope(self._bind_called)
+            self._events.hold_scope(self._bind_called)
 
     def _bind_if_unbound(self) -> None:
         if not self._bind_called:
@@ -275,13 +275,13 @@ class Socket(Endpoint):
             if self._closed:
                 return
             if error is None:
-                self._dispatcher.emit(event)
+                self._events.emit(event)
                 return
             if callback is not None:
                 self.off(event, callback)
             self._bind_called = self._address is not None  # So that it can be tried again.
             self._update_hold()
-            self._dispatcher.emit("error", error)
+            self._events.emit("error", error)
 
         if callback is not None:
             EventEmitter.once(self, event, callback)
@@ -342,9 +342,9 @@ class Socket(Endpoint):
 
     def _sent(self, callback: Callback | None, size: int, error: BaseException | None) -> None:
         if callback is not None:
-            self._resource.tick(self._dispatcher.call_back, callback, error, 0 if error else size)
+            self._resource.tick(self._events.call_back, callback, error, 0 if error else size)
         elif error is not None and not self._closed:
-            self._resource.tick(self._dispatcher.emit, "error", error)
+            self._resource.tick(self._events.emit, "error", error)
 
     @enable_ki_protection
     def _receive(self) -> bool:
@@ -355,9 +355,9 @@ class Socket(Endpoint):
             self._reads = 0
             return False
         except OSError as error:  # Such as a connected peer's refusal of an earlier datagram.
-            self._dispatcher.emit("error", error.with_traceback(None))
+            self._events.emit("error", error.with_traceback(None))
         else:
-            self._dispatcher.emit("message", data, address[:2])
+            self._events.emit("message", data, address[:2])
         self._reads = (self._reads + 1) % READS_PER_POLL
         return self._reads > 0
 
@@ -372,7 +372,7 @@ class Socket(Endpoint):
         self._descriptor.close()
         while self._requests:
             self._finish_request(unsent_error())
-        self._resource.tick(self._dispatcher.emit_close)
+        self._resource.tick(self._events.emit_close)
         self._resource.cancel()
 
 

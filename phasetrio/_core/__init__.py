@@ -14,7 +14,7 @@ from .base.errors import (
     ScopeClosedError,
     routine_abort,
 )
-from .base.kinds import Kind, Phase
+from .base.kinds import Phase, WorkKind
 from .base.origins import Origin, find_origin, is_own_task, name_of, own_task
 from .base.state import LoopState
 from .base.tracebacks import add_notes, flat_group, leaves
@@ -64,7 +64,6 @@ __all__ = [
     "Handle",
     "Immediate",
     "ImmediateQueue",
-    "Kind",
     "Loop",
     "LoopBlock",
     "LoopOptions",
@@ -91,6 +90,7 @@ __all__ = [
     "TimerQueue",
     "Watcher",
     "Work",
+    "WorkKind",
     "add_notes",
     "async_function",
     "check_callable",

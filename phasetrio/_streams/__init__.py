@@ -2,7 +2,7 @@
 
 from ._descriptor import READS_PER_POLL, Descriptor, DescriptorTransport, PipeEnd
 from ._duplex import Duplex
-from ._endpoint import Callback, Dispatcher, Endpoint, arguments_for, check_callback
+from ._endpoint import Callback, Endpoint, ScopedEmitter, arguments_for, check_callback
 from ._link import already
 from ._pipe import Pipe
 from ._readable import Chunks, check_encoding
@@ -17,11 +17,11 @@ __all__ = [
     "Data",
     "Descriptor",
     "DescriptorTransport",
-    "Dispatcher",
     "Duplex",
     "Endpoint",
     "Pipe",
     "PipeEnd",
+    "ScopedEmitter",
     "TlsSession",
     "TlsTransport",
     "TrioStreamTransport",

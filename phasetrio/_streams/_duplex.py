@@ -3,7 +3,7 @@
 from trio.lowlevel import enable_ki_protection
 
 from ..events import ERROR_MONITOR
-from ._endpoint import Callback, Dispatcher, Endpoint
+from ._endpoint import Callback, Endpoint, ScopedEmitter
 from ._link import Link
 from ._readable import ReadableHalf
 from ._transport import Receiver, Transport
@@ -14,7 +14,7 @@ class Duplex:
     """Joins the two halves, and destroys them. Their events come from `socket`."""
 
     def __init__(self, socket: Endpoint, end: Callback, *, allow_half_open: bool) -> None:
-        self.link = link = Link(Dispatcher(socket, "socket", self.destroy), self.destroy)
+        self.link = link = Link(ScopedEmitter(socket, "socket", self.destroy), self.destroy)
         self.readable = readable = ReadableHalf(link, self._after_end)
         self.writable = WritableHalf(link, readable)
         self.receiver = Receiver(
@@ -81,21 +81,21 @@ class Duplex:
     def _emit_error(self, error: BaseException, peers_fault: bool) -> None:
         unheard = not self._socket.listener_count("error")
         if unheard and self.readable.iterators:
-            self.link.dispatcher.emit(ERROR_MONITOR, error)  # The iterator will raise it.
+            self.link.events.emit(ERROR_MONITOR, error)  # The iterator will raise it.
         elif unheard and peers_fault and self.on_client_error is not None:
             self.on_client_error(error)
         else:
-            self.link.dispatcher.emit("error", error)
+            self.link.events.emit("error", error)
 
     @enable_ki_protection
     def _on_closed(self) -> None:
         link = self.link
         callbacks, self._unanswered = self._unanswered, []
         for callback in callbacks:
-            link.dispatcher.call_back(callback, link.error or unsent_error())
+            link.events.call_back(callback, link.error or unsent_error())
         link.closed = True
         self.readable.changes.wake()
         self.writable.drains.wake(False)
-        link.dispatcher.emit_close(link.error is not None)
+        link.events.emit_close(link.error is not None)
         if self.after_close is not None:
             self.after_close()

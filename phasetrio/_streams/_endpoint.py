@@ -1,7 +1,7 @@
 """What sockets, servers and children share: a place in a scope, and a safe way to call users.
 
 Whatever the loop calls in them is protected from Ctrl-C, and reaches users only through a
-`Dispatcher`. That never raises, so no change of state is left half done. But a listener
+`ScopedEmitter`. That never raises, so no change of state is left half done. But a listener
 may do anything, so code that follows one looks at the state afresh.
 """
 
@@ -64,7 +64,7 @@ class Endpoint(EventEmitter):
             super().__setattr__(name, value)
 
 
-class Dispatcher:
+class ScopedEmitter:
     """Puts `emitter` in the current scope, which gets the errors of its listeners."""
 
     def __init__(self, emitter: Endpoint, kind: str, on_cancel: Callable[[], object]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import trio
 
 from .. import _core
-from ._endpoint import Dispatcher
+from ._endpoint import ScopedEmitter
 
 if TYPE_CHECKING:
     from ._transport import Transport
@@ -17,9 +17,9 @@ HIGH_WATER_MARK = 65536
 class Link:
     """The transport, what is being waited for, and the timer that notices no progress."""
 
-    def __init__(self, dispatcher: Dispatcher, destroy: Callable[..., None]) -> None:
-        self.dispatcher = dispatcher
-        self.resource = dispatcher.resource
+    def __init__(self, events: ScopedEmitter, destroy: Callable[..., None]) -> None:
+        self.events = events
+        self.resource = events.resource
         self.destroy = destroy
         self.transport: Transport | None = None  # From connecting until being destroyed.
         self.idle_timer: _core.Timeout | None = None
@@ -44,13 +44,13 @@ class Link:
 
     def update_hold(self) -> None:
         if not self.destroyed:
-            self.dispatcher.hold_scope(self.connecting or self.reading or self.writing)
+            self.events.hold_scope(self.connecting or self.reading or self.writing)
 
     def set_idle_timeout(self, seconds: float) -> None:
         _core.clear_timeout(self.idle_timer)
         self.idle_timer = None
         if seconds:
-            timer = self.resource.run(_core.set_timeout, self.dispatcher.emit, seconds, "timeout")
+            timer = self.resource.run(_core.set_timeout, self.events.emit, seconds, "timeout")
             self.idle_timer = timer.unref()
 
     def note_progress(self) -> None:

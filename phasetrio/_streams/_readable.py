@@ -38,7 +38,7 @@ class ReadableHalf:
         self.flowing: bool | None = None  # None until the first listener, resume or pause.
         self.eof = self.ended = False
         self.changes = Waiters(link.resource)  # A chunk has come, or "end", or "close".
-        self._emitter = link.dispatcher.emitter
+        self._emitter = link.events.emitter
         self._after_end = after_end
         self._limit = HIGH_WATER_MARK
         self._resuming = self._ends_unread = False
@@ -83,7 +83,7 @@ class ReadableHalf:
         if link.idle_timer is not None:
             link.idle_timer.refresh()
         if self.flowing and self.decoder is None and not (self.inbox or self.iterators):
-            # The hottest path there is: `_receive` and `Dispatcher.emit`, without their calls.
+            # The hottest path there is: `_receive` and `ScopedEmitter.emit`, without their calls.
             try:
                 self._emitter.emit("data", data)
             except BaseException as error:
@@ -118,7 +118,7 @@ class ReadableHalf:
     def take_chunk(self) -> bytes | str:
         chunk = self.inbox.popleft()
         self.size -= len(chunk)
-        self.link.resource.run(self.link.dispatcher.emit, "data", chunk)
+        self.link.resource.run(self.link.events.emit, "data", chunk)
         self.update()
         return chunk
 
@@ -147,7 +147,7 @@ class ReadableHalf:
 
     def _receive(self, chunk: bytes | str) -> None:
         if chunk and self.flowing and not (self.inbox or self.iterators):
-            self.link.dispatcher.emit("data", chunk)
+            self.link.events.emit("data", chunk)
         elif chunk:
             self._store(chunk)
             self.update()
@@ -161,7 +161,7 @@ class ReadableHalf:
     @enable_ki_protection
     def _emit_resume(self) -> None:
         self._resuming = False
-        self.link.dispatcher.emit("resume")
+        self.link.events.emit("resume")
         self._flow()
 
     @enable_ki_protection
@@ -175,7 +175,7 @@ class ReadableHalf:
         if self._may_end():
             self.ended = True
             self.changes.wake()
-            self.link.dispatcher.emit("end")
+            self.link.events.emit("end")
             self._after_end()
 
 

@@ -116,9 +116,9 @@ class WritableHalf:
                 if self.needs_drain:
                     self.needs_drain = False
                     self.drains.wake(True)
-                    link.dispatcher.emit("drain")
+                    link.events.emit("drain")
         for callback in answered:
-            link.dispatcher.call_back(callback)
+            link.events.call_back(callback)
 
     def discard(self) -> list[Callback]:
         """Drop what is unsent, and return the callbacks that have yet to be answered."""
@@ -130,7 +130,7 @@ class WritableHalf:
         return unanswered
 
     def _answer(self, callback: Callback, error: OSError | None = None) -> None:
-        self._link.resource.tick(self._link.dispatcher.call_back, callback, error)
+        self._link.resource.tick(self._link.events.call_back, callback, error)
 
     def _write_later(self, data: bytes, callback: Callback | None) -> bool:
         link = self._link
@@ -204,8 +204,8 @@ class WritableHalf:
         self.finished = True
         callbacks, self._end_callbacks = self._end_callbacks, []
         for callback in callbacks:
-            self._link.dispatcher.call_back(callback)
+            self._link.events.call_back(callback)
         self.drains.wake(False)
-        self._link.dispatcher.emit("finish")
+        self._link.events.emit("finish")
         if self._readable.ended:
             self._link.destroy()

@@ -14,7 +14,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from .._streams import DescriptorTransport, Dispatcher, Duplex, Endpoint, PipeEnd
+from .._streams import DescriptorTransport, Duplex, Endpoint, PipeEnd, ScopedEmitter
 from ..events._signals import Signal, check_signal
 from ..net._socket import Socket, new_socket
 from ._launch import STREAMS, Stdio, command_line, popen_options
@@ -79,8 +79,8 @@ class ChildProcess(Endpoint):
         self._status: tuple[int | None, int | None] = None, None
         self._stopping = trio.CancelScope()
         self._ended = self._closed = False  # "exit" has been, or never will be; "close" has.
-        self._dispatcher = Dispatcher(self, "process", lambda: self._task.cancel())
-        self._resource = self._dispatcher.resource
+        self._events = ScopedEmitter(self, "process", lambda: self._task.cancel())
+        self._resource = self._events.resource
         self._pipes: dict[str, Duplex] = {}
         self.stdin, self.stdout, self.stderr = (
             self._make_pipe(name) if options[name] == subprocess.PIPE else None for name in STREAMS
@@ -89,7 +89,7 @@ class ChildProcess(Endpoint):
         if not self._resource.stopped:
             self._start(options)
         self._update_hold()
-        self._dispatcher.on_abort(signal, self._abort)
+        self._events.on_abort(signal, self._abort)
         if self._resource.stopped:
             self._resource.cancel()
 
@@ -138,7 +138,7 @@ class ChildProcess(Endpoint):
         prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     def _update_hold(self) -> None:
-        self._dispatcher.hold_scope(not self._ended)
+        self._events.hold_scope(not self._ended)
         for pipe in filter(None, (self.stdin, self.stdout, self.stderr)):
             (pipe.ref if self.has_ref() else pipe.unref)()
 
@@ -153,7 +153,7 @@ class ChildProcess(Endpoint):
     def _abort(self, error: BaseException) -> None:
         if not self._ended:
             self._stopping.cancel()
-            self._resource.tick(self._dispatcher.emit, "error", error)
+            self._resource.tick(self._events.emit, "error", error)
 
     def _start(self, options: dict[str, Any]) -> None:
         try:
@@ -163,7 +163,7 @@ class ChildProcess(Endpoint):
         except Exception as error:
             self._resource.tick(self._on_failure, error.with_traceback(None))
             return
-        self._resource.tick(self._dispatcher.emit, "spawn")
+        self._resource.tick(self._events.emit, "spawn")
         for name, duplex in self._pipes.items():
             stream = getattr(self._process, name)
             try:
@@ -212,7 +212,7 @@ class ChildProcess(Endpoint):
         if not self._ended and self._process is not None:
             self._read_status()
             self._ended = True
-            self._dispatcher.emit("exit", *self._status)
+            self._events.emit("exit", *self._status)
         self._ended = True
         self._close_if_done()
 
@@ -226,10 +226,10 @@ class ChildProcess(Endpoint):
         self._ended = True
         if (stdin := self._pipes.get("stdin")) is not None:
             stdin.destroy()
-        self._dispatcher.emit(event, *args)
+        self._events.emit(event, *args)
         for duplex in self._pipes.values():
             self._resource.tick(duplex.readable.run_to_end)
-        self._dispatcher.hold_scope(False)  # Its pipes do that now, if they are being read.
+        self._events.hold_scope(False)  # Its pipes do that now, if they are being read.
         # Even if the pipes have closed, so that the phase is not left to a race. And after a
         # failure, so that trying again on "close" is no endless chain of ticks.
         if self._pipes or self._process is None:
@@ -242,7 +242,7 @@ class ChildProcess(Endpoint):
         pipes_closed = all(duplex.link.closed for duplex in self._pipes.values())
         if self._ended and pipes_closed and not self._closed:
             self._closed = True
-            self._dispatcher.emit_close(*self._status)
+            self._events.emit_close(*self._status)
             self._resource.cancel()
 
 

@@ -16,9 +16,9 @@ from .. import _core
 from .._streams import (
     Descriptor,
     DescriptorTransport,
-    Dispatcher,
     Duplex,
     Endpoint,
+    ScopedEmitter,
     TlsSession,
     TlsTransport,
     arguments_for,
@@ -92,7 +92,7 @@ class Server(Endpoint):
 
     max_connections: int | None = None
     allow_half_open = pause_on_connect = no_delay = False
-    _dispatcher: Dispatcher  # From the first `listen` or `close`.
+    _events: ScopedEmitter  # From the first `listen` or `close`.
 
     def __init__(
         self,
@@ -179,14 +179,14 @@ class Server(Endpoint):
         check_signal(signal)
         if self._running:
             raise RuntimeError("this server is already listening. Call close() first")
-        self._dispatcher = Dispatcher(self, "server", self._on_cancel)
-        resource = self._dispatcher.resource
+        self._events = ScopedEmitter(self, "server", self._on_cancel)
+        resource = self._events.resource
         self._running, self._closing, self._address = True, False, None
         if resource.stopped:
             resource.cancel()
             return self
         self._update_hold()
-        self._dispatcher.on_abort(signal, lambda _: self._on_cancel())
+        self._events.on_abort(signal, lambda _: self._on_cancel())
         if not self._running:
             return self
         if callback is not None:
@@ -216,18 +216,18 @@ class Server(Endpoint):
         if callback is not None:
             _core.check_callable(callback)
         error = None if self._running else OSError(errno.EBADF, "the server is not running")
-        if not hasattr(self, "_dispatcher"):
+        if not hasattr(self, "_events"):
             # It never listened, so it has no scope yet.
-            self._dispatcher = Dispatcher(self, "server", self._on_cancel)
-            self._dispatcher.resource.cancel()
-        self._dispatcher.resource.check_thread()
-        if not self._running and self._dispatcher.resource.stopped:
+            self._events = ScopedEmitter(self, "server", self._on_cancel)
+            self._events.resource.cancel()
+        self._events.resource.check_thread()
+        if not self._running and self._events.resource.stopped:
             # Its scope has closed it, and a `close()` in a `finally` must not do so twice.
             if callback is not None:
                 _core.next_tick(callback, *arguments_for(callback, error))
             return self
         if callback is not None:
-            self.once("close", lambda: self._dispatcher.call_back(callback, error))
+            self.once("close", lambda: self._events.call_back(callback, error))
         self._stop()
         self._close_when_drained()
         return self
@@ -241,18 +241,16 @@ class Server(Endpoint):
 
     def _update_hold(self) -> None:
         if self._running:
-            self._dispatcher.hold_scope(True)
+            self._events.hold_scope(True)
 
     def _bind(self, target: Target, found: outcome.Outcome[list[Candidate]], backlog: int) -> None:
         try:
             self._open_first(target, found.unwrap(), backlog)
         except (OSError, UnicodeError) as error:
             self._stop()
-            self._dispatcher.resource.tick(
-                self._dispatcher.emit, "error", error.with_traceback(None)
-            )
+            self._events.resource.tick(self._events.emit, "error", error.with_traceback(None))
         else:
-            self._dispatcher.resource.tick(self._emit_listening)
+            self._events.resource.tick(self._emit_listening)
 
     def _open_first(self, target: Target, candidates: list[Candidate], backlog: int) -> None:
         failures = []
@@ -271,7 +269,7 @@ class Server(Endpoint):
     def _open(self, candidate: Candidate, backlog: int) -> None:
         family, address = candidate
         sock = open_socket(family)
-        self._listener = Descriptor(self._dispatcher.resource, sock, lambda: self._accept(sock))
+        self._listener = Descriptor(self._events.resource, sock, lambda: self._accept(sock))
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
         sock.bind(address)
         if family == socket.AF_UNIX and not address.startswith("\0"):
@@ -282,7 +280,7 @@ class Server(Endpoint):
 
     def _emit_listening(self) -> None:
         if self.listening:
-            self._dispatcher.emit("listening")
+            self._events.emit("listening")
 
     @enable_ki_protection
     def _accept(self, listener: socket.socket) -> None:
@@ -294,24 +292,22 @@ class Server(Endpoint):
         self._starved = False
         if self.max_connections is not None and self._connections >= self.max_connections:
             sock.close()
-            self._dispatcher.emit("drop", to_address(peer))
+            self._events.emit("drop", to_address(peer))
             return
         sock.setblocking(False)
-        context, resource = self._ssl_context, self._dispatcher.resource
+        context, resource = self._ssl_context, self._events.resource
         tls = None if context is None else TlsSession(context, server_side=True)
         connection, duplex = resource.run(new_socket, sock, peer, tls)
         self._connections += 1
         duplex.on_destroy.append(self._forget_connection)
-        duplex.on_client_error = lambda error: self._dispatcher.emit(
-            "client_error", error, connection
-        )
+        duplex.on_client_error = lambda error: self._events.emit("client_error", error, connection)
         duplex.allow_half_open = self.allow_half_open
         if self.no_delay:
             connection.set_no_delay()
         if self.pause_on_connect:
             connection.pause()
         # In a context of its own, so that one connection's variables never reach the next.
-        announce = partial(resource.run, self._dispatcher.emit, "connection", connection)
+        announce = partial(resource.run, self._events.emit, "connection", connection)
         transport = DescriptorTransport(duplex.link.resource, sock)
         if tls is None:
             duplex.attach(transport)
@@ -336,7 +332,7 @@ class Server(Endpoint):
 
     def _accept_failed(self, error: OSError) -> None:
         if error.errno in _BROKEN_LISTENER:
-            self._dispatcher.emit("error", error)
+            self._events.emit("error", error)
             self.close()
         elif error.errno in _OUT_OF_RESOURCES:
             assert self._listener is not None
@@ -360,14 +356,14 @@ class Server(Endpoint):
         self._running = False
         _core.clear_timeout(self._errand)
         self._close_descriptor()
-        self._dispatcher.forget_signal()
-        self._dispatcher.resource.cancel()
+        self._events.forget_signal()
+        self._events.resource.cancel()
 
     def _on_cancel(self) -> None:
         if self._running:
             # A task that was woken by "listening" may be cancelled just before it asks for
             # the address. It only learns of that at its next checkpoint, so it needs an answer.
-            kept = self._address if self._dispatcher.resource.stopped else None
+            kept = self._address if self._events.resource.stopped else None
             self._stop()
             self._address = kept
             self._close_when_drained()
@@ -375,7 +371,7 @@ class Server(Endpoint):
     def _close_when_drained(self) -> None:
         self._closing = self._connections > 0
         if not self._closing:
-            self._dispatcher.resource.tick(self._dispatcher.emit, "close")
+            self._events.resource.tick(self._events.emit, "close")
 
     def _forget_connection(self) -> None:
         self._connections -= 1

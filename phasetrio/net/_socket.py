@@ -288,7 +288,7 @@ class Socket(Endpoint):
         elif link.connecting or link.transport is not None:
             raise RuntimeError(f"{self!r} is in use. For another connection, make another socket")
         self._target, self._tls = target, tls
-        self._duplex.link.dispatcher.on_abort(signal, self._duplex.destroy)
+        self._duplex.link.events.on_abort(signal, self._duplex.destroy)
         if not self.destroyed:
             if callback is not None:
                 self.once("connect" if tls is None else "secure_connect", callback)
@@ -467,7 +467,7 @@ class Socket(Endpoint):
 
     def _on_connected(self, sock: socket.socket, transport: DescriptorTransport, peer: Any) -> None:
         self._use(sock, peer)
-        duplex, emit = self._duplex, self._duplex.link.dispatcher.emit
+        duplex, emit = self._duplex, self._duplex.link.events.emit
         if self._tls is None:
             duplex.attach(transport)
         else:

@@ -16,8 +16,8 @@ from ._recording import NOTABLE_PAUSE
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from ._records import QueueRecord
     from ._snapshot import Snapshot
-    from ._tickets import Ticket
 
 _TRACKS = {phase: number for number, phase in enumerate(Phase, 1)}
 # Clear of the numbers of loops and phases.
@@ -25,16 +25,16 @@ _TASKS = 1_000_000
 
 
 def render_chrome(snapshot: Snapshot) -> str:
-    tickets, dropped = snapshot.tickets, snapshot.dropped
-    entries = list(_tracks(tickets))
+    records, dropped = snapshot.records, snapshot.dropped
+    entries = list(_tracks(records))
     if dropped:
-        first, notice = tickets[0].event, dropped_notice(dropped, snapshot.limit)
+        first, notice = records[0].event, dropped_notice(dropped, snapshot.limit)
         entries.append({"ph": "i", "s": "g", "name": notice, **_at(first, first.start)})
-    for ticket in tickets:
-        event = ticket.event
-        entries.append(_slice(ticket))
+    for record in records:
+        event = record.event
+        entries.append(_slice(record))
         if event.cause is not None and event.cause.index >= dropped and not event.cleared:
-            entries += _arrow(event.cause, ticket)
+            entries += _arrow(event.cause, record)
     version = 2 if snapshot.has_steps else 1
     about = {"format": "phasetrio-trace", "version": version, "dropped": dropped}
     document = {"traceEvents": entries, "displayTimeUnit": "ms", "otherData": about}
@@ -52,11 +52,11 @@ def _at(event: Event, seconds: float) -> dict[str, Any]:
     return {"ts": _microseconds(seconds), "pid": process, "tid": track}
 
 
-def _tracks(tickets: list[Ticket]) -> Iterator[dict[str, Any]]:
+def _tracks(records: list[QueueRecord]) -> Iterator[dict[str, Any]]:
     phases = {track: phase.value for phase, track in _TRACKS.items()}
-    for loop in sorted({ticket.loop for ticket in tickets} - {0}):
+    for loop in sorted({record.loop for record in records} - {0}):
         yield from _process(loop, f"phasetrio loop {loop}", phases)
-    steps = (ticket.event for ticket in tickets if ticket.kind == "step")
+    steps = (record.event for record in records if record.kind == "step")
     if tasks := {_at(step, 0)["tid"]: step.name for step in steps}:
         yield from _process(_TASKS, "trio tasks", tasks)
 
@@ -71,8 +71,8 @@ def _process(process: int, name: str, tracks: dict[int, str]) -> Iterator[dict[s
         yield metadata("thread_sort_index", track, sort_index=track)
 
 
-def _slice(ticket: Ticket) -> dict[str, Any]:
-    event = ticket.event
+def _slice(record: QueueRecord) -> dict[str, Any]:
+    event = record.event
     args: dict[str, object] = {"index": event.index, "iteration": event.iteration}
     if event.origin is not None and event.kind != "step":
         args["scheduled_at"] = str(event.origin)
@@ -84,19 +84,19 @@ def _slice(ticket: Ticket) -> dict[str, Any]:
         args["late_ms"] = round(event.late * 1000, 6)
     if event.gc_time >= NOTABLE_PAUSE:
         args["gc_ms"] = round(event.gc_time * 1000, 6)
-    if ticket.heard:
-        args["heard"] = ticket.heard
-    if ticket.faults:
-        args["error"] = "; ".join(f"{what} {summarize(error)}" for what, error in ticket.faults)
+    if record.heard:
+        args["heard"] = record.heard
+    if record.faults:
+        args["error"] = "; ".join(f"{what} {summarize(error)}" for what, error in record.faults)
     entry = {"name": event.name, "cat": event.kind, **_at(event, event.start), "args": args}
     if event.cleared:
         return entry | {"ph": "i", "s": "t", "name": f"cleared {event.name}"}
     return entry | {"ph": "X", "dur": _microseconds(event.duration)}
 
 
-def _arrow(cause: Event, ticket: Ticket) -> list[dict[str, Any]]:
+def _arrow(cause: Event, record: QueueRecord) -> list[dict[str, Any]]:
     """Each end has to lie inside a slice. A repeat was queued long after its cause ended."""
-    event, queued = ticket.event, ticket.issued
+    event, queued = record.event, record.queued_at
     if not cause.start <= queued < cause.start + cause.duration:
         queued = cause.start + cause.duration / 2
     flow = {"name": "scheduled", "cat": "cause", "id": event.index}

@@ -11,8 +11,8 @@ from ._trace import Trace, snapshot
 if TYPE_CHECKING:
     import os
 
+    from ._records import QueueRecord
     from ._snapshot import Snapshot
-    from ._tickets import Ticket
 
 
 def write_comparison(
@@ -36,7 +36,7 @@ def write_comparison(
 def _parting(failing: Snapshot, passing: Snapshot) -> int | None:
     """The index of the first event that differs, of those that both have kept."""
     first = max(failing.dropped, passing.dropped)
-    ours, theirs = (run.tickets[first - run.dropped :] for run in (failing, passing))
+    ours, theirs = (run.records[first - run.dropped :] for run in (failing, passing))
     for one, other in zip(ours, theirs, strict=False):
         if _identity(one) != _identity(other):
             return one.event.index
@@ -45,19 +45,19 @@ def _parting(failing: Snapshot, passing: Snapshot) -> int | None:
 
 def _overtaken(failing: Snapshot, passing: Snapshot, parting: int) -> int | None:
     """Where the failing run got round to what the passing one did at their parting."""
-    expected = [_work(each) for each in passing.tickets[parting - passing.dropped :][:1]]
-    later = failing.tickets[parting - failing.dropped :]
+    expected = [_work(each) for each in passing.records[parting - passing.dropped :][:1]]
+    later = failing.records[parting - failing.dropped :]
     index = next((each.event.index for each in later if _work(each) in expected), None)
     return None if index == parting else index
 
 
-def _work(ticket: Ticket) -> object:
+def _work(record: QueueRecord) -> object:
     """What was to run. Sockets and tasks may be named after a port, which differs each time."""
-    name = None if ticket.kind == "io" or ticket.event.task is not None else ticket.name
-    return ticket.kind, name, ticket.event.task, ticket.origin
+    name = None if record.kind == "io" or record.event.task is not None else record.name
+    return record.kind, name, record.event.task, record.origin
 
 
-def _identity(ticket: Ticket) -> object:
+def _identity(record: QueueRecord) -> object:
     """What is alike in two runs that go alike."""
-    raised = [type(fault.error) for fault in ticket.faults]
-    return _work(ticket), ticket.issuer, ticket.event.cleared, ticket.event.waits_at, raised
+    raised = [type(fault.error) for fault in record.faults]
+    return _work(record), record.queued_by, record.event.cleared, record.event.waits_at, raised

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .._core import Phase
 from ._page_data import describe_run
-from ._tickets import QUEUES, Wake
+from ._records import QUEUES, Wake
 from ._why import SENTENCES
 
 if TYPE_CHECKING:

@@ -1,7 +1,9 @@
 """One recording, as the page reads it in `page/run.js`.
 
-Tickets are stored in columns, which parse much faster than an object for each. Ticket n is event
-n's, and the rest never became events. A cell holds its difference from the last that is not null.
+A recording may have 100,000 queue records, and an object for each would be slow to parse. So
+they are stored in columns. Row n belongs to event n, and the rows after the last event are work
+that never ran. To keep numbers short, a cell holds its difference from the last one that is
+not null. The names of the columns are part of the format.
 """
 
 from __future__ import annotations
@@ -16,7 +18,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from .._core import Origin, Phase
 from ._events import dropped_notice, members, printable, summarize
 from ._recording import NOTABLE_PAUSE
-from ._tickets import Ticket, Wake, due_at, microseconds
+from ._records import QueueRecord, Wake, due_at, microseconds
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -45,14 +47,14 @@ class _Table(Generic[H]):
 
 
 def describe_run(snapshot: Snapshot) -> dict[str, Any]:
-    ran, dropped = snapshot.tickets, snapshot.dropped
-    tickets = ran + snapshot.withdrawn + snapshot.waiting
+    ran, dropped = snapshot.records, snapshot.dropped
+    records = ran + snapshot.withdrawn + snapshot.waiting
     texts, lines = _Table[str](), _Table[Origin]()
 
     def line(origin: Origin | None) -> int | None:
         return origin and lines.number(origin)
 
-    queued: dict[str, Callable[[Ticket], int | None]] = {
+    queued: dict[str, Callable[[QueueRecord], int | None]] = {
         "kind": lambda each: texts.number(each.kind),
         "queuedName": lambda each: texts.number(each.name),
         "queuedLine": lambda each: line(each.origin),
@@ -62,11 +64,11 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "due": lambda each: each.due,
         "run": lambda each: each.run,
         "loop": lambda each: each.loop,
-        "issuer": lambda each: each.issuer,
+        "issuer": lambda each: each.queued_by,
         "since": lambda each: each.since,
         "until": lambda each: each.until,
     }
-    happened: dict[str, Callable[[Ticket], int | None]] = {
+    happened: dict[str, Callable[[QueueRecord], int | None]] = {
         "name": lambda each: texts.number(each.event.name),
         "heard": lambda each: texts.number(printable(each.heard)),
         "line": lambda each: line(each.event.origin),
@@ -75,7 +77,7 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "queuedPhase": lambda each: _PHASES[each.phase],
         "queuedIteration": lambda each: each.iteration,
         "isTurn": lambda each: each.is_turn,
-        "witnessed": lambda each: each.witnessed,
+        "witnessed": lambda each: each.seen_queued,
         "awaitedAtStartup": lambda each: each.awaited_at_startup,
         "wake": lambda each: _WAKES[each.wake],
         "scheduler": lambda each: each.scheduler,
@@ -96,12 +98,12 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "cleared": lambda each: each.event.cleared,
         "clearedBy": lambda each: each.event.cleared_by and each.event.cleared_by.index,
     }
-    columns = {name: _differences(map(cell, tickets)) for name, cell in queued.items()}
+    columns = {name: _differences(map(cell, records)) for name, cell in queued.items()}
     columns |= {name: _differences(map(cell, ran)) for name, cell in happened.items()}
     began = ran[0].event.start if ran else 0
     return {
         "count": len(ran),
-        "tickets": len(tickets),
+        "tickets": len(records),
         "dropped": dropped,
         "notice": dropped_notice(dropped, snapshot.limit) if dropped else "",
         "columns": columns,
@@ -147,9 +149,9 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
         return known[id(error)]
 
     faults = [
-        {"index": ticket.event.index, "what": what, **describe(error)}
-        for ticket in snapshot.tickets
-        for what, error in ticket.faults
+        {"index": record.event.index, "what": what, **describe(error)}
+        for record in snapshot.records
+        for what, error in record.faults
     ]
     if snapshot.crash is None:
         return {"faults": faults, "crash": None}
@@ -159,9 +161,9 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
 def _culprit(snapshot: Snapshot) -> int | None:
     """The first event that raised any part of what ended the program."""
     fatal = {id(member) for member in members(snapshot.crash)} if snapshot.crash else set()
-    for ticket in snapshot.tickets:
-        if any(id(member) in fatal for _, error in ticket.faults for member in members(error)):
-            return ticket.event.index
+    for record in snapshot.records:
+        if any(id(member) in fatal for _, error in record.faults for member in members(error)):
+            return record.event.index
     return None
 
 

@@ -16,7 +16,7 @@ import attrs
 import trio
 
 from ._events import Event, members
-from ._tickets import RAISED, Fault, Ticket
+from ._records import RAISED, Fault, QueueRecord
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -40,12 +40,12 @@ class Step:
 
     coroutine: Any
     event: Event
-    commit: Callable[[], Ticket]
+    commit: Callable[[], QueueRecord]
     is_users: bool
     is_turn: bool = False
 
 
-class Here(threading.local):
+class ThreadState(threading.local):
     """One loop's callback may schedule on another, so this is per thread, not per loop."""
 
     # A garbage collection can begin inside `__init__`, and it asks what is running. So every
@@ -55,25 +55,25 @@ class Here(threading.local):
 
     def __init__(self, numbers: Iterator[int]) -> None:
         self.thread = next(numbers)
-        self.running: list[Ticket] = []
+        self.running: list[QueueRecord] = []
 
     @property
-    def callback(self) -> Ticket | None:
-        running: list[Ticket] = getattr(self, "running", [])
+    def callback(self) -> QueueRecord | None:
+        running: list[QueueRecord] = getattr(self, "running", [])
         return running[-1] if len(running) > self.suspended else None
 
 
 class Recording:
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.tickets: deque[Ticket] = deque()  # One for each event.
-        self.withdrawn: deque[Ticket] = deque(maxlen=limit)
+        self.records: deque[QueueRecord] = deque()  # One for each event.
+        self.withdrawn: deque[QueueRecord] = deque(maxlen=limit)
         self.pauses: deque[Pause] = deque(maxlen=limit)
         self.crash: BaseException | None = None
         self.count = 0
         self.stopped = False
         self.lock = threading.RLock()
-        self.here = Here(itertools.count())
+        self.here = ThreadState(itertools.count())
         self.serials = itertools.count()
         self.task_numbers = itertools.count(1)
         self._began = perf_counter()
@@ -82,8 +82,8 @@ class Recording:
     def now(self) -> float:
         return perf_counter() - self._began
 
-    def current(self) -> Ticket | None:
-        """The ticket of the event that is running on this thread."""
+    def current(self) -> QueueRecord | None:
+        """The record of the event that is running on this thread."""
         if callback := self.here.callback:
             return callback
         step = self.here.step
@@ -92,24 +92,24 @@ class Recording:
             return None if step.is_turn else step.commit()
         return None
 
-    def add(self, ticket: Ticket) -> None:
+    def add(self, record: QueueRecord) -> None:
         with self.lock:
             if self.stopped:
                 return
-            ticket.event.index = self.count
+            record.event.index = self.count
             self.count += 1
-            self.tickets.append(ticket)
-            if len(self.tickets) > self.limit:
+            self.records.append(record)
+            if len(self.records) > self.limit:
                 # Or the chain of causes would keep every event alive.
-                oldest = self.tickets.popleft()
+                oldest = self.records.popleft()
                 oldest.cause = oldest.event.cause = oldest.event.cleared_by = None
 
-    def withdraw(self, ticket: Ticket) -> None:
+    def withdraw(self, record: QueueRecord) -> None:
         """Note work that has left its queue with no event."""
         current = self.current()
-        ticket.until = current.event.index if current else self.count
-        ticket.cause = None
-        self.withdrawn.append(ticket)
+        record.until = current.event.index if current else self.count
+        record.cause = None
+        self.withdrawn.append(record)
 
     def note_collection(self, stage: str, _: object) -> None:
         """For `gc.callbacks`."""
@@ -126,11 +126,11 @@ class Recording:
             here.step.event.gc_time += duration
 
 
-def blame(ticket: Ticket, error: BaseException) -> None:
+def note_error(record: QueueRecord, error: BaseException) -> None:
     """Note that an event raised this."""
     if all(isinstance(member, trio.Cancelled) for member in members(error)):
         return
-    if ticket.event.error is None:
-        ticket.event.error = error
-    if not (ticket.faults and ticket.faults[-1].error is error):
-        ticket.faults += (Fault(RAISED, error),)
+    if record.event.error is None:
+        record.event.error = error
+    if not (record.faults and record.faults[-1].error is error):
+        record.faults += (Fault(RAISED, error),)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .._core import is_own_task
-from ._tickets import Join, Ticket
+from ._records import Join, QueueRecord
 
 if TYPE_CHECKING:
     import trio
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class TaskLog:
     is_own: bool
     number: int | None = None
-    last: Ticket | None = None
+    last: QueueRecord | None = None
     # A spawned task is the child of a phase, but it is its scope's block that waits for it.
     home: Join | None = None
     joins: dict[weakref.ref[trio.Nursery], Join] = attrs.Factory(dict)
@@ -61,15 +61,15 @@ class RunLog:
             log.joins[key] = Join()
         return log.joins[key]
 
-    def add_to_task(self, ticket: Ticket, task: trio.lowlevel.Task) -> None:
+    def add_to_task(self, record: QueueRecord, task: trio.lowlevel.Task) -> None:
         """Make an event the latest of a task."""
         log = self.log_of(task)
-        ticket.event.task = self.number_of(task)
-        ticket.previous = log.last_index
-        if ticket.kind == "task":
-            log.home = ticket.join
-        ticket.join = log.home or self.join_of(task.parent_nursery)
-        log.last = ticket
+        record.event.task = self.number_of(task)
+        record.previous = log.last_index
+        if record.kind == "task":
+            log.home = record.join
+        record.join = log.home or self.join_of(task.parent_nursery)
+        log.last = record
         self.note_joins(task)
 
     def note_joins(self, task: trio.lowlevel.Task) -> None:

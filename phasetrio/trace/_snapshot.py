@@ -9,14 +9,14 @@ import attrs
 if TYPE_CHECKING:
     from ._output import Write
     from ._recording import Pause
-    from ._tickets import Ticket
+    from ._records import QueueRecord
 
 
 @attrs.frozen
 class Snapshot:
-    tickets: list[Ticket]  # One for each event.
-    withdrawn: list[Ticket]  # These left their queues with no event,
-    waiting: list[Ticket]  # and these never left.
+    records: list[QueueRecord]  # One for each event.
+    withdrawn: list[QueueRecord]  # These left their queues with no event,
+    waiting: list[QueueRecord]  # and these never left.
     writes: list[Write]
     output_truncated: bool
     pauses: list[Pause]
@@ -25,8 +25,8 @@ class Snapshot:
 
     @property
     def dropped(self) -> int:
-        return self.tickets[0].event.index if self.tickets else 0
+        return self.records[0].event.index if self.records else 0
 
     @property
     def has_steps(self) -> bool:
-        return any(ticket.kind == "step" for ticket in self.tickets)
+        return any(record.kind == "step" for record in self.records)

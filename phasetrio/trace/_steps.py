@@ -17,8 +17,8 @@ from .._frames import package_of
 from .._trio_internals.tasks import error_of, is_main_task
 from ._code import Wait, where_it_waits
 from ._events import Event
-from ._recording import Step, blame
-from ._tickets import Ticket, Wake, due_at, microseconds
+from ._recording import Step, note_error
+from ._records import QueueRecord, Wake, due_at, microseconds
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -41,7 +41,7 @@ class _Progress:
 
     role: _Role
     log: TaskLog
-    ticket: Ticket | None = None  # Of its next step, once it is runnable.
+    record: QueueRecord | None = None  # Of its next step, once it is runnable.
     wake: Wake | None = None  # What that will say, if it is known beforehand.
     waits_at: Origin | None = None
     wait: Wait | None = None
@@ -59,7 +59,7 @@ class StepRecorder(trio.abc.Instrument):
         self._stepping: Task | None = None
         self._frame: FrameType | None = None
         self._waker = Wake.UNSEEN  # What is at work, when no event is.
-        self._last_to_exit: Ticket | None = None
+        self._last_to_exit: QueueRecord | None = None
 
     def attach(self) -> None:
         trio.lowlevel.add_instrument(self)
@@ -77,7 +77,7 @@ class StepRecorder(trio.abc.Instrument):
     def run_raised(self, error: BaseException) -> None:
         """The main task has no nursery that would hold its error."""
         if self._last_to_exit is not None:
-            blame(self._last_to_exit, error)
+            note_error(self._last_to_exit, error)
 
     def before_io_wait(self, timeout: float) -> None:
         self._waker = Wake.OUTSIDE
@@ -91,9 +91,9 @@ class StepRecorder(trio.abc.Instrument):
     def task_scheduled(self, task: Task) -> None:
         progress = self._progress(task)
         if task is self._stepping:
-            progress.wake = Wake.CHECKPOINT  # Its ticket is issued when the step has ended.
+            progress.wake = Wake.CHECKPOINT  # Its record is issued when the step has ended.
         elif self._may_show(progress):
-            progress.ticket = self._issue(task, progress, self._recording.current())
+            progress.record = self._note_queued(task, progress, self._recording.current())
 
     def before_task_step(self, task: Task) -> None:
         if self._recording.stopped:
@@ -106,21 +106,21 @@ class StepRecorder(trio.abc.Instrument):
         here.suspended = 0 if in_turn else len(here.running)
         if not self._may_show(progress):
             return
-        ticket = progress.ticket or self._issue(task, progress, None)
-        progress.ticket = progress.wake = None
-        self._give_event(ticket, progress)
+        record = progress.record or self._note_queued(task, progress, None)
+        progress.record = progress.wake = None
+        self._give_event(record, progress)
         self._stepping, self._frame = task, task.coro.cr_frame
         is_users = progress.role is _Role.USER or progress.waits_at is not None
-        commit = partial(self._commit, ticket, task)
-        here.step = Step(task.coro, ticket.event, commit, is_users, in_turn)
-        ticket.event.start = self._recording.now()
+        commit = partial(self._commit, record, task)
+        here.step = Step(task.coro, record.event, commit, is_users, in_turn)
+        record.event.start = self._recording.now()
 
     def task_exited(self, task: Task) -> None:
         step = self._recording.here.step
         if task is not self._stepping or step is None or step.is_turn:
             return
         if (error := error_of(task, self._frame)) is not None:
-            blame(step.commit(), error)
+            note_error(step.commit(), error)
         elif step.is_users and is_main_task(task):
             self._last_to_exit = step.commit()
 
@@ -148,17 +148,17 @@ class StepRecorder(trio.abc.Instrument):
             if progress.wait is Wait.LOCK:
                 progress.asked_for_lock = last.event.index
         if alive and progress.wake is Wake.CHECKPOINT:
-            progress.ticket = self._issue(task, progress, last)
+            progress.record = self._note_queued(task, progress, last)
         elif alive:
             progress.deadline = trio.current_effective_deadline()
             progress.parked_at = self._seconds()
 
-    def _commit(self, ticket: Ticket, task: Task) -> Ticket:
-        if ticket.event.index < 0:
-            ticket.name = ticket.event.name = task.name
-            self._recording.add(ticket)
-            self._run.add_to_task(ticket, task)
-        return ticket
+    def _commit(self, record: QueueRecord, task: Task) -> QueueRecord:
+        if record.event.index < 0:
+            record.name = record.event.name = task.name
+            self._recording.add(record)
+            self._run.add_to_task(record, task)
+        return record
 
     def _progress(self, task: Task) -> _Progress:
         progress = self._tasks.get(task)
@@ -174,36 +174,38 @@ class StepRecorder(trio.abc.Instrument):
             progress.role = _Role.USER  # It was spawned.
         return progress.role in (_Role.USER, _Role.WRAPPER)
 
-    def _issue(self, task: Task, progress: _Progress, waker: Ticket | None) -> Ticket:
+    def _note_queued(
+        self, task: Task, progress: _Progress, waker: QueueRecord | None
+    ) -> QueueRecord:
         recording, now = self._recording, self._seconds()
         last = progress.log.last_index
-        ticket = Ticket(
+        record = QueueRecord(
             kind="step",
             name=task.name,
             origin=progress.waits_at,
             serial=next(recording.serials),
-            issued=recording.now(),
+            queued_at=recording.now(),
             set_at=microseconds(now),
             run=self._run.number,
             thread=recording.here.thread,
             wake=self._classify(progress, waker, now),
             cause=waker.event if waker else None,
-            issuer=waker.event.index if waker else last,
+            queued_by=waker.event.index if waker else last,
             waiting_by=recording.count,
             since=recording.count,
         )
-        if last is not None or ticket.issuer is not None:
-            ticket.since = min(each for each in (last, ticket.issuer) if each is not None)
-        if ticket.wake in (Wake.DEADLINE, Wake.OUTSIDE):
+        if last is not None or record.queued_by is not None:
+            record.since = min(each for each in (last, record.queued_by) if each is not None)
+        if record.wake in (Wake.DEADLINE, Wake.OUTSIDE):
             # Like a timer or a watcher, it has been waiting since it was set.
-            ticket.waiting_by = 0 if last is None else last + 1
-        if ticket.wake is Wake.DEADLINE:
-            ticket.set_at, ticket.due = microseconds(progress.parked_at), due_at(progress.deadline)
-        elif ticket.wake is Wake.LOCK and self._stepping is not None:
-            ticket.rival = self._progress(self._stepping).asked_for_lock
-        return ticket
+            record.waiting_by = 0 if last is None else last + 1
+        if record.wake is Wake.DEADLINE:
+            record.set_at, record.due = microseconds(progress.parked_at), due_at(progress.deadline)
+        elif record.wake is Wake.LOCK and self._stepping is not None:
+            record.rival = self._progress(self._stepping).asked_for_lock
+        return record
 
-    def _classify(self, progress: _Progress, waker: Ticket | None, now: float) -> Wake:
+    def _classify(self, progress: _Progress, waker: QueueRecord | None, now: float) -> Wake:
         if progress.wake is Wake.CHECKPOINT and progress.wait is Wait.SIGNAL:
             return Wake.PASSED
         if progress.wake is not None:
@@ -216,13 +218,13 @@ class StepRecorder(trio.abc.Instrument):
             return Wake.UNSEEN
         return self._waker
 
-    def _give_event(self, ticket: Ticket, progress: _Progress) -> None:
+    def _give_event(self, record: QueueRecord, progress: _Progress) -> None:
         number, state = next(iter(self._run.loops.items()), (0, None))
         now = self._seconds()
-        ticket.event = Event(
+        record.event = Event(
             index=-1,
             kind="step",
-            name=ticket.name,
+            name=record.name,
             phase=state.phase if state else Phase.MAIN,
             iteration=state.iteration if state else 0,
             loop=number,
@@ -230,9 +232,9 @@ class StepRecorder(trio.abc.Instrument):
             duration=0.0,
             time=now,
             origin=None,
-            cause=ticket.cause,
+            cause=record.cause,
             delay=None,
-            late=round(now - progress.deadline, 9) if ticket.wake is Wake.DEADLINE else None,
+            late=round(now - progress.deadline, 9) if record.wake is Wake.DEADLINE else None,
         )
 
 

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from ._events import Event, dropped_notice, milliseconds, place, printable, summarize
 from ._recording import NOTABLE_PAUSE
-from ._tickets import JOBS
+from ._records import JOBS
 
 if TYPE_CHECKING:
+    from ._records import QueueRecord
     from ._snapshot import Snapshot
-    from ._tickets import Ticket
 
 _RIGHT_ALIGNED = {"loop", "iter", "task", "#", "at ms", "took ms"}
 
@@ -19,17 +19,17 @@ _WIDEST_COLUMN = 50
 
 
 def render_text(snapshot: Snapshot) -> str:
-    tickets = snapshot.tickets
-    if not tickets:
+    records = snapshot.records
+    if not records:
         return "No events were recorded."
-    loops = {ticket.loop for ticket in tickets} - {0}
+    loops = {record.loop for record in records} - {0}
     headings = [
         *(["loop"] if len(loops) > 1 else []),
         *(["iter", "phase"] if loops else []),
         *(["task"] if snapshot.has_steps else []),
         *("#", "at ms", "took ms", "callback", "cause", "scheduled at", ""),
     ]
-    cells = map(_cells, tickets, [None, *(ticket.event for ticket in tickets)])
+    cells = map(_cells, records, [None, *(record.event for record in records)])
     rows = [[each[heading] for heading in headings] for each in cells]
     renamed = {"callback": "event", "scheduled at": "line"} if snapshot.has_steps else {}
     rows.insert(0, [renamed.get(heading, heading) for heading in headings])
@@ -44,8 +44,8 @@ def render_text(snapshot: Snapshot) -> str:
     return "\n".join(lines)
 
 
-def _cells(ticket: Ticket, previous: Event | None) -> dict[str, str]:
-    event = ticket.event
+def _cells(record: QueueRecord, previous: Event | None) -> dict[str, str]:
+    event = record.event
     is_step = event.kind == "step"
     # A drain is indented under what it follows, and so does not repeat its phase.
     in_drain = event.kind in JOBS or event.cleared
@@ -61,7 +61,7 @@ def _cells(ticket: Ticket, previous: Event | None) -> dict[str, str]:
         "callback": f"{'  ' if in_drain else ''}{event.kind} {printable(event.name)}",
         "cause": f"#{event.cause.index}" if event.cause else "",
         "scheduled at": f"{'waits at ' if is_step and event.origin else ''}{place(event.origin)}",
-        "": "; ".join(filter(None, _remarks(ticket))),
+        "": "; ".join(filter(None, _remarks(record))),
     }
 
 
@@ -69,14 +69,14 @@ def _slot(event: Event) -> object:
     return event.loop, event.iteration, event.phase
 
 
-def _remarks(ticket: Ticket) -> list[str]:
-    event = ticket.event
+def _remarks(record: QueueRecord) -> list[str]:
+    event = record.event
     if event.cleared:
         return [f"cleared by #{event.cleared_by.index}" if event.cleared_by else "cleared"]
     collected = event.gc_time >= NOTABLE_PAUSE
     return [
-        printable(ticket.heard),
+        printable(record.heard),
         "" if event.late is None else f"{milliseconds(event.late)} late",
         f"{milliseconds(event.gc_time)} of garbage collection" if collected else "",
-        *(f"{what} {summarize(error)}" for what, error in ticket.faults),
+        *(f"{what} {summarize(error)}" for what, error in record.faults),
     ]

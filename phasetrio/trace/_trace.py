@@ -11,12 +11,12 @@ import trio
 from .._core import OBSERVERS, Observer
 from ._chrome import render_chrome
 from ._html import render_page
-from ._lookup import find_ticket
+from ._lookup import find_record
 from ._output import Output
-from ._recorder import Recorder
 from ._recording import Recording
 from ._snapshot import Snapshot
 from ._text import render_text
+from ._tracer import Tracer
 from ._why import explain
 
 if TYPE_CHECKING:
@@ -42,11 +42,11 @@ class Trace:
             raise ValueError(f"limit must be at least 1, not {limit!r}")
         self._recording = Recording(limit)
         self._output = Output(self._recording)
-        self._recorder: Recorder | None = None
+        self._tracer: Tracer | None = None
         self._events: tuple[int, list[Event]] = 0, []
 
     def __repr__(self) -> str:
-        return f"<Trace of {len(self._recording.tickets)} events, {self.dropped} dropped>"
+        return f"<Trace of {len(self._recording.records)} events, {self.dropped} dropped>"
 
     @property
     def events(self) -> list[Event]:
@@ -54,7 +54,7 @@ class Trace:
         recording = self._recording
         with recording.lock:
             if self._events[0] != recording.count:
-                self._events = recording.count, [each.event for each in list(recording.tickets)]
+                self._events = recording.count, [each.event for each in list(recording.records)]
             return self._events[1]
 
     @property
@@ -82,14 +82,14 @@ class Trace:
             ValueError: if both mean the same event.
         """
         with self._recording.lock:
-            tickets, withdrawn = list(self._recording.tickets), list(self._recording.withdrawn)
-        first, second = find_ticket(tickets, a), find_ticket(tickets, b)
+            records, withdrawn = list(self._recording.records), list(self._recording.withdrawn)
+        first, second = find_record(records, a), find_record(records, b)
         if first is second:
             raise ValueError(
                 f"both arguments mean {first.event!r}. To compare two runs of one callback, "
                 "or two callbacks of one name, pass the events or their indexes"
             )
-        return explain(tickets, withdrawn, first, second)
+        return explain(records, withdrawn, first, second)
 
     def write_chrome(self, path: str | os.PathLike[str]) -> None:
         """Write trace-event JSON for Perfetto: a track for each phase and task, and arrows."""
@@ -107,9 +107,9 @@ def snapshot(trace: Trace) -> Snapshot:
     recording = trace._recording
     with recording.lock:
         return Snapshot(
-            tickets=list(recording.tickets),
+            records=list(recording.records),
             withdrawn=list(recording.withdrawn),
-            waiting=trace._recorder.waiting() if trace._recorder else [],
+            waiting=trace._tracer.waiting() if trace._tracer else [],
             writes=list(trace._output.writes),
             output_truncated=trace._output.truncated,
             pauses=list(recording.pauses.copy()),
@@ -138,8 +138,8 @@ def record(
 
 @contextmanager
 def _record_here(trace: Trace, output: bool, tasks: bool) -> Iterator[Trace]:
-    recorder = _start(trace, output, tasks)
-    token = OBSERVERS.set((*OBSERVERS.get(), recorder))
+    tracer = _start(trace, output, tasks)
+    token = OBSERVERS.set((*OBSERVERS.get(), tracer))
     ending = None
     try:
         yield trace
@@ -156,22 +156,22 @@ def record_everywhere(trace: Trace, *, tasks: bool) -> None:
     Observer.everywhere.append(_start(trace, True, tasks))
 
 
-def _start(trace: Trace, output: bool, tasks: bool) -> Recorder:
-    recorder = trace._recorder = Recorder(trace._recording, tasks=tasks)
-    recorder.start()
+def _start(trace: Trace, output: bool, tasks: bool) -> Tracer:
+    tracer = trace._tracer = Tracer(trace._recording, tasks=tasks)
+    tracer.start()
     if output:
         trace._output.start()
-    return recorder
+    return tracer
 
 
 def stop(trace: Trace, ending: BaseException | None) -> None:
     """End the recording, if it has not ended. `ending` is what the recorded code raised."""
-    recorder, recording = trace._recorder, trace._recording
-    if recorder is None or recording.stopped:
+    tracer, recording = trace._tracer, trace._recording
+    if tracer is None or recording.stopped:
         return
     if ending is not None and not isinstance(ending, SystemExit | GeneratorExit | trio.Cancelled):
         recording.crash = ending
     trace._output.stop()
-    recorder.stop()
-    if recorder in Observer.everywhere:
-        Observer.everywhere.remove(recorder)
+    tracer.stop()
+    if tracer in Observer.everywhere:
+        Observer.everywhere.remove(tracer)

@@ -78,8 +78,8 @@ class Run:
 
     def mark(self, name):
         self.order.append(name)
-        if ticket := self.trace._recording.current():
-            self.marks[name] = ticket.event
+        if record := self.trace._recording.current():
+            self.marks[name] = record.event
 
     def callback(self, name, children):
         self.mark(name)

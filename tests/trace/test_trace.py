@@ -17,7 +17,7 @@ from oracle.replay import load_corpus, replay
 import phasetrio as pt
 from phasetrio import Phase
 from phasetrio.trace import Event, record
-from phasetrio.trace._recording import Here, Recording
+from phasetrio.trace._recording import Recording, ThreadState
 
 
 def work(*_):
@@ -215,7 +215,7 @@ def test_a_collection_may_strike_while_a_thread_is_first_seen():
         recording.note_collection("stop", {})
         yield 1
 
-    recording.here = Here(numbers())
+    recording.here = ThreadState(numbers())
     with ThreadPoolExecutor() as pool:
         assert pool.submit(lambda: recording.here.thread).result() == 1
 

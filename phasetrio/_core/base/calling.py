@@ -49,11 +49,12 @@ def call(context: Context, fn: Callable[..., T], args: tuple[Any, ...]) -> T:
 
 @disable_ki_protection
 def call_each(
-    calls: deque[tuple[Callable[..., object], tuple[Any, ...], Context, Any]], turns: Iterator[None]
+    calls: deque[tuple[Callable[..., object], tuple[Any, ...], Context, Any]],
+    countdown: Iterator[None],
 ) -> object:
     """Like `call`, with no frame for each. One that raises, or is async, stays queued."""
-    for _ in turns:
-        fn, args, context, _owner = entry = calls.popleft()
+    for _ in countdown:
+        fn, args, context, _scope = entry = calls.popleft()
         try:
             if not args:
                 result = context.run(fn)

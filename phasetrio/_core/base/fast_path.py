@@ -1,9 +1,9 @@
-"""The one test that picks a fast path: ``holds(owner.fast_lock)``.
+"""The one test that picks a fast path: ``holds(scope.fast_lock)``.
 
 A loop's thread holds a lock that nobody ever waits for. A scope points at that lock while
 scheduling on it needs no check and nobody watches, and otherwise at `SLOW`, which no thread
 holds. So misuse, cancellation, ``debug`` and tracing cost the fast paths nothing. Code that
-only the loop's thread runs asks ``owner.fast_lock is SLOW``.
+only the loop's thread runs asks ``scope.fast_lock is SLOW``.
 """
 
 from __future__ import annotations

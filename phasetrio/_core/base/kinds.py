@@ -23,7 +23,7 @@ class Phase(enum.Enum):
     __hash__ = object.__hash__
 
 
-class Kind(enum.StrEnum):
+class WorkKind(enum.StrEnum):
     """Users see these as strings, in errors, traces and `Handle.kind`."""
 
     MAIN = "main"

@@ -1,4 +1,4 @@
-"""What debugging, tracing and test tools may hear of a loop's work."""
+"""What debugging, tracing and test tools may notify of a loop's work."""
 
 from __future__ import annotations
 

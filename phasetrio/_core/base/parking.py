@@ -27,7 +27,7 @@ class ParkingSpot:
         abort: Callable[[RaiseCancelT], Abort] | None = None,
         unless: Callable[[], bool] | None = None,
     ) -> None:
-        """Wait for `unpark`. Cancellation ends the wait, unless `abort` is given to hear of it.
+        """Wait for `unpark`. Cancellation ends the wait, unless `abort` is given to notify of it.
 
         `unless` is asked once the task is parked, so that it can miss no `unpark`.
         """

@@ -30,7 +30,7 @@ class PhaseNurseries(Protocol):
     ) -> None: ...
 
 
-class CrashGuard:
+class CrashHandler:
     """``with loop.guard:`` goes around a change that an error would leave half done.
 
     After such an error the loop's records cannot be trusted, so it *crashes*: its task
@@ -64,7 +64,7 @@ class LoopState:
         self,
         clock: Clock,
         nurseries: PhaseNurseries,
-        guard: CrashGuard,
+        guard: CrashHandler,
         startup: float,
         debug: bool,
     ) -> None:
@@ -84,10 +84,10 @@ class LoopState:
         self.ended = False
         self.script_is_waiting = False  # A new main script wants the loop to start again.
         self.sleep_scope: trio.CancelScope | None = None  # While it sleeps, or is about to.
-        self.turn_ends = 0.0  # By the stopwatch: when a long phase must let other tasks run.
+        self.slice_ends = 0.0  # By the stopwatch: when a long phase must let other tasks run.
 
         self.observers: tuple[WorkObserver[Any], ...] = ()
-        self.watched = debug  # Scheduling takes the general path, and notes its origin.
+        self.tracks_origins = debug  # Scheduling takes the general path, and notes its origin.
         self.origins: WeakKeyDictionary[Any, Origin] | None = None
 
     def wake(self) -> None:
@@ -112,11 +112,11 @@ class LoopState:
                 "scope.call_threadsafe(fn, *args), and schedule from inside fn"
             )
 
-    def tell_queued(self, work: object) -> None:
+    def notify_queued(self, work: object) -> None:
         for observer in self.observers:
             observer.queued(work)
 
-    def tell_raised(self, error: BaseException) -> None:
+    def notify_raised(self, error: BaseException) -> None:
         for observer in self.observers:
             observer.raised(error)
 

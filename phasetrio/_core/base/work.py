@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
     import trio
 
-    from .kinds import Kind
+    from .kinds import WorkKind
     from .state import LoopState
 
 
-class WorkOwner(Protocol):
+class WorkScope(Protocol):
     """A scope, as the code that runs its work sees it."""
 
     loop: LoopState
@@ -31,8 +31,8 @@ class WorkOwner(Protocol):
     @property
     def stopped(self) -> bool: ...
     def report(self, error: BaseException, notes: Iterable[str] = ()) -> None: ...
-    def adopt(self, result: object, context: Context, work: Work) -> object: ...
-    def review(self) -> None: ...
+    def spawn_if_async(self, result: object, context: Context, work: Work) -> object: ...
+    def check_done(self) -> None: ...
 
 
 class Work:
@@ -43,8 +43,8 @@ class Work:
 
     __slots__ = ()
 
-    _kind: ClassVar[Kind]
-    _owner: WorkOwner
+    _kind: ClassVar[WorkKind]
+    _scope: WorkScope
     _origin: Origin | None
 
     def _subject(self) -> object:
@@ -55,15 +55,15 @@ class Work:
         """A timer's, in seconds."""
         return None
 
-    def _blame(self, fn: object) -> tuple[str, ...]:
+    def _error_notes(self, fn: object) -> tuple[str, ...]:
         """The notes for an error that `fn` has just raised."""
-        note = f"Raised by {name_of(fn)} ({self._kind}) in the {self._owner.loop.phase.value} phase"
+        note = f"Raised by {name_of(fn)} ({self._kind}) in the {self._scope.loop.phase.value} phase"
         return (note, f"Scheduled at {self._origin}") if self._origin else (note,)
 
 
 @attrs.frozen
 class Description:
-    kind: Kind
+    kind: WorkKind
     name: str
     origin: Origin | None
     loop: LoopState
@@ -85,7 +85,7 @@ def describe(work: Work) -> Description:
     )
 
 
-def kind_of(work: Work) -> Kind:
+def kind_of(work: Work) -> WorkKind:
     return work._kind
 
 
@@ -94,9 +94,9 @@ def origin_of(work: Work) -> Origin | None:
 
 
 def loop_of(work: Work) -> LoopState:
-    return work._owner.loop
+    return work._scope.loop
 
 
 def nursery_of(work: Work) -> trio.Nursery | None:
     """The nursery that waits for this work. None for the shared loop's root, or after its exit."""
-    return work._owner.nursery
+    return work._scope.nursery

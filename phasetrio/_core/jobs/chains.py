@@ -35,7 +35,7 @@ class ChainCounter:
 
     _jobs: int = 0
 
-    def admits(self, context: Context) -> bool:
+    def allows(self, context: Context) -> bool:
         """Count a job that is to run in `context`. Return False if its chain is too long."""
         chain = context.get(_CHAIN) or _CHAIN.get()
         if chain is None or chain.counter is not self:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
 import trio
 
 from ..base.calling import call
-from ..base.kinds import Kind
-from ..base.work import Work, WorkOwner
+from ..base.kinds import WorkKind
+from ..base.work import Work, WorkScope
 
 if TYPE_CHECKING:
     from ..base.origins import Origin
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # A bare tuple, because ticks are the hottest path there is.
-TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, WorkOwner]
+TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, WorkScope]
 
 
 class Job(Work):
@@ -36,21 +36,21 @@ class Job(Work):
 
 
 class Microtask(Job):
-    __slots__ = ("_args", "_context", "_fn", "_origin", "_owner")
-    _kind = Kind.MICROTASK
+    __slots__ = ("_args", "_context", "_fn", "_origin", "_scope")
+    _kind = WorkKind.MICROTASK
 
     def __init__(
         self,
         fn: Callable[..., object],
         args: tuple[Any, ...],
         context: Context,
-        owner: WorkOwner,
+        scope: WorkScope,
         origin: Origin | None = None,
     ) -> None:
         self._fn = fn
         self._args = args
         self._context = context
-        self._owner = owner
+        self._scope = scope
         self._origin = origin
 
     def _subject(self) -> object:
@@ -66,24 +66,24 @@ class Microtask(Job):
                 self.returned(result)
 
     def failed(self, error: BaseException) -> None:
-        self._owner.report(error, self._blame(self._fn))
+        self._scope.report(error, self._error_notes(self._fn))
 
     def returned(self, result: object) -> None:
-        self._owner.adopt(result, self._context, self)
+        self._scope.spawn_if_async(result, self._context, self)
 
 
 class Tick(Microtask):
     """A tick in full, for when there is something to say about it."""
 
     __slots__ = ()
-    _kind = Kind.TICK
+    _kind = WorkKind.TICK
 
     def as_entry(self) -> TickEntry:
-        return self._run_observed, (), Context(), self._owner
+        return self._run_observed, (), Context(), self._scope
 
     @trio.lowlevel.enable_ki_protection
     def _run_observed(self) -> None:
-        loop = self._owner.loop
+        loop = self._scope.loop
         try:
             loop.run_observed(self, self._run)
         except BaseException as error:  # Ours, which the drain would take for the tick's.
@@ -93,11 +93,11 @@ class Tick(Microtask):
 class Report(Job):
     """Reports an error from a place that must not run users' handlers."""
 
-    __slots__ = ("_error", "_notes", "_origin", "_owner")
-    _kind = Kind.MICROTASK
+    __slots__ = ("_error", "_notes", "_origin", "_scope")
+    _kind = WorkKind.MICROTASK
 
-    def __init__(self, owner: WorkOwner, error: BaseException, notes: tuple[str, ...]) -> None:
-        self._owner = owner
+    def __init__(self, scope: WorkScope, error: BaseException, notes: tuple[str, ...]) -> None:
+        self._scope = scope
         self._origin = None
         self._error = error
         self._notes = notes
@@ -106,7 +106,7 @@ class Report(Job):
         return "(reports an error)"
 
     def _run(self) -> None:
-        self._owner.report(self._error, self._notes)
+        self._scope.report(self._error, self._notes)
 
 
 class JobChannel(Generic[T]):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from contextvars import Context
 
     from ..base.state import LoopState
-    from ..base.work import Work, WorkOwner
+    from ..base.work import Work, WorkScope
 
 # A drain that has run this many jobs more than it began with yields to trio.
 _JOBS_PER_YIELD = 10_000
@@ -39,7 +39,7 @@ _ENDLESS = 25
 
 class Rejected(Protocol):
     @property
-    def _owner(self) -> WorkOwner: ...
+    def _scope(self) -> WorkScope: ...
     def _report_if_unhandled(self) -> None: ...
 
 
@@ -52,7 +52,7 @@ class Drain:
         self.microtasks: JobChannel[Job] = JobChannel()
         self.flushes: dict[Job, None] = {}
         self._rejections: list[Rejected] = []
-        self._reviews: dict[WorkOwner, None] = {}
+        self._scopes_to_check: dict[WorkScope, None] = {}
         self.ticks_run = self.microtasks_run = 0
 
         self.busy = False
@@ -78,10 +78,10 @@ class Drain:
 
     # Queuing
 
-    def extends_chain(self, context: Context) -> bool:
+    def may_extend_chain(self, context: Context) -> bool:
         """Whether a stopped scope may queue one more job, to run in `context`."""
         self._chains = self._chains or ChainCounter()
-        return self._chains.admits(context)
+        return self._chains.allows(context)
 
     def add_tick(self, entry: TickEntry) -> None:
         self.ticks.batch.append(entry)
@@ -93,7 +93,7 @@ class Drain:
         channel.batch.append(job)
         if self.loop.observers:
             with self.loop.guard:
-                self.loop.tell_queued(job)
+                self.loop.notify_queued(job)
         if not channel.sent:
             self.send(channel)
 
@@ -112,8 +112,8 @@ class Drain:
             self._rejections.append(promise)
             self.request()
 
-    def add_review(self, owner: WorkOwner) -> None:
-        self._reviews[owner] = None
+    def check_done_later(self, scope: WorkScope) -> None:
+        self._scopes_to_check[scope] = None
         self.request()
 
     def request(self) -> None:
@@ -185,23 +185,23 @@ class Drain:
                 self._budget = self._run_microtasks(batch, budget)
 
     def _run_ticks(self, batch: deque[TickEntry], budget: int) -> int:
-        turns = repeat(None, budget)  # Counts down without making an int each time.
+        countdown = repeat(None, budget)  # Counts down without making an int each time.
         first = batch[0]
         try:
-            result = call_each(batch, turns)
+            result = call_each(batch, countdown)
         except BaseException as error:
             # Ctrl-C can also strike just after the last one.
             Tick(*(batch.popleft() if batch else first)).failed(error)
         else:
             if result is not None:
                 Tick(*batch.popleft()).returned(result)
-        left = length_hint(turns)
+        left = length_hint(countdown)
         self.ticks_run += budget - left
         return left
 
     def _run_microtasks(self, batch: deque[Job], budget: int) -> int:
-        loop, turns = self.loop, repeat(None, budget)
-        for _ in turns:
+        loop, countdown = self.loop, repeat(None, budget)
+        for _ in countdown:
             job = batch.popleft()
             if loop.observers and not job._wakes_a_task:
                 loop.run_observed(job, job._run)
@@ -209,7 +209,7 @@ class Drain:
                 job._run()
             if not batch or self.blocked:
                 break
-        left = length_hint(turns)
+        left = length_hint(countdown)
         self.microtasks_run += budget - left
         return left
 
@@ -228,10 +228,10 @@ class Drain:
             job = next(iter(self.flushes))
             del self.flushes[job]
             job._run()
-        elif self._reviews:
-            reviews, self._reviews = self._reviews, {}
-            for owner in reviews:
-                owner.review()
+        elif self._scopes_to_check:
+            scopes, self._scopes_to_check = self._scopes_to_check, {}
+            for scope in scopes:
+                scope.check_done()
         elif not (self.ticks.batch or self.microtasks.batch):  # A finalizer may have queued more.
             self.busy = self.ticks.sent = self.microtasks.sent = False
             self.ticks.received = self.microtasks.received = None
@@ -262,7 +262,7 @@ class Drain:
                 self._run_ticks(ticks, 1)
             elif ticks:
                 other_ticks.append(ticks.popleft())
-            elif microtasks[0]._owner.stopped:
+            elif microtasks[0]._scope.stopped:
                 self._run_microtasks(microtasks, 1)
             else:
                 other_jobs.append(microtasks.popleft())
@@ -272,18 +272,18 @@ class Drain:
             return
         rejections, self._rejections = self._rejections, []
         for promise in rejections:
-            if promise._owner.stopped:
+            if promise._scope.stopped:
                 promise._report_if_unhandled()
             else:
                 self._rejections.append(promise)
         self._on_endless()
         if len(ticks) + len(microtasks) == len(other_ticks) + len(other_jobs):
-            for owner in [owner for owner in list(self._reviews) if owner.stopped]:
-                del self._reviews[owner]
-                owner.review()
+            for scope in [scope for scope in list(self._scopes_to_check) if scope.stopped]:
+                del self._scopes_to_check[scope]
+                scope.check_done()
 
     def run_after_crash(self) -> None:
-        """Run what is queued, whatever state we were left in. Tasks get no more turns."""
+        """Run what is queued, whatever state we were left in. Tasks get no more countdown."""
         self.closed = self.attended = self.busy = True
         self.blocked = False
         self._in_progress = self._observed_turn = None
@@ -320,7 +320,7 @@ class Drain:
         # parked or dead by now, which is no place for users' code.
         jobs, budget = self.microtasks.batch, self._budget
         if jobs and budget and self._in_progress is self.microtasks and jobs[0]._wakes_a_task:
-            self._budget = budget - 1  # The fast twin of `run`, for one turn after another.
+            self._budget = budget - 1  # The fast path of `run`, for one turn after another.
             self.microtasks_run += 1
             jobs.popleft()._run()
             if not self.blocked:
@@ -333,4 +333,6 @@ class Drain:
     def _may_run_users_code(self) -> bool:
         if jobs := self.microtasks.batch:
             return self._budget == 0 or not jobs[0]._wakes_a_task
-        return bool(self._rejections or self._reviews or (self.flushes and self._budget == 0))
+        return bool(
+            self._rejections or self._scopes_to_check or (self.flushes and self._budget == 0)
+        )

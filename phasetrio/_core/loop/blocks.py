@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import find_origin
 from ..base.parking import ParkingSpot
 from ..base.safety import OPERATION_FRAMES, check_stack_room
@@ -19,7 +19,7 @@ from ..base.tracebacks import flat_group, leaves
 from ..base.work import Work
 from ..scopes.current import make_current, restore_current
 from ..scopes.error_handlers import ErrorHandlers
-from ..scopes.owner import Owner
+from ..scopes.owner import ScopeState
 from .engine import Engine
 from .finding import engine_for, is_inside, parent_in
 from .options import LoopOptions
@@ -37,12 +37,12 @@ _DEFAULTS = LoopOptions()
 
 
 class _MainScript(Work):
-    __slots__ = ("_origin", "_owner")
-    _kind = Kind.MAIN
+    __slots__ = ("_origin", "_scope")
+    _kind = WorkKind.MAIN
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
-        self._origin = find_origin() if owner.loop.watched else None
+    def __init__(self, scope: ScopeState) -> None:
+        self._scope = scope
+        self._origin = find_origin() if scope.loop.tracks_origins else None
 
     def _subject(self) -> object:
         return "script"
@@ -52,10 +52,10 @@ class Block(Generic[T]):
     """A nursery, and a scope that is current inside it."""
 
     _manager: AbstractAsyncContextManager[trio.Nursery] | None = None
-    _owner: Owner
+    _scope: ScopeState
 
     async def _enter(self, nursery: trio.Nursery) -> T:
-        """Set `_owner`, before that has any effect on its loop, and make it current."""
+        """Set `_scope`, before that has any effect on its loop, and make it current."""
         raise NotImplementedError
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
@@ -63,7 +63,7 @@ class Block(Generic[T]):
         raise NotImplementedError
 
     def _body_raised(self, error: BaseException) -> None:
-        self._owner.loop.tell_raised(error)
+        self._scope.loop.notify_raised(error)
 
     @enable_ki_protection
     async def __aenter__(self) -> T:
@@ -75,8 +75,8 @@ class Block(Generic[T]):
         try:
             return await self._enter(nursery)
         except BaseException as error:
-            if hasattr(self, "_owner"):
-                self._owner.loop.guard.crash(error)
+            if hasattr(self, "_scope"):
+                self._scope.loop.guard.crash(error)
             await self._manager.__aexit__(None, None, None)
             raise
 
@@ -88,15 +88,15 @@ class Block(Generic[T]):
         traceback: TracebackType | None,
     ) -> bool:
         __tracebackhide__ = True
-        owner = self._owner
+        scope = self._scope
         assert self._manager is not None
         try:
-            restore_current(owner)
+            restore_current(scope)
             if error is not None:
                 self._body_raised(error)
-            owner.body_ended()
+            scope.body_ended()
         except BaseException as failure:  # The nursery must still be closed.
-            owner.loop.guard.crash(failure)
+            scope.loop.guard.crash(failure)
         try:
             raised = None if await self._manager.__aexit__(kind, error, traceback) else error
         except BaseException as group:
@@ -126,23 +126,23 @@ class _KeptBlock(Block[T]):
         list(leaves(error))  # Now, since a group that trio has split hides its context.
 
     async def _start_keeper(self, nursery: trio.Nursery) -> None:
-        owner = self._owner
-        self._scope = scope_for(owner)
-        owner.hold()  # For the body.
-        owner.want_keeper()
+        scope = self._scope
+        self._public = scope_for(scope)
+        scope.add_ref()  # For the body.
+        scope.want_keeper()
         # A keeper hears nothing before its first step, so the body waits for that.
         listening = ParkingSpot()
-        nursery.start_soon(owner.keep, listening, name="phasetrio scope")
+        nursery.start_soon(scope.keep, listening, name="phasetrio scope")
 
         def wait_unless_keeper_failed(_: object) -> Abort:
-            if owner.cancel_scope.cancel_called:
+            if scope.cancel_scope.cancel_called:
                 listening.unpark()
             return Abort.FAILED
 
         await listening.park(wait_unless_keeper_failed)
-        if not owner.listening:
-            owner.cancel()
-        make_current(owner)
+        if not scope.listening:
+            scope.cancel()
+        make_current(scope)
 
     async def _start_loop(
         self,
@@ -152,9 +152,9 @@ class _KeptBlock(Block[T]):
         *,
         is_implicit: bool = False,
     ) -> Engine:
-        make_root = partial(Owner, nursery=nursery, parent=None, handlers=handlers)
+        make_root = partial(ScopeState, nursery=nursery, parent=None, handlers=handlers)
         engine = Engine(options, make_root, is_implicit=is_implicit)
-        self._owner = engine.root
+        self._scope = engine.root
         nursery.start_soon(engine.run, name="phasetrio loop")
         engine.open()
         engine.drain.reserve_turn()
@@ -164,15 +164,15 @@ class _KeptBlock(Block[T]):
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
         __tracebackhide__ = True
-        owner = self._owner
-        owner.forget_block()
-        del self._scope
-        errors = owner.pop_errors()
+        scope = self._scope
+        scope.forget_block()
+        del self._public
+        errors = scope.pop_errors()
         if raised is not None:
             errors.append(raised)
         if errors:
             return flat_group(errors)
-        if owner.cancel_scope.cancelled_caught:  # The keeper could not see past that.
+        if scope.cancel_scope.cancelled_caught:  # The keeper could not see past that.
             await trio.lowlevel.checkpoint_if_cancelled()
         return None
 
@@ -200,13 +200,13 @@ class ScopeBlock(_KeptBlock[Scope]):
         engine = engine_for(nursery) if self._loop is None else usable_engine(self._loop)
         if engine is None:
             await self._start_loop(nursery, _DEFAULTS, self._handlers, is_implicit=True)
-            return self._scope
-        self._owner = Owner(
-            engine.roster,
+            return self._public
+        self._scope = ScopeState(
+            engine.registry,
             nursery,
             parent_in(engine),
             self._handlers,
-            is_outsider=not is_inside(nursery, engine.root.nursery),
+            is_external=not is_inside(nursery, engine.root.nursery),
         )
         # Waiting for the keeper must not end the main script, or a task's turn in the drain.
         flusher = engine.drain.flusher
@@ -217,7 +217,7 @@ class ScopeBlock(_KeptBlock[Scope]):
             if in_turn is not None:
                 flusher.in_turn = in_turn
                 flusher.after_steps.install()
-        return self._scope
+        return self._public
 
 
 class MainScriptBlock(_KeptBlock[Scope]):
@@ -235,21 +235,21 @@ class MainScriptBlock(_KeptBlock[Scope]):
         engine, options = self._engine, self._options
         engine.root.check_usable()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        self._owner = Owner(engine.roster, nursery, engine.root, handlers)
+        self._scope = ScopeState(engine.registry, nursery, engine.root, handlers)
         await self._start_keeper(nursery)
         await engine.iteration.wait_for_main_phase()
-        engine.script_scope = self._owner
+        engine.script_scope = self._scope
         engine.state.startup = options.startup
-        engine.drain.begin_turn(_MainScript(self._owner))
-        return self._scope
+        engine.drain.begin_turn(_MainScript(self._scope))
+        return self._public
 
     def owns(self, handle: Handle) -> bool:
         """Whether a handle's scope is this one, or is inside its block or one of its tasks."""
         phases = self._engine.phase_tasks.nursery
-        owner: Owner | None = handle._owner
-        while owner is not None and owner is not self._owner:
-            place = owner.nursery
-            if not (is_inside(place, self._owner.nursery) or is_inside(place, phases)):
+        scope: ScopeState | None = handle._scope
+        while scope is not None and scope is not self._scope:
+            place = scope.nursery
+            if not (is_inside(place, self._scope.nursery) or is_inside(place, phases)):
                 return False
-            owner = owner.parent
-        return owner is not None
+            scope = scope.parent
+        return scope is not None

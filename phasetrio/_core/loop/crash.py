@@ -14,7 +14,7 @@ from ..phases.callbacks import run_close_callbacks_now
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 # Jobs and close callbacks can queue more of each other, and either can fail again.
 _ROUNDS = 5
@@ -25,26 +25,26 @@ def _attempt(fn: Callable[..., object], *args: object) -> None:
         fn(*args)
 
 
-def shut_down(root: Owner, error: BaseException) -> None:
-    roster, loop = root.roster, root.loop
-    _attempt(loop.tell_raised, error)
+def shut_down(root: ScopeState, error: BaseException) -> None:
+    registry, loop = root.registry, root.loop
+    _attempt(loop.notify_raised, error)
     loop.observers = ()
-    roster.drain.closed = roster.drain.attended = True
-    roster.cancelling.clear()
-    _attempt(roster.list_all_handles)
-    owners = list(roster.active)
-    for owner in owners:
-        outermost = owner.parent is root or owner.parent not in roster.active
-        if root.nursery is None and outermost and owner is not root:  # It has no block to raise in.
-            _attempt(owner.fail, error)
-        _attempt(owner.evict)
-        _attempt(owner.cancel)
-        for handle in list(owner.handles):
+    registry.drain.closed = registry.drain.attended = True
+    registry.cancelling.clear()
+    _attempt(registry.list_all_handles)
+    scopes = list(registry.active)
+    for scope in scopes:
+        outermost = scope.parent is root or scope.parent not in registry.active
+        if root.nursery is None and outermost and scope is not root:  # It has no block to raise in.
+            _attempt(scope.fail, error)
+        _attempt(scope.force_cancel)
+        _attempt(scope.cancel)
+        for handle in list(scope.handles):
             _attempt(handle.cancel)
     for _ in range(_ROUNDS):
-        _attempt(roster.drain.run_after_crash)
-        _attempt(run_close_callbacks_now, owners)
-    for owner in [*reversed({**dict.fromkeys(owners), **roster.active}), root]:
-        _attempt(owner.close)
-    _attempt(roster.drain.run_after_crash)
-    roster.drain.attended = False
+        _attempt(registry.drain.run_after_crash)
+        _attempt(run_close_callbacks_now, scopes)
+    for scope in [*reversed({**dict.fromkeys(scopes), **registry.active}), root]:
+        _attempt(scope.close)
+    _attempt(registry.drain.run_after_crash)
+    registry.drain.attended = False

@@ -15,24 +15,24 @@ if TYPE_CHECKING:
 
     from ..base.durations import Nanos
     from ..scopes.handle import Handle
-    from ..scopes.owner import Owner
-    from ..scopes.roster import Roster
+    from ..scopes.owner import ScopeState
+    from ..scopes.roster import ScopeRegistry
 
 # What one phase has to run. None asks for a drain and nothing else.
 Batch: TypeAlias = "Iterable[Handle | None]"
 
 # A long phase gives other tasks a turn this often, in seconds.
-TURN = 0.005
+TIME_SLICE = 0.005
 
 
 class Dispatcher:
-    def __init__(self, roster: Roster[Owner]) -> None:
-        self.loop = roster.loop
-        self.queues = roster.queues
-        self._roster = roster
-        self._drain = roster.drain
-        self._immediates = roster.queues[ImmediateQueue]
-        self._awake_for = [roster.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
+    def __init__(self, registry: ScopeRegistry[ScopeState]) -> None:
+        self.loop = registry.loop
+        self.queues = registry.queues
+        self._registry = registry
+        self._drain = registry.drain
+        self._immediates = registry.queues[ImmediateQueue]
+        self._awake_for = [registry.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
 
     async def serve(self, batch: Batch) -> None:
         """Run callbacks, with a drain before each and after the last."""
@@ -43,14 +43,14 @@ class Dispatcher:
             if drain.busy:
                 drain.run()
                 if drain.busy:
-                    await self.make_way(handle)
+                    await self.wait_until_ready(handle)
             if handle is None:
                 continue
-            if not handle._owner.listening:
-                await self.make_way(handle)
-            if stopwatch() >= loop.turn_ends:
-                await self.make_way(handle, give_turn=True)
-                loop.turn_ends = stopwatch() + TURN
+            if not handle._scope.listening:
+                await self.wait_until_ready(handle)
+            if stopwatch() >= loop.slice_ends:
+                await self.wait_until_ready(handle, give_turn=True)
+                loop.slice_ends = stopwatch() + TIME_SLICE
             # `_fn` is read last, since a finalizer may cancel the handle during any call.
             if handle._is_due() and (fn := handle._fn) is not None:
                 served += 1
@@ -60,11 +60,11 @@ class Dispatcher:
                     handle._fire(fn)
         loop.meter.callbacks[loop.phase] += served
         while drain.busy:
-            await self.make_way(None)
+            await self.wait_until_ready(None)
         drain.attended = False
 
-    async def make_way(self, handle: Handle | None, *, give_turn: bool = False) -> None:
-        """Return when the drain is done, and `handle`'s scope can hear of cancellation."""
+    async def wait_until_ready(self, handle: Handle | None, *, give_turn: bool = False) -> None:
+        """Return when the drain is done, and `handle`'s scope can notify of cancellation."""
         drain = self._drain
         attended, drain.attended = drain.attended, False
         drain.run()
@@ -74,7 +74,7 @@ class Dispatcher:
             if drain.busy:
                 await drain.when_done.park()
             elif handle is not None and _must_listen_first(handle):
-                await handle._owner.listen()
+                await handle._scope.listen()
                 await trio.lowlevel.checkpoint_if_cancelled()  # By a crash.
             elif not drain.busy:
                 break
@@ -86,8 +86,8 @@ class Dispatcher:
         for queue in self._awake_for:
             if queue.waiting:
                 return False
-        out_of_work = self._roster.out_of_work
-        return not out_of_work or all(owner.refs for owner in list(out_of_work))
+        out_of_work = self._registry.out_of_work
+        return not out_of_work or all(scope.refs for scope in list(out_of_work))
 
     async def sleep(self, until: Nanos, wait: Callable[[], Awaitable[object]]) -> None:
         """Await ``wait()``, until a time or until the loop is woken."""
@@ -99,9 +99,9 @@ class Dispatcher:
             await wait()
         loop.sleep_scope = None
         loop.meter.note_waking()
-        loop.turn_ends = loop.clock.stopwatch() + TURN
+        loop.slice_ends = loop.clock.stopwatch() + TIME_SLICE
 
 
 def _must_listen_first(handle: Handle) -> bool:
-    owner = handle._owner
-    return not owner.listening and not owner.stopped and handle._fn is not None
+    scope = handle._scope
+    return not scope.listening and not scope.stopped and handle._fn is not None

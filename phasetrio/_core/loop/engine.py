@@ -14,7 +14,7 @@ from ..base.clock import Clock
 from ..base.errors import LOGGER, NoLoopError
 from ..base.observer import WorkObserver
 from ..base.origins import own_task
-from ..base.state import CrashGuard, LoopState
+from ..base.state import CrashHandler, LoopState
 from ..base.tracebacks import flat_group
 from ..base.work import Work
 from ..jobs.drain import Drain
@@ -31,8 +31,8 @@ from ..phases.poller import Poller
 from ..phases.threads import ThreadJobs
 from ..phases.timer_queue import TimerQueue
 from ..promises.tasks import start_task
-from ..scopes.owner import Owner, live_owner, unchecked_owner
-from ..scopes.roster import Queues, Roster
+from ..scopes.owner import ScopeState, live_scope, scope_here
+from ..scopes.roster import Queues, ScopeRegistry
 from ..scopes.task_watch import TaskWatch
 from .crash import shut_down
 from .dispatcher import Dispatcher
@@ -105,11 +105,11 @@ class Engine:
     def __init__(
         self,
         options: LoopOptions,
-        make_root: Callable[[Roster[Owner]], Owner],
+        make_root: Callable[[ScopeRegistry[ScopeState]], ScopeState],
         *,
         is_implicit: bool = False,
     ) -> None:
-        run, guard, seams = this_run(), CrashGuard(), SEAMS.get()()
+        run, guard, seams = this_run(), CrashHandler(), SEAMS.get()()
         self.is_implicit = is_implicit  # `open_scope` started it for want of one.
         self.trio_run = run
         self.phase_tasks = PhaseTasks(guard)
@@ -128,14 +128,14 @@ class Engine:
             CloseQueue(),
         ]
         queues = cast("Queues", {type(queue): queue for queue in every_queue})
-        self.roster: Roster[Owner] = Roster(
+        self.registry: ScopeRegistry[ScopeState] = ScopeRegistry(
             self, self.state, drain, queues, start_task, immediates.list_all
         )
-        dispatcher = Dispatcher(self.roster)
+        dispatcher = Dispatcher(self.registry)
         source = seams.ready_source(dispatcher)
-        self.iteration = Iteration(self.roster, dispatcher, source, WakeLogReader(run.wake_log))
+        self.iteration = Iteration(self.registry, dispatcher, source, WakeLogReader(run.wake_log))
 
-        self.root = make_root(self.roster)
+        self.root = make_root(self.registry)
         self.script_scope = self.root  # The scope of the main script, if there is one.
         self.public: Any = None  # Its `Loop`, once somebody has asked for that.
         self._observers: dict[Observer, None] = {}
@@ -184,7 +184,7 @@ class Engine:
 
     def _end(self) -> None:
         self.trio_run.engines.pop(self, None)
-        self.roster.queues[Poller].close()
+        self.registry.queues[Poller].close()
         self.iteration.end()
         self.phase_tasks.forget_tasks()
         if self._slow_callbacks is not None:
@@ -195,17 +195,17 @@ class Engine:
 
     def _close_despite_chain(self) -> None:
         """Otherwise a chain in one scope would stop a deadline or Ctrl-C from ending another."""
-        run_close_callbacks_now([owner for owner in list(self.roster.active) if owner.stopped])
+        run_close_callbacks_now([scope for scope in list(self.registry.active) if scope.stopped])
 
     @enable_ki_protection
     def handles(self) -> list[Handle]:
         """Safe to ask from any thread."""
-        immediates = self.roster.queues[ImmediateQueue]
+        immediates = self.registry.queues[ImmediateQueue]
         if self.state.runs_here():
             immediates.list_all()
-            for owner in list(self.roster.active):
-                owner.notice_closing()
-        listed = [handle for owner in list(self.roster.active) for handle in list(owner.handles)]
+            for scope in list(self.registry.active):
+                scope.notice_closing()
+        listed = [handle for scope in list(self.registry.active) for handle in list(scope.handles)]
         return [handle for handle in listed + immediates.unlisted() if handle.active]
 
     # Observers
@@ -221,25 +221,25 @@ class Engine:
 
     def _observers_changed(self) -> None:
         self.state.observers = (*self._observers, *self._own_observers)
-        self.state.watched = self.state.debug or bool(self.state.observers)
-        for owner in list(self.roster.active):
-            owner.choose_path()
+        self.state.tracks_origins = self.state.debug or bool(self.state.observers)
+        for scope in list(self.registry.active):
+            scope.choose_path()
 
 
-def engine_of(owner: Owner) -> Engine:
-    return cast("Engine", owner.roster.engine)
+def engine_of(scope: ScopeState) -> Engine:
+    return cast("Engine", scope.registry.engine)
 
 
 def live_engine() -> Engine | None:
     """The loop of the current scope, if it is running on this thread."""
-    owner = live_owner()
-    return None if owner is None else engine_of(owner)
+    scope = live_scope()
+    return None if scope is None else engine_of(scope)
 
 
 def current_engine() -> Engine:
     engine = live_engine()
     if engine is None:
-        unchecked_owner().check_usable()
+        scope_here().check_usable()
         raise AssertionError("a scope outlived its loop")
     return engine
 

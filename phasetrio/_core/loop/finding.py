@@ -10,13 +10,13 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.errors import LOGGER, NoLoopError
 from ..base.origins import own_task
-from ..scopes.owner import live_owner
+from ..scopes.owner import live_scope
 from ..scopes.shared_root import SharedRoot
 from .engine import Engine, live_engine, this_run
 from .options import LoopOptions
 
 if TYPE_CHECKING:
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 
 def is_inside(place: trio.Nursery | None, block: trio.Nursery | None) -> bool:
@@ -38,9 +38,9 @@ def engine_for(nursery: trio.Nursery) -> Engine | None:
     return engine
 
 
-def parent_in(engine: Engine) -> Owner:
+def parent_in(engine: Engine) -> ScopeState:
     """Where a new scope's errors go once it has exited."""
-    current = live_owner()
+    current = live_scope()
     if current is None or current.loop is not engine.state:
         return engine.root
     current.skip_exited_parents()
@@ -50,8 +50,8 @@ def parent_in(engine: Engine) -> Owner:
 def shared_engine() -> Engine:
     run = this_run()
     if run.shared is None or run.shared.root.stopped:
-        engine = Engine(LoopOptions(startup=0), lambda roster: SharedRoot(roster, None, None))
-        engine.root.hold()  # Until it is cancelled.
+        engine = Engine(LoopOptions(startup=0), lambda registry: SharedRoot(registry, None, None))
+        engine.root.add_ref()  # Until it is cancelled.
         engine.root.want_keeper()
         try:
             trio.lowlevel.spawn_system_task(

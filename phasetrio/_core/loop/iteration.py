@@ -13,13 +13,13 @@ from ..base.parking import ParkingSpot, stay_parked
 from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
 from ..phases.immediates import ImmediateQueue
 from ..phases.timer_queue import TimerQueue
-from .dispatcher import TURN, Batch, Dispatcher
+from .dispatcher import TIME_SLICE, Batch, Dispatcher
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from ..scopes.owner import Owner
-    from ..scopes.roster import Roster
+    from ..scopes.owner import ScopeState
+    from ..scopes.roster import ScopeRegistry
     from .seams import ReadySource
     from .wake_log import WakeLogReader
 
@@ -31,13 +31,13 @@ _MOMENT = 5e-6
 class Iteration:
     def __init__(
         self,
-        roster: Roster[Owner],
+        registry: ScopeRegistry[ScopeState],
         dispatcher: Dispatcher,
         source: ReadySource,
         wakes: WakeLogReader,
     ) -> None:
-        self._loop = roster.loop
-        self._roster = roster
+        self._loop = registry.loop
+        self._registry = registry
         self._dispatcher = dispatcher
         self._source = source
         self._wakes = wakes
@@ -47,7 +47,7 @@ class Iteration:
 
     def _phases(self) -> Iterator[tuple[Phase, Batch]]:
         """Node's diagram. A phase with nothing to do is skipped, to save a pass of trio's."""
-        loop, roster, queues = self._loop, self._roster, self._roster.queues
+        loop, registry, queues = self._loop, self._registry, self._registry.queues
         may_sleep, poll_has_work = self._dispatcher.may_sleep, self._source.has_work
         timers, pending, idle = queues[TimerQueue], queues[PendingQueue], queues[IdleQueue]
         prepare, check, close = queues[PrepareQueue], queues[ImmediateQueue], queues[CloseQueue]
@@ -59,8 +59,8 @@ class Iteration:
             loop.iteration += 1
             if timers.alarm_has_rung():
                 yield TIMERS, timers.take()
-            if roster.out_of_work and loop.iteration > 1:
-                self._review_scopes()  # Node, too, looks for signs of life only here.
+            if registry.out_of_work and loop.iteration > 1:
+                self._check_scopes()  # Node, too, looks for signs of life only here.
             if pending.waiting:
                 yield PENDING, pending.take()
             if idle.waiting:
@@ -75,10 +75,10 @@ class Iteration:
             if close.waiting:
                 yield CLOSE, close.take()
 
-    def _review_scopes(self) -> None:
-        owners, self._roster.out_of_work = self._roster.out_of_work, {}
-        for owner in owners:
-            owner.review()
+    def _check_scopes(self) -> None:
+        scopes, self._registry.out_of_work = self._registry.out_of_work, {}
+        for scope in scopes:
+            scope.check_done()
 
     def _advance(self) -> Phase | None:
         for self._loop.phase, self._batch in self._order:  # noqa: B020
@@ -87,12 +87,12 @@ class Iteration:
 
     def first_phase(self) -> Phase | None:
         """After the main script, which needs a task of its own only if the loop must wait."""
-        timers = self._roster.queues[TimerQueue]
+        timers = self._registry.queues[TimerQueue]
         return self._advance() if self._startup_deadline(timers.time.now()) is None else MAIN
 
     def _startup_deadline(self, began: Nanos) -> Nanos | None:
         """The last deadline within `startup` of the script's end, unless it has passed."""
-        timers, startup = self._roster.queues[TimerQueue], self._loop.startup
+        timers, startup = self._registry.queues[TimerQueue], self._loop.startup
         if not startup:
             return None
         deadline = timers.last_deadline_by(began + round(startup * SECOND))
@@ -101,16 +101,16 @@ class Iteration:
     async def run_phase(self, phase: Phase) -> Phase | None:
         """Run a phase, and again if it is next. Returns the one that follows."""
         loop, wakes, stopwatch = self._loop, self._wakes, self._loop.clock.stopwatch
-        immediates, last_woken = self._roster.queues[ImmediateQueue], wakes.last_two
+        immediates, last_woken = self._registry.queues[ImmediateQueue], wakes.last_two
         step_began = stopwatch()
         while True:
             if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
                 wakes.note_pass_sat_out()
                 await cancel_shielded_checkpoint()  # Tasks that are runnable step first.
                 step_began = stopwatch()
-            loop.turn_ends = step_began + TURN
+            loop.slice_ends = step_began + TIME_SLICE
             if phase is CHECK:
-                if not immediates.run_plain():
+                if not immediates.run_fast():
                     await self._dispatcher.serve(immediates.rest())
             elif phase is POLL:
                 await self._source.poll()
@@ -133,16 +133,16 @@ class Iteration:
     async def _start_up(self) -> None:
         """Let the main script drain, then wait for any timer that is about to be due."""
         loop, dispatcher = self._loop, self._dispatcher
-        await dispatcher.make_way(None)
+        await dispatcher.wait_until_ready(None)
         if loop.script_is_waiting:
             loop.script_is_waiting = False
-            self._roster.drain.reserve_turn()
+            self._registry.drain.reserve_turn()
             self._script.unpark()
-            await dispatcher.make_way(None)
-        began = self._roster.queues[TimerQueue].time.now()
+            await dispatcher.wait_until_ready(None)
+        began = self._registry.queues[TimerQueue].time.now()
         while (until := self._startup_deadline(began)) is not None:
             await dispatcher.sleep(until, trio.sleep_forever)
-        await dispatcher.make_way(None)
+        await dispatcher.wait_until_ready(None)
 
     async def wait_for_main_phase(self) -> None:
         """Have the loop go back to its start, for a new main script: the caller's next step."""

@@ -10,11 +10,11 @@ from trio.lowlevel import enable_ki_protection
 from ..._trio_internals.tasks import replace_start_methods, restore_start_methods
 from ..scopes.current import CURRENT, make_current
 from ..scopes.error_handlers import ErrorHandlers
-from ..scopes.nursery_owner import NurseryOwner, OwnNurseryOwner
+from ..scopes.nursery_owner import NurseryScope, OwnNurseryScope
 from .blocks import Block
 from .engine import this_run
 from .finding import engine_for, is_inside, parent_in, shared_engine
-from .public import Loop, Scope, check_loop, owner_behind, scope_for, usable_engine
+from .public import Loop, Scope, check_loop, scope_for, state_of, usable_engine
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
@@ -56,23 +56,23 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     check_loop(loop)
     table = this_run().nursery_scopes
     scopes: tuple[Scope, ...] = table.get(nursery, ())
-    if scopes and loop is None and type(owner_behind(scopes[0])) is OwnNurseryOwner:
-        scope = scopes[0]
+    if scopes and loop is None and type(state_of(scopes[0])) is OwnNurseryScope:
+        public = scopes[0]
     else:
         engine = _engine_for(nursery, loop)
-        for scope in scopes:
-            if owner_behind(scope).loop is engine.state:
+        for public in scopes:
+            if state_of(public).loop is engine.state:
                 break
         else:
             watch = engine.trio_run.step_watch
             outside = not is_inside(nursery, engine.root.nursery)
-            owner = NurseryOwner(
-                engine.roster, nursery, parent_in(engine), None, watch, is_outsider=outside
+            scope = NurseryScope(
+                engine.registry, nursery, parent_in(engine), None, watch, is_external=outside
             )
-            scope = scope_for(owner)
-            table[nursery] = (*scopes, scope)
-    owner_behind(scope).check_usable()
-    return scope
+            public = scope_for(scope)
+            table[nursery] = (*scopes, public)
+    state_of(public).check_usable()
+    return public
 
 
 def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
@@ -80,7 +80,7 @@ def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
 
 
 class _NurseryBlock(Block[trio.Nursery]):
-    _owner: OwnNurseryOwner
+    _scope: OwnNurseryScope
 
     def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
@@ -89,41 +89,41 @@ class _NurseryBlock(Block[trio.Nursery]):
     async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
         self._nursery = nursery
         engine = _engine_for(nursery, self._loop)
-        owner = self._owner = OwnNurseryOwner(
-            engine.roster,
+        scope = self._scope = OwnNurseryScope(
+            engine.registry,
             nursery,
             parent_in(engine),
             self._handlers,
             engine.trio_run.exit_watch,
-            is_outsider=not is_inside(nursery, engine.root.nursery),
+            is_external=not is_inside(nursery, engine.root.nursery),
         )
-        owner.open()
-        engine.trio_run.nursery_scopes[nursery] = (scope_for(owner),)
+        scope.open()
+        engine.trio_run.nursery_scopes[nursery] = (scope_for(scope),)
         replace_start_methods(nursery, self._start_soon, self._start)
-        make_current(owner)
+        make_current(scope)
         return nursery
 
     def _start_soon(self, *args: Any, **kwargs: Any) -> None:
-        self._owner.task_is_starting()
-        token = CURRENT.set(self._owner)
+        self._scope.task_is_starting()
+        token = CURRENT.set(self._scope)
         try:
             trio.Nursery.start_soon(self._nursery, *args, **kwargs)
         finally:
             CURRENT.reset(token)
 
     async def _start(self, *args: Any, **kwargs: Any) -> Any:
-        owner = self._owner
-        owner.task_is_starting()
-        token = CURRENT.set(owner)
-        owner.hold()  # The task is not among the nursery's until it has started.
+        scope = self._scope
+        scope.task_is_starting()
+        token = CURRENT.set(scope)
+        scope.add_ref()  # The task is not among the nursery's until it has started.
         try:
             return await trio.Nursery.start(self._nursery, *args, **kwargs)
         finally:
-            owner.let_go()
+            scope.drop_ref()
             CURRENT.reset(token)
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
         restore_start_methods(self._nursery)
-        with self._owner.loop.guard:
-            self._owner.block_exited()
+        with self._scope.loop.guard:
+            self._scope.block_exited()
         return raised

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from ..base.kinds import Phase
-    from ..base.state import CrashGuard
+    from ..base.state import CrashHandler
 
     # Runs a phase, and returns the one to pass the token to, or None when the loop has ended.
     RunPhase = Callable[[Phase], Awaitable[Phase | None]]
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class PhaseTasks:
-    def __init__(self, guard: CrashGuard) -> None:
+    def __init__(self, guard: CrashHandler) -> None:
         self._guard = guard
         self._token_holder: Phase | None = None
         self._ended = False

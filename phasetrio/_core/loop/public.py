@@ -1,4 +1,4 @@
-"""`Loop` and `Scope`: what users see of an engine and an owner. Each leads to the other."""
+"""`Loop` and `Scope`: what users see of an engine and an scope. Each leads to the other."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..phases import callbacks, immediates, signals, threads, timeouts, watchers
 from ..promises import tasks
 from ..scopes import handle, ticks
 from ..scopes.current import CURRENT
-from ..scopes.owner import Owner, current_owner
+from ..scopes.owner import ScopeState, usable_scope
 from .engine import Engine, current_engine, engine_of
 from .statistics import LoopStatistics, read_statistics
 
@@ -47,7 +47,7 @@ def current_scope() -> Scope:
         NoLoopError: outside a loop, or on another thread.
         ScopeClosedError: if that scope has exited.
     """
-    return scope_for(current_owner())
+    return scope_for(usable_scope())
 
 
 @final
@@ -58,31 +58,31 @@ class Scope:
     scheduling method is the function of the same name, acting on this scope.
     """
 
-    __slots__ = ("__weakref__", "_owner")
+    __slots__ = ("__weakref__", "_scope")
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
+    def __init__(self, scope: ScopeState) -> None:
+        self._scope = scope
 
     def __repr__(self) -> str:
-        owner = self._owner
-        state = "closed" if owner.has_exited() else "cancelled" if owner.stopped else "open"
+        scope = self._scope
+        state = "closed" if scope.has_exited() else "cancelled" if scope.stopped else "open"
         return f"<Scope {state}>"
 
     @property
     def cancel_scope(self) -> trio.CancelScope:
         """Cancel this, or give it a deadline, to end the scope and all that it owns."""
-        return self._owner.cancel_scope
+        return self._scope.cancel_scope
 
     @property
     def loop(self) -> Loop:
         """The loop that runs this scope's callbacks."""
-        return loop_for(engine_of(self._owner))
+        return loop_for(engine_of(self._scope))
 
     @enable_ki_protection
     def run(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
         """Call ``fn(*args)`` now, with this scope current. If `fn` is async, await the result."""
         check_callable(fn)
-        self._owner.check_usable()
+        self._scope.check_usable()
         result: T = self._as_current(call_here, fn, *args)
         if isinstance(result, CoroutineType):
             wrapper: Any = self._await_as_current(result)
@@ -110,7 +110,7 @@ class Scope:
         Raises:
             ScopeClosedError: if the scope has exited.
         """
-        threads.call_threadsafe(self._owner, fn, args)
+        threads.call_threadsafe(self._scope, fn, args)
 
     def set_timeout(self, fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
         return self._as_current(timeouts.set_timeout, fn, delay, *args)
@@ -174,31 +174,31 @@ class Scope:
 
     @enable_ki_protection
     def _as_current(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        token = CURRENT.set(self._owner)
+        token = CURRENT.set(self._scope)
         try:
             return fn(*args, **kwargs)
         finally:
             CURRENT.reset(token)
 
     async def _await_as_current(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        token = CURRENT.set(self._owner)
+        token = CURRENT.set(self._scope)
         try:
             return await coroutine
         finally:
             CURRENT.reset(token)
 
 
-def scope_for(owner: Owner) -> Scope:
+def scope_for(scope: ScopeState) -> Scope:
     """Its block or its nursery keeps it alive, and so the same."""
-    scope: Scope | None = owner.public()
-    if scope is None:
-        scope = Scope(owner)
-        owner.public = weakref.ref(scope)
-    return scope
+    public: Scope | None = scope.public()
+    if public is None:
+        public = Scope(scope)
+        scope.public = weakref.ref(public)
+    return public
 
 
-def owner_behind(scope: Scope) -> Owner:
-    return scope._owner
+def state_of(public: Scope) -> ScopeState:
+    return public._scope
 
 
 def loop_for(engine: Engine) -> Loop:

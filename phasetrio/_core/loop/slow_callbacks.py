@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):
     """Times each callback, and as an instrument, the other steps of the loop's tasks.
 
-    The loop sees only a task's turns, and not its step after `trio.sleep`, say.
+    The loop sees only a task's countdown, and not its step after `trio.sleep`, say.
     """
 
     def __init__(self, loop: LoopState, threshold: float) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVarTuple
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of
 from ..scopes.handle import Handle, start_handle
 from ..scopes.lifecycle import CLOSED
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from contextvars import Context
 
     from ..base.origins import Origin
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
     from ..scopes.roster import StartedTask
 
 Ts = TypeVarTuple("Ts")
@@ -57,16 +57,16 @@ class _QueuedCallback(Handle):
     _queue: ClassVar[type[CallbackQueue]]
 
     def _enqueue(self) -> None:
-        self._owner.queues[self._queue].waiting[self] = None
-        self._owner.loop.wake()
+        self._scope.queues[self._queue].waiting[self] = None
+        self._scope.loop.wake()
 
     def _withdraw(self) -> None:
-        self._owner.queues[self._queue].waiting.pop(self, None)
+        self._scope.queues[self._queue].waiting.pop(self, None)
 
 
 class Pending(_QueuedCallback):
     __slots__ = ()
-    _kind = Kind.PENDING
+    _kind = WorkKind.PENDING
     _queue = PendingQueue
 
 
@@ -75,8 +75,8 @@ class _Hook(_QueuedCallback):
 
     __slots__ = ("_task",)
 
-    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
-        super().__init__(owner, fn, args)
+    def __init__(self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+        super().__init__(scope, fn, args)
         self._task: StartedTask | None = None
 
     def _is_due(self) -> bool:
@@ -88,13 +88,13 @@ class _Hook(_QueuedCallback):
 
 class IdleHook(_Hook):
     __slots__ = ()
-    _kind = Kind.IDLE
+    _kind = WorkKind.IDLE
     _queue = IdleQueue
 
 
 class PrepareHook(_Hook):
     __slots__ = ()
-    _kind = Kind.PREPARE
+    _kind = WorkKind.PREPARE
     _queue = PrepareQueue
 
 
@@ -102,18 +102,18 @@ class CloseCallback(_QueuedCallback):
     """Runs once, in the close phase. Nothing can cancel it, and its scope waits for it."""
 
     __slots__ = ()
-    _kind = Kind.CLOSE
+    _kind = WorkKind.CLOSE
     _queue = CloseQueue
 
     def __init__(
-        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
+        self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], context: Context
     ) -> None:
-        super().__init__(owner, fn, args)
+        super().__init__(scope, fn, args)
         self._context = context
 
     def queue(self, origin: Origin | None) -> None:
         """A second call does nothing."""
-        if self._fn is not None and self not in self._owner.handles:
+        if self._fn is not None and self not in self._scope.handles:
             self._origin = origin
             self._start()
 
@@ -121,7 +121,7 @@ class CloseCallback(_QueuedCallback):
         pass
 
     def _announce(self) -> None:
-        self._owner.loop.tell_queued(self)
+        self._scope.loop.notify_queued(self)
 
     def _call(self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         try:
@@ -130,7 +130,7 @@ class CloseCallback(_QueuedCallback):
                 result.close()
                 raise async_close_callback_error(fn)
         except BaseException as error:
-            self._owner.report(error, self._blame(fn))
+            self._scope.report(error, self._error_notes(fn))
 
 
 def async_close_callback_error(fn: object) -> TypeError:
@@ -141,21 +141,21 @@ def async_close_callback_error(fn: object) -> TypeError:
     )
 
 
-def is_owed_close_callback(owner: Owner) -> bool:
+def is_owed_close_callback(scope: ScopeState) -> bool:
     """Whether a handle that is made now will get one.
 
     A dead handle still gets one, to free what it was given. But one made by a close
     callback does not, or reconnecting on close would never end.
     """
-    in_close_callback = owner.loop.phase is Phase.CLOSE and owner.drain.is_running_code()
-    return owner.state is not CLOSED and not (owner.stopped and in_close_callback)
+    in_close_callback = scope.loop.phase is Phase.CLOSE and scope.drain.is_running_code()
+    return scope.state is not CLOSED and not (scope.stopped and in_close_callback)
 
 
-def run_close_callbacks_now(owners: Iterable[Owner]) -> bool:
+def run_close_callbacks_now(scopes: Iterable[ScopeState]) -> bool:
     """For when the close phase cannot come. Returns whether there were any."""
-    closing = [each for owner in owners for each in list(owner.handles) if _is_closing(each)]
+    closing = [each for scope in scopes for each in list(scope.handles) if _is_closing(each)]
     for handle in closing:
-        loop = handle._owner.loop
+        loop = handle._scope.loop
         phase, loop.phase = loop.phase, Phase.CLOSE
         handle._withdraw()
         loop.meter.callbacks[Phase.CLOSE] += 1

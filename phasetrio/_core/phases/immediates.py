@@ -15,9 +15,9 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, check_callable
 from ..base.fast_path import SLOW, holds
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..scopes.handle import NO_CONTEXT, Handle
-from ..scopes.owner import unchecked_owner
+from ..scopes.owner import scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -36,18 +36,18 @@ _CHECK = Phase.CHECK
 def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
     """Call ``fn(*args)`` in the next check phase."""
     handle: Immediate = Immediate()
-    handle._owner = owner = unchecked_owner()
+    handle._scope = scope = scope_here()
     handle._fn = fn
     handle._args = args
     handle._context = copy_context()
     handle._refd = True
     handle._listed = False
-    if holds(owner.fast_lock) and callable(fn) and owner.loop.sleep_scope is None:
-        owner.queues[ImmediateQueue].waiting.append(handle)  # The fast twin of `_start`.
-        owner.refs += 1
+    if holds(scope.fast_lock) and callable(fn) and scope.loop.sleep_scope is None:
+        scope.queues[ImmediateQueue].waiting.append(handle)  # The fast path of `_start`.
+        scope.refs += 1
         return handle
     check_callable(fn)
-    owner.admit()
+    scope.check_can_schedule()
     return handle._start()
 
 
@@ -56,7 +56,7 @@ class Immediate(Handle):
     """A callback for the check phase. Made by `set_immediate`."""
 
     __slots__ = ("_listed",)
-    _kind = Kind.IMMEDIATE
+    _kind = WorkKind.IMMEDIATE
 
     _listed: bool
 
@@ -85,18 +85,18 @@ class Immediate(Handle):
 
     def _list(self) -> None:
         if not self._listed and self._fn is not None:
-            self._owner.loop.check_thread()
-            self._owner.queues[ImmediateQueue].list_all()
+            self._scope.loop.check_thread()
+            self._scope.queues[ImmediateQueue].list_all()
 
     def _register(self) -> None:
-        self._owner.refs += 1
+        self._scope.refs += 1
 
     def _enqueue(self) -> None:
-        self._owner.queues[ImmediateQueue].waiting.append(self)
-        self._owner.loop.wake()
+        self._scope.queues[ImmediateQueue].waiting.append(self)
+        self._scope.loop.wake()
 
     def _withdraw(self) -> None:
-        self._owner.queues[ImmediateQueue].note_cancelled()
+        self._scope.queues[ImmediateQueue].note_cancelled()
 
 
 class ImmediateQueue:
@@ -109,7 +109,7 @@ class ImmediateQueue:
         self.waiting: list[Immediate] = []
         self._batch: list[Immediate] = []
         self._unrun = iter(self._batch)
-        self._needs_care: Immediate | None = None
+        self._first_slow: Immediate | None = None
         self._cancelled = 0
 
     def unlisted(self) -> list[Immediate]:
@@ -138,20 +138,20 @@ class ImmediateQueue:
         self._batch, self.waiting = self.waiting, []
         self._unrun = iter(self._batch)
 
-    def run_plain(self) -> bool:
-        """The fast twin of serving `rest`. It returns False if that must take over."""
-        drain, stopwatch, turn_ends = self._drain, self._stopwatch, self._loop.turn_ends
+    def run_fast(self) -> bool:
+        """The fast path of serving `rest`. It returns False if that must take over."""
+        drain, stopwatch, slice_ends = self._drain, self._stopwatch, self._loop.slice_ends
         was_attended, drain.attended = drain.attended, True
         served = 0
         for handle in self._unrun:
-            owner = handle._owner
+            scope = handle._scope
             if (
                 handle._listed
                 or drain.busy
-                or owner.fast_lock is SLOW
-                or (served and stopwatch() >= turn_ends)
+                or scope.fast_lock is SLOW
+                or (served and stopwatch() >= slice_ends)
             ):
-                self._needs_care = handle
+                self._first_slow = handle
                 break
             fn = handle._fn
             handle._fn = None
@@ -159,29 +159,29 @@ class ImmediateQueue:
             try:
                 result = call(handle._context, fn, handle._args)  # type: ignore[arg-type]
             except BaseException as error:
-                owner.report(error, handle._blame(fn))
+                scope.report(error, handle._error_notes(fn))
             else:
                 if result is not None:
-                    owner.adopt(result, handle._context, handle)
-            if owner.refs > 1:
-                owner.refs -= 1
+                    scope.spawn_if_async(result, handle._context, handle)
+            if scope.refs > 1:
+                scope.refs -= 1
             else:
-                owner.let_go()
+                scope.drop_ref()
             handle._args = ()
             handle._context = NO_CONTEXT
             if drain.busy:
                 drain.run()
         self._loop.meter.callbacks[_CHECK] += served
         drain.attended = was_attended
-        return self._needs_care is None and not drain.busy
+        return self._first_slow is None and not drain.busy
 
     def rest(self) -> Iterator[Immediate]:
-        while (handle := self._needs_care or next(self._unrun, None)) is not None:
-            self._needs_care = None
+        while (handle := self._first_slow or next(self._unrun, None)) is not None:
+            self._first_slow = None
             _list(handle)
             yield handle
-            if self._stopwatch() < self._loop.turn_ends:
-                self.run_plain()
+            if self._stopwatch() < self._loop.slice_ends:
+                self.run_fast()
         self._batch = []
 
 
@@ -197,4 +197,4 @@ def _unlisted_tail(queue: list[Immediate]) -> list[Immediate]:
 def _list(handle: Immediate) -> None:
     if not handle._listed:
         handle._listed = True
-        handle._owner.handles[handle] = None
+        handle._scope.handles[handle] = None

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from ..base.parking import ParkingSpot
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 # A loop too busy to sleep still sends its watchers back to waiting after this many
-# polls, since that is where they hear of `notify_closing`.
+# polls, since that is where they notify of `notify_closing`.
 _POLLS_BETWEEN_WAITS = 100
 
 _SERIALS = count()
@@ -35,11 +35,11 @@ class Completion(Handle):
     __slots__ = ()
 
     def _enqueue(self) -> None:
-        self._owner.queues[Poller].completions[self] = None
-        self._owner.loop.wake()
+        self._scope.queues[Poller].completions[self] = None
+        self._scope.loop.wake()
 
     def _withdraw(self) -> None:
-        self._owner.queues[Poller].completions.pop(self, None)
+        self._scope.queues[Poller].completions.pop(self, None)
 
 
 class Descriptor(Handle):
@@ -48,9 +48,14 @@ class Descriptor(Handle):
     __slots__ = ("_again", "_event", "_fd", "_polled", "_serial")
 
     def __init__(
-        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], fd: int, event: int
+        self,
+        scope: ScopeState,
+        fn: Callable[..., object],
+        args: tuple[Any, ...],
+        fd: int,
+        event: int,
     ) -> None:
-        super().__init__(owner, fn, args)
+        super().__init__(scope, fn, args)
         self._fd = fd
         self._event = event
         self._polled = False
@@ -85,8 +90,8 @@ class Poller:
         self._closed_too_soon: set[int] = set()
 
         self.watched: dict[tuple[int, int], Descriptor] = {}  # Users' descriptors.
-        self.resting: dict[ParkingSpot, None] = {}  # Their tasks that have seen readiness.
-        self.taskless = 0  # Polled descriptors with no task of their own: our own sockets.
+        self.paused_watchers: dict[ParkingSpot, None] = {}  # Their tasks that have seen readiness.
+        self.own_descriptors = 0  # Polled descriptors with no task of their own: our own sockets.
         self.completions: dict[Handle, None] = {}
         self.signals: list[Handle] = []
 
@@ -124,7 +129,7 @@ class Poller:
             del self._polled[fd]
             selector.unregister(fd)
 
-    def evict_stale(self, fd: int) -> None:
+    def close_stale_watchers(self, fd: int) -> None:
         """Close the watchers of an earlier descriptor that had this number."""
         for event in (selectors.EVENT_READ, selectors.EVENT_WRITE):
             watcher = self.watched.get((fd, event))
@@ -166,7 +171,7 @@ class Poller:
 
     def _replace_selector(self) -> None:
         for fd in list(self._polled):
-            self.evict_stale(fd)
+            self.close_stale_watchers(fd)
         keys = list(self.open().get_map().values())
         self.close()
         self._selector = None
@@ -175,21 +180,21 @@ class Poller:
             self.open().register(key.fd, key.events, key.data)
 
     def _count_poll(self) -> None:
-        if self.resting:
+        if self.paused_watchers:
             self._polls += 1
             if self._polls >= _POLLS_BETWEEN_WAITS:
                 self._send_watchers_to_wait()
 
     def _send_watchers_to_wait(self) -> None:
         self._polls = 0
-        resting, self.resting = self.resting, {}
-        for spot in resting:
+        paused_watchers, self.paused_watchers = self.paused_watchers, {}
+        for spot in paused_watchers:
             spot.unpark()
 
     async def wait(self) -> None:
         """Sleep until one of our own sockets is ready. Watchers' tasks cancel this."""
         self._send_watchers_to_wait()
-        if not self.taskless:
+        if not self.own_descriptors:
             await trio.sleep_forever()
         await trio.lowlevel.wait_readable(self.open().fileno())  # type: ignore[attr-defined]
         if self._closed_too_soon and not self.open().select(0):

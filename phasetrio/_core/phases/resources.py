@@ -11,13 +11,13 @@ from trio.lowlevel import enable_ki_protection
 
 from ..._frames import is_our_frame
 from ..base.fast_path import holds
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..base.origins import find_origin, name_of, own_task
 from ..jobs.channels import Report
 from ..promises.promise import Promise
 from ..promises.resolving import resolve
 from ..scopes.handle import Handle, start_handle
-from ..scopes.owner import unchecked_owner
+from ..scopes.owner import scope_here
 from ..scopes.ticks import queue_tick
 from .callbacks import CloseCallback, is_owed_close_callback
 from .poller import Completion, Descriptor, Poller
@@ -39,18 +39,18 @@ class Resource(Handle):
     close what it holds, and leave the rest to `tick` and `on_close`.
     """
 
-    __slots__ = ("_describe", "_kind_name", "_promise", "_silent")
-    _kind = Kind.RESOURCE
+    __slots__ = ("_describe", "_is_muted", "_kind_name", "_promise")
+    _kind = WorkKind.RESOURCE
 
     def __init__(self, kind: str, label: Callable[[], str], on_cancel: Callable[[], object]):
-        owner = unchecked_owner()
-        owner.admit()
-        super().__init__(owner, on_cancel)
+        scope = scope_here()
+        scope.check_can_schedule()
+        super().__init__(scope, on_cancel)
         self._kind_name = kind
         self._describe = label
         self._promise: Promise[Any] | None = None
-        self._silent = not is_owed_close_callback(owner)
-        if owner.loop.watched:
+        self._is_muted = not is_owed_close_callback(scope)
+        if scope.loop.tracks_origins:
             self._origin = find_origin()
         self._register()
 
@@ -61,13 +61,13 @@ class Resource(Handle):
     @property
     def stopped(self) -> bool:
         """Whether the scope has stopped. If it is so from the start, call `cancel`."""
-        return self._owner.stopped
+        return self._scope.stopped
 
     def cancel(self) -> None:
         on_cancel = self._fn
         if on_cancel is not None:
             self.check_thread()
-            with self._owner.loop.guard:
+            with self._scope.loop.guard:
                 self._fn = None
                 on_cancel()
                 if self._promise is not None:
@@ -85,7 +85,7 @@ class Resource(Handle):
         promise, self._promise = self._promise, None
         if promise is None or self._fn is None:
             return
-        with self._owner.loop.guard:
+        with self._scope.loop.guard:
             self._fn = None
             try:
                 value = result.unwrap()
@@ -96,9 +96,9 @@ class Resource(Handle):
             self._release()
 
     def check_thread(self) -> None:
-        owner = self._owner
-        if not holds(owner.fast_lock) and not owner.loop.ended:
-            owner.loop.check_thread()
+        scope = self._scope
+        if not holds(scope.fast_lock) and not scope.loop.ended:
+            scope.loop.check_thread()
 
     def run(self, fn: Callable[..., T], *args: object) -> T:
         """Call `fn` in the context that made this, so that what it schedules is our scope's."""
@@ -106,16 +106,16 @@ class Resource(Handle):
 
     def tick(self, fn: Callable[..., object], *args: object) -> None:
         """Like `next_tick` in our scope, from anywhere, and dropped if the loop has ended."""
-        if not self._silent and not self._owner.loop.ended:
-            queue_tick(self._owner, fn, args, self._context.copy())
+        if not self._is_muted and not self._scope.loop.ended:
+            queue_tick(self._scope, fn, args, self._context.copy())
 
     def on_close(self, fn: Callable[..., object], *args: object) -> None:
         """Call `fn` in the next close phase, come what may.
 
         Ask before `cancel` returns, or else from a task of `start_task`.
         """
-        if not self._silent:
-            CloseCallback(self._owner, fn, args, self._context.copy()).queue(self._origin)
+        if not self._is_muted:
+            CloseCallback(self._scope, fn, args, self._context.copy()).queue(self._origin)
 
     def call(self, fn: Callable[..., object], *args: object) -> None:
         """Call a user's callback now. An async one is spawned, and an error is reported."""
@@ -125,14 +125,14 @@ class Resource(Handle):
         """Give the scope a listener's error, or an `unheard` one that had no listener."""
         frames = (frame for frame, _ in walk_tb(error.__traceback__) if not is_our_frame(frame))
         listener = next(frames, None)
-        where = f"{event!r} of {self._subject()} in the {self._owner.loop.phase.value} phase"
+        where = f"{event!r} of {self._subject()} in the {self._scope.loop.phase.value} phase"
         if unheard:
             note = f"Nothing listened for {where}"
         elif listener is not None:
             note = f"Raised by {name_of(listener.f_code.co_qualname)}, a listener for {where}"
         else:
             note = f"Raised on calling a listener for {where}"
-        self._owner.report(error, (note, f"Made at {self._origin}") if self._origin else (note,))
+        self._scope.report(error, (note, f"Made at {self._origin}") if self._origin else (note,))
 
     def reader(self, fd: int, fn: Callable[[], object]) -> Readiness:
         return self.run(Readiness, self, fn, fd, EVENT_READ)
@@ -163,7 +163,7 @@ class ResourcePromise(Promise[Any]):
     __slots__ = ("_resource",)
 
     def __init__(self, resource: Resource) -> None:
-        self._begin(resource._owner)
+        self._begin(resource._scope)
         self._resource = resource
 
     def _await_cancelled(self) -> None:
@@ -181,14 +181,14 @@ class Readiness(Descriptor):
     """
 
     __slots__ = ("_poller", "_resource")
-    _kind = Kind.IO
+    _kind = WorkKind.IO
 
     def __init__(self, resource: Resource, fn: Callable[[], object], fd: int, event: int) -> None:
-        owner = resource._owner
-        super().__init__(owner, fn, (), fd, event)
+        scope = resource._scope
+        super().__init__(scope, fn, (), fd, event)
         self._resource = resource
         self._origin = resource._origin
-        self._poller = owner.queues[Poller]
+        self._poller = scope.queues[Poller]
         self._poller.open()  # Now, in case descriptors have run out by `start`.
 
     @property
@@ -197,17 +197,17 @@ class Readiness(Descriptor):
 
     def start(self) -> None:
         if not self._polled:
-            self._poller.evict_stale(self._fd)
+            self._poller.close_stale_watchers(self._fd)
             self._poller.add(self)
-            self._poller.taskless += 1
-            self._owner.loop.tell_queued(self)
-            self._owner.loop.wake()
+            self._poller.own_descriptors += 1
+            self._scope.loop.notify_queued(self)
+            self._scope.loop.wake()
 
     def stop(self) -> None:
         if self._polled:
             self._poller.remove(self)
-            self._poller.taskless -= 1
-            for observer in self._owner.loop.observers:
+            self._poller.own_descriptors -= 1
+            for observer in self._scope.loop.observers:
                 observer.withdrawn(self)
 
     def _fire(self, fn: Callable[..., object]) -> None:
@@ -215,7 +215,7 @@ class Readiness(Descriptor):
         try:
             self._again = self._context.run(fn) is True
         except BaseException as error:
-            self._owner.report(error, self._blame(fn))
+            self._scope.report(error, self._error_notes(fn))
 
     def _subject(self) -> object:
         return self._resource._subject()
@@ -223,17 +223,17 @@ class Readiness(Descriptor):
 
 class Posted(Completion):
     __slots__ = ()
-    _kind = Kind.IO
+    _kind = WorkKind.IO
 
 
 class ResourceTask(Handle):
     __slots__ = ("_async_fn", "_cancel_scope", "_name")
-    _kind = Kind.RESOURCE
+    _kind = WorkKind.RESOURCE
 
     def __init__(
         self, resource: Resource, async_fn: Callable[..., Awaitable[object]], args: tuple[Any, ...]
     ) -> None:
-        super().__init__(resource._owner, async_fn, args)
+        super().__init__(resource._scope, async_fn, args)
         self._refd = False
         self._async_fn = async_fn
         self._name = resource.kind
@@ -246,12 +246,12 @@ class ResourceTask(Handle):
     def cancel(self) -> None:
         if self._fn is not None:
             self._fn = None
-            self._owner.wake_keeper()
+            self._scope.wake_keeper()
             self.ref()
             self._cancel_scope.cancel()
 
     def _enqueue(self) -> None:
-        self._owner.loop.nurseries.start_soon(
+        self._scope.loop.nurseries.start_soon(
             Phase.POLL, self._context.copy(), self._main, self._name
         )
 
@@ -265,6 +265,8 @@ class ResourceTask(Handle):
             with self._cancel_scope:
                 await self._async_fn(*self._args)
         except Exception as error:
-            self._owner.drain.add_microtask(Report(self._owner, error, self._blame(self._async_fn)))
+            self._scope.drain.add_microtask(
+                Report(self._scope, error, self._error_notes(self._async_fn))
+            )
         self._fn = None
         self._release()

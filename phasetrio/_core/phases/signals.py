@@ -16,9 +16,9 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..scopes.handle import Handle
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from .poller import Poller
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class _SharedHandler:
             self.remove()
             signal.raise_signal(self.signum)
         for listener in list(self.listeners):
-            listener.hear()
+            listener.notify()
 
     def remove(self) -> None:
         signum, previous = self.signum, self._previous
@@ -49,20 +49,20 @@ class _SharedHandler:
 
 class SignalListener(Handle):
     __slots__ = ("_handler",)
-    _kind = Kind.SIGNAL
+    _kind = WorkKind.SIGNAL
 
     def __init__(
-        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], signum: int
+        self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], signum: int
     ) -> None:
-        super().__init__(owner, fn, args)
+        super().__init__(scope, fn, args)
         self._refd = False
         installed = signal.getsignal(signum)
         self._handler = installed if type(installed) is _SharedHandler else _SharedHandler(signum)
 
-    def hear(self) -> None:
+    def notify(self) -> None:
         """Runs in a signal handler, and so between any two lines of the loop's."""
-        loop = self._owner.loop
-        self._owner.queues[Poller].signals.append(self)
+        loop = self._scope.loop
+        self._scope.queues[Poller].signals.append(self)
         with suppress(trio.RunFinishedError):
             loop.trio_token.run_sync_soon(loop.wake)
 
@@ -92,12 +92,12 @@ def on_signal(signum: int, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
     if not isinstance(signum, int):
         raise TypeError(f"expected a signal, such as signal.SIGTERM, first, not {signum!r}")
     check_callable(fn)
-    owner = unchecked_owner()
-    owner.admit()
+    scope = scope_here()
+    scope.check_can_schedule()
     if threading.current_thread() is not threading.main_thread():
         raise RuntimeError("on_signal works only on the main thread, where Python handles signals")
     try:
-        listener = SignalListener(owner, fn, args, signum)
+        listener = SignalListener(scope, fn, args, signum)
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot listen for the signal {signum!r}: {error}") from error
     return listener._start()

@@ -13,7 +13,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
 from ..base.errors import ScopeClosedError
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.safety import check_stack_room, never_raising
 from ..jobs.channels import Report
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..promises.promise import Promise
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -49,32 +49,32 @@ class ThreadJob(Completion):
     """Runs a function in a worker thread, then calls back with its outcome."""
 
     __slots__ = ("_abandon", "_cancel_scope", "_jobs", "_name", "_running", "_work")
-    _kind = Kind.THREAD
+    _kind = WorkKind.THREAD
 
     def __init__(
         self,
-        owner: Owner,
+        scope: ScopeState,
         callback: Callable[[outcome.Outcome[Any]], object],
         work: Callable[[], object],
         name: str,
         abandon_on_cancel: bool,
     ) -> None:
-        super().__init__(owner, callback)
+        super().__init__(scope, callback)
         self._work: Callable[[], object] | None = work
         self._name = name
         self._abandon = abandon_on_cancel
         self._running = False
-        self._jobs = owner.queues[ThreadJobs]
+        self._jobs = scope.queues[ThreadJobs]
         self._cancel_scope = trio.CancelScope()
 
     def _enqueue(self) -> None:
-        if self._owner.stopped:
+        if self._scope.stopped:
             return
         if self._jobs.held is None:
             self.start()
         else:
             self._jobs.held.append(self)
-            self._owner.loop.wake()
+            self._scope.loop.wake()
 
     def start(self) -> None:
         self._running = True
@@ -84,7 +84,7 @@ class ThreadJob(Completion):
             self._start_task()
 
     def _start_task(self) -> None:
-        nurseries = self._owner.loop.nurseries
+        nurseries = self._scope.loop.nurseries
         nurseries.start_soon(Phase.POLL, self._context.copy(), self._run, f"thread {self._name}")
 
     @own_task
@@ -112,22 +112,22 @@ class ThreadJob(Completion):
             super()._enqueue()
         else:
             self._report_unheard(result)
-            self._owner.let_go()
-            self._owner.loop.wake()
+            self._scope.drop_ref()
+            self._scope.loop.wake()
 
     def _withdraw(self) -> None:
         super()._withdraw()
         if self._running:
             # As in trio, a thread cannot be stopped, and its scope waits for it.
-            self._owner.hold()
+            self._scope.add_ref()
             self._cancel_scope.cancel()
         for result in self._args:
             self._report_unheard(result)
 
     def _report_unheard(self, result: outcome.Outcome[object] | None) -> None:
         if isinstance(result, outcome.Error):
-            notes = (*self._blame(self._name), "It failed after it had been cancelled")
-            self._owner.drain.add_microtask(Report(self._owner, result.error, notes))
+            notes = (*self._error_notes(self._name), "It failed after it had been cancelled")
+            self._scope.drain.add_microtask(Report(self._scope, result.error, notes))
 
     def _subject(self) -> object:
         return self._name
@@ -165,7 +165,7 @@ def run_in_thread(
 
 class ThreadsafeCall(Completion):
     __slots__ = ()
-    _kind = Kind.THREADSAFE
+    _kind = WorkKind.THREADSAFE
 
 
 class _LateCall(ThreadsafeCall):
@@ -178,47 +178,47 @@ class _LateCall(ThreadsafeCall):
 
 
 @enable_ki_protection
-def call_threadsafe(owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
+def call_threadsafe(scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
     check_callable(fn)
     check_stack_room()
-    loop, roster = owner.loop, owner.roster
+    loop, registry = scope.loop, scope.registry
     if loop.runs_here():
-        owner.wake_keeper()  # Only this thread can hold a nursery open.
-    with roster.lock:
-        if owner.has_exited():
+        scope.wake_keeper()  # Only this thread can hold a nursery open.
+    with registry.lock:
+        if scope.has_exited():
             raise ScopeClosedError(
                 "this scope has exited. Keep it open, by awaiting something in its block, "
                 "for as long as other threads may call it"
             )
-        if not owner.stopped:
+        if not scope.stopped:
             # An error in it would end the trio run.
-            deliver = never_raising(partial(_deliver, owner, fn, args), loop.guard.crash)
+            deliver = never_raising(partial(_deliver, scope, fn, args), loop.guard.crash)
             with loop.guard:
-                owner.inbound_calls += 1
-                roster.inbound_calls += 1
+                scope.inbound_calls += 1
+                registry.inbound_calls += 1
                 loop.trio_token.run_sync_soon(deliver, copy_context())
 
 
 def _deliver(
-    owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
+    scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
-    if owner.loop.ended:
+    if scope.loop.ended:
         return
-    owner.wake_keeper()
-    with owner.roster.lock:
-        owner.roster.inbound_calls -= 1
-        cancelled = not owner.inbound_calls
-        owner.inbound_calls -= not cancelled
-    if not owner.stopped:
-        context.run(_queue_call, ThreadsafeCall, owner, fn, args)
-    elif not (cancelled or owner.cancel_scope.cancel_called):
-        context.run(_queue_call, _LateCall, owner.nearest_open(), fn, args)
-    if owner.root.stopped:
-        owner.drain.add_review(owner.root)  # It may have been waiting for this call alone.
+    scope.wake_keeper()
+    with scope.registry.lock:
+        scope.registry.inbound_calls -= 1
+        cancelled = not scope.inbound_calls
+        scope.inbound_calls -= not cancelled
+    if not scope.stopped:
+        context.run(_queue_call, ThreadsafeCall, scope, fn, args)
+    elif not (cancelled or scope.cancel_scope.cancel_called):
+        context.run(_queue_call, _LateCall, scope.nearest_open(), fn, args)
+    if scope.root.stopped:
+        scope.drain.check_done_later(scope.root)  # It may have been waiting for this call alone.
 
 
 def _queue_call(
-    kind: type[ThreadsafeCall], owner: Owner, fn: Callable[..., object], args: tuple[Any, ...]
+    kind: type[ThreadsafeCall], scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...]
 ) -> None:
-    CURRENT.set(owner)
-    kind(owner, fn, args)._start()
+    CURRENT.set(scope)
+    kind(scope, fn, args)._start()

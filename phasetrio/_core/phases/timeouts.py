@@ -14,10 +14,10 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import check_callable
 from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_duration
 from ..base.fast_path import holds
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.safety import check_stack_room
 from ..scopes.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from .timer_queue import Timer, TimerQueue
 
 if TYPE_CHECKING:
@@ -36,18 +36,18 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     milliseconds, one at least. `math.inf` means never.
     """
     timer: Timeout = Timeout()
-    timer._owner = owner = unchecked_owner()
+    timer._scope = scope = scope_here()
     timer._fn = fn
     timer._args = args
     timer._context = copy_context()
     timer._refd = True
-    fast = holds(owner.fast_lock) and callable(fn)
+    fast = holds(scope.fast_lock) and callable(fn)
     if not fast:
         check_callable(fn)
         if type(fn) is CancelAwareCallback:
-            owner.admit()
+            scope.check_can_schedule()
         else:
-            owner.admit_timeout()
+            scope.check_can_set_timeout()
     # Only numbers are remembered: a value that must be refused, such as a Decimal, can equal one.
     if type(delay) is float or type(delay) is int:
         duration = DURATIONS.get(delay) or remember_duration(delay)
@@ -55,15 +55,15 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
         duration = to_duration(delay)
     timer._duration = duration
     if fast:
-        timers = owner.queues[TimerQueue]
+        timers = scope.queues[TimerQueue]
         start = timers.last_reading = timers.read_clock()
-        if duration in timers.lists:  # The fast twin of `_start`.
+        if duration in timers.lists:  # The fast path of `_start`.
             ring = timer._next = timers.lists[duration]
             last = timer._previous = ring._previous
             last._next = ring._previous = timer
             timer._deadline = start + duration
-            owner.handles[timer] = None
-            owner.refs += 1
+            scope.handles[timer] = None
+            scope.refs += 1
             return timer
         check_stack_room()
     timer._next = timer._previous = None
@@ -85,35 +85,35 @@ class Timeout(Timer):
     """A `Handle` for the timers phase. Made by `set_timeout` and `set_interval`."""
 
     __slots__ = ()
-    _kind = Kind.TIMEOUT
+    _kind = WorkKind.TIMEOUT
 
     __init__ = object.__init__  # `set_timeout` fills the slots in, to save a call.
 
     @property
     def active(self) -> bool:
         """Whether the callback is still going to run."""
-        self._owner.notice_cancellation()
+        self._scope.notice_cancellation()
         return self._next is not None
 
     @property
     def deadline(self) -> float | None:
         """When the timer is due, by `trio.current_time`, or None if it is not active."""
-        return self._owner.loop.clock.to_trio(self._deadline) if self.active else None
+        return self._scope.loop.clock.to_trio(self._deadline) if self.active else None
 
     @enable_ki_protection
     def cancel(self) -> None:
         """Make sure that the callback does not start again, and free it and its arguments."""
-        owner = self._owner
+        scope = self._scope
         if (
-            holds(owner.fast_lock)
+            holds(scope.fast_lock)
             and type(self._fn) is not CancelAwareCallback
             and (following := self._next) is not (previous := self._previous)  # Not alone.
             and self._refd
-            and owner.refs > 1
+            and scope.refs > 1
         ):
-            following._previous, previous._next = previous, following  # The fast twin.
-            owner.refs -= 1
-            del owner.handles[self]
+            following._previous, previous._next = previous, following  # The fast path.
+            scope.refs -= 1
+            del scope.handles[self]
             self._next = self._previous = self._fn = None
             self._args = ()
             self._context = NO_CONTEXT
@@ -126,11 +126,11 @@ class Timeout(Timer):
 
         A timeout that has fired will fire again. A cancelled one stays cancelled.
         """
-        owner = self._owner
-        if delay is None and holds(owner.fast_lock):
-            timers = owner.queues[TimerQueue]
+        scope = self._scope
+        if delay is None and holds(scope.fast_lock):
+            timers = scope.queues[TimerQueue]
             start = timers.read_clock()
-            if (following := self._next) is not None:  # The fast twin of `_restart`.
+            if (following := self._next) is not None:  # The fast path of `_restart`.
                 previous = following._previous = self._previous
                 previous._next = following
                 ring = self._next = timers.lists[self._duration]
@@ -145,29 +145,29 @@ class Timeout(Timer):
     def _restart(self, duration: Nanos) -> None:
         if self._fn is None:
             return
-        owner = self._owner
-        owner.admit()
-        if owner.stopped:
+        scope = self._scope
+        scope.check_can_schedule()
+        if scope.stopped:
             return
-        with owner.loop.guard:
-            if self not in owner.handles:
+        with scope.loop.guard:
+            if self not in scope.handles:
                 self._register()
             if duration != self._duration:
                 self._withdraw()
                 self._duration = duration
             self._enqueue()
-            if owner.loop.watched:
+            if scope.loop.tracks_origins:
                 self._announce()
 
 
 class Interval(Timeout):
     __slots__ = ("_task",)
-    _kind = Kind.INTERVAL
+    _kind = WorkKind.INTERVAL
 
     def __init__(
-        self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], duration: Nanos
+        self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], duration: Nanos
     ) -> None:
-        Handle.__init__(self, owner, fn, args)
+        Handle.__init__(self, scope, fn, args)
         self._duration = duration
         self._next = self._previous = None
         self._task: StartedTask | None = None
@@ -185,7 +185,7 @@ class Interval(Timeout):
         return False
 
     def _fire(self, fn: Callable[..., object]) -> None:
-        timers = self._owner.queues[TimerQueue]
+        timers = self._scope.queues[TimerQueue]
         start = timers.last_reading = timers.time.before_interval_runs(self, self._duration)
         self._unlink()
         self._task = self._call(self._context, fn, self._args)

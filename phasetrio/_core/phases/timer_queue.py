@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
 from ..base.fast_path import SLOW
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..scopes.handle import Handle
 
 if TYPE_CHECKING:
@@ -50,14 +50,14 @@ class Timer(Handle):
         return self._duration / SECOND
 
     def _enqueue(self) -> None:
-        self._owner.queues[TimerQueue].arm(self)
+        self._scope.queues[TimerQueue].arm(self)
 
     def _withdraw(self) -> None:
-        self._owner.queues[TimerQueue].disarm(self)
+        self._scope.queues[TimerQueue].disarm(self)
 
     def _is_due(self) -> bool:
         return (
-            self._next is not None and self._deadline <= self._owner.queues[TimerQueue].phase_time
+            self._next is not None and self._deadline <= self._scope.queues[TimerQueue].phase_time
         )
 
     def _unlink(self) -> None:
@@ -183,7 +183,7 @@ class TimerQueue:
                 continue
             yield None
             while not ring.is_removed:
-                self._run_plain(ring, now)
+                self._run_fast(ring, now)
                 timer = ring._next
                 if timer is ring or timer is None:
                     self._remove_if_empty(ring)
@@ -194,17 +194,17 @@ class TimerQueue:
                     yield timer
         self._set_alarm()
 
-    def _run_plain(self, ring: TimerList, now: Nanos) -> None:
-        """The fast twin of yielding each timer for `Timer._fire`, while none needs more care."""
-        loop, drain, timeout = self.loop, self._drain, Kind.TIMEOUT
-        stopwatch, turn_ends = loop.clock.stopwatch, loop.turn_ends
+    def _run_fast(self, ring: TimerList, now: Nanos) -> None:
+        """The fast path of yielding each timer for `Timer._fire`, while none needs more care."""
+        loop, drain, timeout = self.loop, self._drain, WorkKind.TIMEOUT
+        stopwatch, slice_ends = loop.clock.stopwatch, loop.slice_ends
         served = 0
-        while stopwatch() < turn_ends:
+        while stopwatch() < slice_ends:
             timer = ring._next
             if timer is ring or timer is None or drain.busy or timer._kind is not timeout:
                 break
-            owner = timer._owner
-            if owner.fast_lock is SLOW or timer._deadline > now:
+            scope = timer._scope
+            if scope.fast_lock is SLOW or timer._deadline > now:
                 break
             ring._next = following = timer._next
             following._previous = ring
@@ -214,16 +214,16 @@ class TimerQueue:
             try:
                 result = call(context, fn, timer._args)
             except BaseException as error:
-                owner.report(error, timer._blame(fn))
+                scope.report(error, timer._error_notes(fn))
             else:
                 if result is not None:
-                    owner.adopt(result, context, timer)
+                    scope.spawn_if_async(result, context, timer)
             if timer._next is None and timer._fn is not None:
-                del owner.handles[timer]
-                if owner.refs > 1:
-                    owner.refs -= timer._refd
+                del scope.handles[timer]
+                if scope.refs > 1:
+                    scope.refs -= timer._refd
                 else:
-                    owner.let_go(timer._refd)
+                    scope.drop_ref(timer._refd)
         loop.meter.callbacks[Phase.TIMERS] += served
 
     def _set_alarm(self) -> None:

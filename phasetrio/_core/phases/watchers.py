@@ -13,12 +13,12 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
-from ..base.kinds import Kind, Phase
+from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
 from ..jobs.channels import Report
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from .callbacks import CloseCallback, async_close_callback_error, is_owed_close_callback
 from .poller import Descriptor, Poller
 
@@ -70,20 +70,20 @@ def _watch(
     on_close: Callable[[], object] | None,
 ) -> Watcher:
     check_callable(fn)
-    owner = unchecked_owner()
-    owner.admit()
+    scope = scope_here()
+    scope.check_can_schedule()
     if on_close is not None:
         check_callable(on_close)
         if inspect.iscoroutinefunction(on_close):
             raise async_close_callback_error(on_close)
-    watcher = Watcher(owner, fn, args, source, event, on_close)
-    poller = owner.queues[Poller]
-    poller.evict_stale(watcher._fd)
+    watcher = Watcher(scope, fn, args, source, event, on_close)
+    poller = scope.queues[Poller]
+    poller.close_stale_watchers(watcher._fd)
     if (rival := poller.watched.get((watcher._fd, event))) is not None:
         raise trio.BusyResourceError(
             f"descriptor {watcher._fd} is already watched, by {rival!r}. Close that watcher first"
         )
-    with owner.loop.guard:
+    with scope.loop.guard:
         try:
             poller.add(watcher)
         except OSError as error:
@@ -116,12 +116,12 @@ def _identify(source: int | HasFileno) -> tuple[int, os.stat_result]:
 class Watcher(Descriptor):
     """A callback for the poll phase. Made by `watch_readable` and `watch_writable`."""
 
-    __slots__ = ("_close_callback", "_poller", "_resting", "_source", "_status", "_waiting")
-    _kind = Kind.WATCHER
+    __slots__ = ("_close_callback", "_pause", "_poller", "_source", "_status", "_waiting")
+    _kind = WorkKind.WATCHER
 
     def __init__(
         self,
-        owner: Owner,
+        scope: ScopeState,
         fn: Callable[..., object],
         args: tuple[Any, ...],
         source: int | HasFileno,
@@ -129,13 +129,13 @@ class Watcher(Descriptor):
         on_close: Callable[[], object] | None,
     ) -> None:
         fd, self._status = _identify(source)
-        super().__init__(owner, fn, args, fd, event)
+        super().__init__(scope, fn, args, fd, event)
         self._source = source
-        self._poller = owner.queues[Poller]
+        self._poller = scope.queues[Poller]
         self._close_callback = None
-        if on_close is not None and is_owed_close_callback(owner):
-            self._close_callback = CloseCallback(owner, on_close, (), self._context)
-        self._resting = ParkingSpot()
+        if on_close is not None and is_owed_close_callback(scope):
+            self._close_callback = CloseCallback(scope, on_close, (), self._context)
+        self._pause = ParkingSpot()
         self._waiting = trio.CancelScope()
 
     def close(self) -> None:
@@ -145,7 +145,7 @@ class Watcher(Descriptor):
     @enable_ki_protection
     def cancel(self) -> None:
         if self._fn is not None and self._close_callback is not None:
-            self._owner.loop.check_thread()
+            self._scope.loop.check_thread()
             check_stack_room()
             self._close_callback.queue(self._origin)
         super().cancel()
@@ -153,14 +153,14 @@ class Watcher(Descriptor):
     def _enqueue(self) -> None:
         self._poller.watched[self._fd, self._event] = self
         name = f"watcher {name_of(self._fn)}"
-        self._owner.loop.nurseries.start_soon(Phase.POLL, Context(), self._wait, name)
+        self._scope.loop.nurseries.start_soon(Phase.POLL, Context(), self._wait, name)
 
     def _withdraw(self) -> None:
         if self._polled:
             self._poller.remove(self)
         del self._poller.watched[self._fd, self._event]
-        self._poller.resting.pop(self._resting, None)
-        self._resting.unpark()
+        self._poller.paused_watchers.pop(self._pause, None)
+        self._pause.unpark()
         self._waiting.cancel()
         self._source = self._fd
 
@@ -180,7 +180,7 @@ class Watcher(Descriptor):
     def _fire(self, fn: Callable[..., object]) -> None:
         task = self._call(self._context, fn, self._args)
         if self._polled and self._is_stale():
-            self.cancel()  # The callback closed it, and a task waiting on it would never hear.
+            self.cancel()  # The callback closed it, and a task waiting on it would never notify.
         elif task is not None and self._polled:
             # It would be ready again at once, and start task after task.
             self._poller.remove(self)
@@ -191,7 +191,7 @@ class Watcher(Descriptor):
             self.cancel()
         elif self._fn is not None:
             self._poller.add(self)
-            self._resting.unpark()
+            self._pause.unpark()
 
     @own_task
     @enable_ki_protection
@@ -208,12 +208,12 @@ class Watcher(Descriptor):
                     except (trio.BusyResourceError, OSError) as error:
                         self._report(error)
                         break
-                    self._poller.resting[self._resting] = None
-                    self._owner.loop.wake()
-                await self._resting.park()
+                    self._poller.paused_watchers[self._pause] = None
+                    self._scope.loop.wake()
+                await self._pause.park()
         self.cancel()
 
     def _report(self, error: Exception) -> None:
         # Trio fails every wait on a closed descriptor when any one of them is cancelled.
         if self._fn is not None and not self._is_stale():
-            self._owner.drain.add_microtask(Report(self._owner, error, self._blame(self._fn)))
+            self._scope.drain.add_microtask(Report(self._scope, error, self._error_notes(self._fn)))

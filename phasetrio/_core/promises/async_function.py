@@ -14,10 +14,10 @@ from trio.lowlevel import enable_ki_protection
 from ..._frames import is_our_frame, is_trios_frame
 from ..base.calling import call
 from ..base.errors import routine_abort
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import Origin, name_of
 from ..scopes.lifecycle import CANCELLED
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from .awaiting import DRIVER
 from .promise import Promise
 from .resolving import resolve
@@ -43,17 +43,17 @@ def async_function(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Promi
     @functools.wraps(fn)
     @enable_ki_protection
     def start(*args: P.args, **kwargs: P.kwargs) -> Promise[T]:
-        owner = unchecked_owner()
-        owner.admit()
-        promise = AsyncCall(owner, fn(*args, **kwargs))
-        with owner.loop.guard:  # `_step` lets no error of the function's out.
+        scope = scope_here()
+        scope.check_can_schedule()
+        promise = AsyncCall(scope, fn(*args, **kwargs))
+        with scope.loop.guard:  # `_step` lets no error of the function's out.
             promise._step(None)
         return promise
 
     return start
 
 
-class _TrioGuard:
+class _TrioCallDetector:
     """A profile function that stops a call into trio before it can touch trio's state."""
 
     def __init__(self, function: object) -> None:
@@ -88,12 +88,12 @@ class AsyncCall(Promise[T], Reaction):
     """One call of an async function: its promise, and its reaction to what it awaits."""
 
     __slots__ = ("_context", "_coroutine", "_interrupted", "_origin", "_source")
-    _kind = Kind.AWAIT
+    _kind = WorkKind.AWAIT
 
-    _owner: Owner
+    _scope: ScopeState
 
-    def __init__(self, owner: Owner, coroutine: Coroutine[Any, Any, T]) -> None:
-        self._begin(owner)
+    def __init__(self, scope: ScopeState, coroutine: Coroutine[Any, Any, T]) -> None:
+        self._begin(scope)
         self._coroutine = coroutine
         self._context: Context = copy_context()
         self._origin = None
@@ -103,12 +103,12 @@ class AsyncCall(Promise[T], Reaction):
         return self._coroutine
 
     def _run(self) -> None:
-        owner = self._owner
-        if owner.suspended:
-            owner.suspended.pop(self, None)
+        scope = self._scope
+        if scope.suspended:
+            scope.suspended.pop(self, None)
         source = self._source
         del self._source
-        if self._interrupted or not (owner.listening or owner.may_react()):
+        if self._interrupted or not (scope.listening or scope.may_run_handlers()):
             self._interrupted = False
             source._lose_handler()
             self._step(routine_abort("the async function's scope ended while it waited"))
@@ -119,58 +119,58 @@ class AsyncCall(Promise[T], Reaction):
         """Throw `AbortError` in, unless it is about to resume anyway."""
         if self._source._unsubscribe(self):
             self._interrupted = True
-            self._owner.drain.add_microtask(self)
+            self._scope.drain.add_microtask(self)
 
     def _close(self) -> None:
         try:
             call(self._context, self._coroutine.close, ())
         except BaseException as error:
-            self._owner.report(error, self._blame(self._coroutine))
+            self._scope.report(error, self._error_notes(self._coroutine))
 
     def _step(self, error: BaseException | None) -> None:
         outer_profile = sys.getprofile()
-        guard = None
+        detector = None
         # Somebody else's profiler stays: one written in C could not be put back.
-        if self._owner.loop.debug and isinstance(outer_profile, _TrioGuard | None):
-            guard = _TrioGuard(self._coroutine)
+        if self._scope.loop.debug and isinstance(outer_profile, _TrioCallDetector | None):
+            detector = _TrioCallDetector(self._coroutine)
         resume = self._coroutine.send if error is None else self._coroutine.throw
         was_driving, DRIVER.is_async_function = DRIVER.is_async_function, True
         awaited, ending = None, None
         try:
-            if guard is not None:
-                sys.setprofile(guard)
+            if detector is not None:
+                sys.setprofile(detector)
             awaited = call(self._context, resume, (error,))
         except BaseException as raised:
             ending = raised
-        if guard is not None:
+        if detector is not None:
             sys.setprofile(outer_profile)
         DRIVER.is_async_function = was_driving
 
-        if guard is not None and guard.error is not None:
-            self._misbehaved(guard.error)
+        if detector is not None and detector.error is not None:
+            self._misbehaved(detector.error)
         elif isinstance(ending, StopIteration):
             resolve(self, ending.value, self._context)
         elif ending is not None:
-            self._fail(ending, self._blame(self._coroutine))
+            self._fail(ending, self._error_notes(self._coroutine))
         elif isinstance(awaited, Promise):
             self._wait_for(awaited)
         else:
             self._misbehaved(_misuse(self._coroutine, "an awaitable that is not a promise"))
 
     def _wait_for(self, promise: Promise[Any]) -> None:
-        owner = self._owner
-        if owner.stopped and not owner.drain.extends_chain(self._context):
+        scope = self._scope
+        if scope.stopped and not scope.drain.may_extend_chain(self._context):
             self._close()
             self._abort("the async function was cut off in an endless chain")
             return
-        if owner.loop.watched:
+        if scope.loop.tracks_origins:
             frame = self._coroutine.cr_frame  # type: ignore[attr-defined]
             self._origin = Origin(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-        if owner.suspended is None:
-            owner.suspended = {}
-        owner.suspended[self] = None
+        if scope.suspended is None:
+            scope.suspended = {}
+        scope.suspended[self] = None
         promise._subscribe(self)
-        if promise._state == PENDING and owner.state >= CANCELLED:
+        if promise._state == PENDING and scope.state >= CANCELLED:
             self._abandon()
 
     def _misbehaved(self, error: TypeError) -> None:
@@ -178,6 +178,6 @@ class AsyncCall(Promise[T], Reaction):
         if frame is not None:
             error.add_note(f"At {frame.f_code.co_filename}:{frame.f_lineno}")
         self._close()
-        self._owner.report(error, self._blame(self._coroutine))
+        self._scope.report(error, self._error_notes(self._coroutine))
         self._handlers += 1  # It has been reported.
         self._reject(error)

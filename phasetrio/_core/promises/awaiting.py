@@ -17,10 +17,10 @@ from trio.lowlevel import (
 )
 
 from ..base.fast_path import holds
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import find_origin
 from ..base.safety import check_stack_room
-from ..scopes.owner import Owner, current_owner, live_owner, unchecked_owner
+from ..scopes.owner import ScopeState, live_scope, scope_here, usable_scope
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:
@@ -36,15 +36,15 @@ class _Driver(threading.local):
 DRIVER = _Driver()
 
 
-class Turn(Reaction):
+class ResumeTask(Reaction):
     """Wakes a task, and blocks the drain until the task has made one step."""
 
-    __slots__ = ("_cancelled", "_origin", "_owner", "_parked", "_source", "_task", "_wakes_a_task")
-    _kind = Kind.AWAIT
+    __slots__ = ("_cancelled", "_origin", "_parked", "_scope", "_source", "_task", "_wakes_a_task")
+    _kind = WorkKind.AWAIT
 
-    def __init__(self, owner: Owner) -> None:
-        self._owner = owner
-        self._origin = find_origin() if owner.loop.watched else None
+    def __init__(self, scope: ScopeState) -> None:
+        self._scope = scope
+        self._origin = find_origin() if scope.loop.tracks_origins else None
         self._task = current_task()
         self._wakes_a_task = True  # Until it has done so, or the wait is cancelled.
         self._parked = True
@@ -55,7 +55,7 @@ class Turn(Reaction):
 
     def _run(self) -> None:
         if self._wakes_a_task:
-            drain = self._owner.drain
+            drain = self._scope.drain
             drain.blocked = not drain.closed
             if self._parked:
                 reschedule(self._task)
@@ -64,7 +64,7 @@ class Turn(Reaction):
     def _loop_ended(self) -> None:
         source = getattr(self, "_source", None)
         if source is not None and source._state == PENDING:
-            if source._owner.loop.ended:
+            if source._scope.loop.ended:
                 source._loop_ended()
         else:
             self._run()  # Only a crash can have left it unrun.
@@ -75,19 +75,19 @@ class Turn(Reaction):
             self._source._unsubscribe(self)
             self._source._await_cancelled()
         except BaseException as error:  # It would corrupt trio's own state.
-            self._owner.loop.guard.crash(error)
+            self._scope.loop.guard.crash(error)
         return Abort.SUCCEEDED
 
     def stop_flushing(self, _: object) -> Abort:
         self._wakes_a_task, self._cancelled = False, True
-        self._owner.drain.flushes.pop(self, None)
+        self._scope.drain.flushes.pop(self, None)
         return Abort.SUCCEEDED
 
     def early_step_cancelled(self) -> Generator[Any, Any, None]:
-        drain, was_woken = self._owner.drain, not self._wakes_a_task
+        drain, was_woken = self._scope.drain, not self._wakes_a_task
         self.stop_awaiting()
         drain.step_came()
-        if was_woken:  # A cancelled await has no turn, so let the drain go first.
+        if was_woken:  # A cancelled await has no resume, so let the drain go first.
             drain.begin_turn(None)
             yield from cancel_shielded_checkpoint().__await__()
 
@@ -95,18 +95,18 @@ class Turn(Reaction):
         """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
         self._wakes_a_task = False
         if not self._cancelled:
-            self._owner.loop.guard.crash(error)
+            self._scope.loop.guard.crash(error)
 
 
-def _waiting_scope(promise: Settleable) -> Owner:
+def _waiting_scope(promise: Settleable) -> ScopeState:
     """The scope in whose drain the current task is to take its turn."""
-    loop = promise._owner.loop
+    loop = promise._scope.loop
     if not loop.ended:
         loop.check_thread()
     elif promise._state == PENDING:
         promise._loop_ended()
     check_stack_room()
-    return live_owner() or promise._owner
+    return live_scope() or promise._scope
 
 
 @enable_ki_protection
@@ -114,35 +114,35 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
     if DRIVER.is_async_function:
         yield promise
         return promise._unwrap()
-    owner = unchecked_owner()
-    fast = holds(owner.fast_lock) and owner.loop is promise._owner.loop
+    scope = scope_here()
+    fast = holds(scope.fast_lock) and scope.loop is promise._scope.loop
     if not fast:
-        owner = _waiting_scope(promise)
-        if owner.loop.ended:
+        scope = _waiting_scope(promise)
+        if scope.loop.ended:
             yield from checkpoint().__await__()
             return promise._unwrap()
-    turn, drain, waiting = Turn(owner), owner.drain, owner.roster.waiting_tasks
-    waiting[turn] = None
+    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.registry.waiting_tasks
+    waiting[resume] = None
     try:
-        promise._subscribe(turn)
+        promise._subscribe(resume)
         if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
             # Be the step before which the drain runs. If that wakes us, it has saved a pass.
-            turn._parked, drain.step_is_coming = False, True
+            resume._parked, drain.step_is_coming = False, True
             try:
                 yield from checkpoint().__await__()
             except (Cancelled, KeyboardInterrupt):
-                yield from turn.early_step_cancelled()
+                yield from resume.early_step_cancelled()
                 raise
-            turn._parked = True
+            resume._parked = True
             drain.step_came()
-        if turn._wakes_a_task:
-            yield from wait_task_rescheduled(turn.stop_awaiting).__await__()
-        drain.begin_turn(turn)
+        if resume._wakes_a_task:
+            yield from wait_task_rescheduled(resume.stop_awaiting).__await__()
+        drain.begin_turn(resume)
     except BaseException as error:
-        turn.interrupted(error)
+        resume.interrupted(error)
         raise
     finally:
-        del waiting[turn]
+        del waiting[resume]
     return promise._value if promise._state == FULFILLED else promise._unwrap()
 
 
@@ -154,16 +154,16 @@ async def flush() -> None:
     """
     if DRIVER.is_async_function:
         await checkpoint()  # Let the function's driver explain.
-    owner = current_owner()
+    scope = usable_scope()
     check_stack_room()
-    turn, drain, waiting = Turn(owner), owner.drain, owner.roster.waiting_tasks
-    drain.flushes[turn] = waiting[turn] = None
+    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.registry.waiting_tasks
+    drain.flushes[resume] = waiting[resume] = None
     try:
         drain.request()
-        await wait_task_rescheduled(turn.stop_flushing)
-        drain.begin_turn(turn)
+        await wait_task_rescheduled(resume.stop_flushing)
+        drain.begin_turn(resume)
     except BaseException as error:
-        turn.interrupted(error)
+        resume.interrupted(error)
         raise
     finally:
-        del waiting[turn]
+        del waiting[resume]

@@ -8,27 +8,27 @@ import outcome
 from trio.lowlevel import enable_ki_protection
 
 from ..base.errors import AggregateError
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
 
-class Entrant(Reaction):
-    __slots__ = ("_combinator", "_origin", "_owner", "_source")
-    _kind = Kind.PROMISE
+class Input(Reaction):
+    __slots__ = ("_combinator", "_origin", "_scope", "_source")
+    _kind = WorkKind.PROMISE
 
     def __init__(self, combinator: Combinator) -> None:
         self._combinator = combinator
-        self._owner = combinator.result._owner
+        self._scope = combinator.result._scope
         self._origin = None
 
     def _subject(self) -> object:
         return self._combinator.name
 
     def _run(self) -> None:
-        self._combinator.hear(self._source)
+        self._combinator.notify(self._source)
 
 
 class Combinator:
@@ -40,8 +40,8 @@ class Combinator:
     def __init__(self, result: Settleable) -> None:
         self.result = result
         result._value = self
-        self._entrants: list[Entrant] = []
-        self._heard = 0
+        self._inputs: list[Input] = []
+        self._settled = 0
 
     def complete(self, sources: list[Settleable]) -> None:
         raise NotImplementedError
@@ -51,32 +51,32 @@ class Combinator:
         try:
             for item in inputs:
                 source = to_promise(item)
-                self._entrants.append(Entrant(self))
-                source._subscribe(self._entrants[-1])
+                self._inputs.append(Input(self))
+                source._subscribe(self._inputs[-1])
         except Exception as error:
             self.result._reject(error, (f"Raised while {self.name} read its argument",))
             self._drop_losers()
         else:
-            if not self._entrants:
+            if not self._inputs:
                 self.complete([])
 
-    def hear(self, source: Settleable) -> None:
+    def notify(self, source: Settleable) -> None:
         if self.result._state != PENDING:
             return
-        self._heard += 1
+        self._settled += 1
         if source._state in self.decisive:
             self.result._settle_like(source)
-        elif self._heard == len(self._entrants):
-            self.complete([entrant._source for entrant in self._entrants])
+        elif self._settled == len(self._inputs):
+            self.complete([each._source for each in self._inputs])
         else:
             return
         self._drop_losers()
 
     def _drop_losers(self) -> None:
         # They still count as handled, but a loser that never settles must not keep us alive.
-        for entrant in self._entrants:
-            entrant._source._unsubscribe(entrant)
-        self._entrants.clear()
+        for each in self._inputs:
+            each._source._unsubscribe(each)
+        self._inputs.clear()
 
 
 class All(Combinator):

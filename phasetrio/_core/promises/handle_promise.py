@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, final
 
 from ..base.origins import find_origin
 from ..scopes.handle import CancelAwareCallback, Handle
-from ..scopes.owner import current_owner
+from ..scopes.owner import usable_scope
 from .promise import Promise
 from .resolving import resolve
 
@@ -30,14 +30,14 @@ class HandlePromise(Promise[T]):
     __slots__ = ("_abandoned", "_handle", "_name", "_origin")
 
     def __init__(self, name: str, schedule: Callable[[CancelAwareCallback], Handle]) -> None:
-        self._begin(current_owner())
+        self._begin(usable_scope())
         self._name = name
-        self._origin = find_origin() if self._owner.loop.watched else None
+        self._origin = find_origin() if self._scope.loop.tracks_origins else None
         self._abandoned = False
         self._handle = schedule(CancelAwareCallback(name, self._take, self._handle_cancelled))
 
     def _take(self, result: outcome.Outcome[object]) -> None:
-        with self._owner.loop.guard:
+        with self._scope.loop.guard:
             try:
                 value = result.unwrap()
             except BaseException as error:

@@ -11,11 +11,11 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call_here, call_with, check_callable, check_optional_callables
 from ..base.errors import is_routine_abort
 from ..base.fast_path import SLOW, holds
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.tracebacks import show_after
 from ..scopes.lifecycle import OPEN
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from . import combinators
 from .awaiting import await_promise
 from .resolving import Resolvers, is_plain, resolve
@@ -52,10 +52,10 @@ class Promise(Settleable, Generic[T_co]):
     @enable_ki_protection
     def __init__(self, executor: Callable[[Callable[..., None], Reject], object]) -> None:
         check_callable(executor)
-        owner = unchecked_owner()
-        if not holds(owner.fast_lock):
-            owner.admit()
-        self._begin(owner)
+        scope = scope_here()
+        if not holds(scope.fast_lock):
+            scope.check_can_schedule()
+        self._begin(scope)
         Resolvers(self).pass_to(executor, "promise executor")
 
     if TYPE_CHECKING:
@@ -107,20 +107,20 @@ class Promise(Settleable, Generic[T_co]):
 
         Returns a promise of that call's result. The handler belongs to the current scope.
         """
-        owner = unchecked_owner()
+        scope = scope_here()
         then: Then[Any] = Then()
-        then._owner = owner
+        then._scope = scope
         then._state = PENDING
         then._reactions = then._origin = None
         then._handlers = 0
         then._ok = ok
         then._failed = failed
         then._context = copy_context()
-        if not (failed is None and holds(owner.fast_lock) and callable(ok)):
+        if not (failed is None and holds(scope.fast_lock) and callable(ok)):
             then._check()
-        elif self._state == FULFILLED and owner.microtasks.sent:  # The fast twin of `_wait_for`.
+        elif self._state == FULFILLED and scope.microtasks.sent:  # The fast path of `_wait_for`.
             then._source = self
-            owner.microtasks.batch.append(then)
+            scope.microtasks.batch.append(then)
             return then
         then._wait_for(self)
         return then
@@ -153,10 +153,10 @@ class Promise(Settleable, Generic[T_co]):
     @enable_ki_protection
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
-        owner = unchecked_owner()
-        if holds(owner.fast_lock) and (value is None or is_plain(value)):
-            promise: Promise[Any] = BarePromise()  # The fast twin of `_promise_of`.
-            promise._owner = owner
+        scope = scope_here()
+        if holds(scope.fast_lock) and (value is None or is_plain(value)):
+            promise: Promise[Any] = BarePromise()  # The fast path of `_promise_of`.
+            promise._scope = scope
             promise._state = FULFILLED
             promise._value = value
             promise._reactions = None
@@ -253,11 +253,11 @@ class BarePromise(Promise[T]):
 
 
 def pending_promise() -> Promise[Any]:
-    owner = unchecked_owner()
-    if not holds(owner.fast_lock):
-        owner.admit()
+    scope = scope_here()
+    if not holds(scope.fast_lock):
+        scope.check_can_schedule()
     promise: Promise[Any] = BarePromise()
-    promise._begin(owner)
+    promise._begin(scope)
     return promise
 
 
@@ -265,9 +265,9 @@ def _promise_of(value: Any) -> Promise[Any]:
     promise = pending_promise()
     if issubclass(type(value), Promise):
         return value  # type: ignore[no-any-return]
-    owner = promise._owner
+    scope = promise._scope
     if type(value) is CoroutineType:
-        promise = owner.roster.start_task(owner, value, copy_context())
+        promise = scope.registry.start_task(scope, value, copy_context())
     else:
         resolve(promise, value)
     return promise
@@ -283,34 +283,34 @@ class Then(BarePromise[T], Reaction):
     """The promise that `then` returns, which doubles as its own reaction."""
 
     __slots__ = ("_context", "_failed", "_ok", "_origin", "_source")
-    _kind = Kind.THEN
+    _kind = WorkKind.THEN
 
-    _owner: Owner
+    _scope: ScopeState
     _ok: Callable[[Any], Any] | None
     _failed: Callable[[Any], Any] | None
     _context: Context
 
     def _check(self) -> None:
         check_optional_callables(self._ok, self._failed)
-        if not holds(self._owner.fast_lock):
-            self._owner.admit()
-            self._origin = find_origin() if self._owner.loop.watched else None
+        if not holds(self._scope.fast_lock):
+            self._scope.check_can_schedule()
+            self._origin = find_origin() if self._scope.loop.tracks_origins else None
 
     def _wait_for(self, source: Settleable) -> None:
-        owner = self._owner
-        if owner.state is not OPEN and not owner.drain.extends_chain(self._context):
+        scope = self._scope
+        if scope.state is not OPEN and not scope.drain.may_extend_chain(self._context):
             self._abort("the handler was cut off in an endless chain")
             return
         source._subscribe(self)
-        if source._state == PENDING and owner.parent is not None:
-            owner.remember(self)
+        if source._state == PENDING and scope.parent is not None:
+            scope.add_waiting_then(self)
 
     def _subject(self) -> object:
         handler = self._failed if self._source._state == REJECTED else self._ok
         return "(passes the outcome on)" if handler is None else handler
 
     def _run(self) -> None:
-        source, owner, context = self._source, self._owner, self._context
+        source, scope, context = self._source, self._scope, self._context
         if source._state == FULFILLED:
             handler, argument = self._ok, source._value
         else:
@@ -318,16 +318,16 @@ class Then(BarePromise[T], Reaction):
         del self._source, self._ok, self._failed, self._context
         if handler is None:
             self._settle_like(source)
-        elif owner.fast_lock is SLOW and not owner.may_react():
+        elif scope.fast_lock is SLOW and not scope.may_run_handlers():
             self._skip(source)
         else:
             try:
                 result = call_with(context, handler, argument)
             except BaseException as error:
-                self._fail(error, self._blame(handler))
+                self._fail(error, self._error_notes(handler))
             else:
                 if result is None and self._reactions is None and self._state == PENDING:
-                    self._state = FULFILLED  # The fast twin of `resolve`.
+                    self._state = FULFILLED  # The fast path of `resolve`.
                     self._value = None
                 else:
                     resolve(self, result, context)
@@ -365,11 +365,11 @@ class _Finally:
 class _AfterFinally(Reaction):
     """Passes an outcome on whole, notes and all, unless `finally_`'s function failed."""
 
-    __slots__ = ("_origin", "_original", "_owner", "_result", "_source")
-    _kind = Kind.PROMISE
+    __slots__ = ("_origin", "_original", "_result", "_scope", "_source")
+    _kind = WorkKind.PROMISE
 
     def __init__(self, result: Settleable, original: Settleable) -> None:
-        self._owner = result._owner
+        self._scope = result._scope
         self._origin = None
         self._result = result
         self._original = original

@@ -11,7 +11,7 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, call_here
 from ..base.fast_path import holds
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
 from ..jobs.channels import Job
@@ -20,7 +20,7 @@ from .settling import FULFILLED, PENDING, Reaction, Settleable
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 # Asking an abstract base class costs as much as a whole job, so fast paths look here first.
 _PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
@@ -47,8 +47,8 @@ def resolve(promise: Settleable, value: Any, context: Context | None = None) -> 
     elif issubclass(kind, Settleable):
         _follow(promise, value)
     elif kind is CoroutineType:
-        owner = promise._owner
-        _follow(promise, owner.roster.start_task(owner, value, _copy(context)))
+        scope = promise._scope
+        _follow(promise, scope.registry.start_task(scope, value, _copy(context)))
     elif type(kind).__hash__ is not None and issubclass(kind, Adoptable):
         _follow_thenable(promise, value, _copy(context))
     else:
@@ -62,11 +62,11 @@ def _copy(context: Context | None) -> Context:
 def _follow(promise: Settleable, source: Settleable) -> None:
     if promise._state == PENDING:
         promise._value = source
-    promise._owner.drain.add_microtask(Adoption(promise, source))
+    promise._scope.drain.add_microtask(Adoption(promise, source))
 
 
 def _follow_thenable(promise: Settleable, thenable: object, context: Context) -> None:
-    owner = promise._owner
+    scope = promise._scope
     try:
         then = call(context, getattr, (thenable, "then", None))
     except BaseException as error:
@@ -74,20 +74,20 @@ def _follow_thenable(promise: Settleable, thenable: object, context: Context) ->
         return
     if not callable(then):
         promise._settle(FULFILLED, thenable)
-    elif owner.stopped and not owner.drain.extends_chain(context):
+    elif scope.stopped and not scope.drain.may_extend_chain(context):
         promise._abort("the thenable was cut off in an endless chain")
     else:
-        owner.drain.add_microtask(ThenableCall(promise, then, context))
+        scope.drain.add_microtask(ThenableCall(promise, then, context))
 
 
 class Adoption(Reaction):
     """Makes one promise follow another: one job to subscribe, and one to pass it on."""
 
-    __slots__ = ("_follower", "_origin", "_owner", "_source", "_subscribed")
-    _kind = Kind.PROMISE
+    __slots__ = ("_follower", "_origin", "_scope", "_source", "_subscribed")
+    _kind = WorkKind.PROMISE
 
     def __init__(self, follower: Settleable, source: Settleable) -> None:
-        self._owner = follower._owner
+        self._scope = follower._scope
         self._origin = None
         self._follower = follower
         self._source = source
@@ -105,14 +105,14 @@ class Adoption(Reaction):
 
 
 class ThenableCall(Job):
-    __slots__ = ("_context", "_origin", "_owner", "_promise", "_then")
-    _kind = Kind.THEN
+    __slots__ = ("_context", "_origin", "_promise", "_scope", "_then")
+    _kind = WorkKind.THEN
 
-    _owner: Owner
+    _scope: ScopeState
 
     def __init__(self, promise: Settleable, then: Callable[..., object], context: Context) -> None:
-        self._owner = promise._owner
-        self._origin = find_origin() if self._owner.loop.watched else None
+        self._scope = promise._scope
+        self._origin = find_origin() if self._scope.loop.tracks_origins else None
         self._promise = promise
         self._then = then
         self._context = context
@@ -121,13 +121,13 @@ class ThenableCall(Job):
         return self._then
 
     def _run(self) -> None:
-        if not self._owner.may_react():
+        if not self._scope.may_run_handlers():
             self._promise._abort("the promise's scope ended before its thenable was called")
             return
         try:
             self._context.run(Resolvers(self._promise).pass_to, self._then, "thenable")
         except BaseException as error:
-            self._promise._fail(error, self._blame(self._then))
+            self._promise._fail(error, self._error_notes(self._then))
 
 
 class Resolvers:
@@ -141,24 +141,24 @@ class Resolvers:
     def pass_to(self, fn: Callable[..., object], role: str) -> None:
         """Call ``fn(resolve, reject)``. Its error is a rejection, unless it has called one."""
         assert self._promise is not None
-        owner, context = self._promise._owner, copy_context()
+        scope, context = self._promise._scope, copy_context()
         try:
             result = call_here(fn, self.resolve, self.reject)
         except Exception as error:
             self._reject(error, (f"Raised by {name_of(fn)} ({role})",))
         else:
             if type(result) is CoroutineType:
-                owner.roster.start_task(owner, result, context).catch(self.reject)
+                scope.registry.start_task(scope, result, context).catch(self.reject)
 
     @enable_ki_protection
     def resolve(self, value: object = None) -> None:
         promise = self._promise
         if promise is None:
             return
-        owner = promise._owner
-        if not holds(owner.fast_lock):
-            owner.loop.check_thread()
-        if promise._reactions is not None and not owner.drain.busy:
+        scope = promise._scope
+        if not holds(scope.fast_lock):
+            scope.loop.check_thread()
+        if promise._reactions is not None and not scope.drain.busy:
             check_stack_room()
         self._promise = None
         try:
@@ -173,13 +173,13 @@ class Resolvers:
             raise TypeError(
                 f"a promise is rejected with an exception, such as ValueError(...), not {error!r}"
             )
-        watched = self._promise is not None and self._promise._owner.loop.watched
+        watched = self._promise is not None and self._promise._scope.loop.tracks_origins
         origin = find_origin() if watched else None
         self._reject(error, (f"Rejected at {origin}",) if origin else ())
 
     def _reject(self, error: BaseException, notes: tuple[str, ...]) -> None:
         promise = self._promise
         if promise is not None:
-            promise._owner.loop.check_thread()
+            promise._scope.loop.check_thread()
             promise._reject(error, notes)
             self._promise = None

@@ -18,7 +18,7 @@ from ..jobs.channels import Job
 if TYPE_CHECKING:
     from types import TracebackType
 
-    from ..scopes.owner import Owner
+    from ..scopes.owner import ScopeState
 
 # Plain integers, since an enum's members cost a lookup at every use.
 PENDING, FULFILLED, REJECTED = range(3)
@@ -38,16 +38,16 @@ class Reaction(Job):
 
     __slots__ = ()
 
-    _owner: Owner
+    _scope: ScopeState
     _source: Settleable
 
 
 class Settleable:
     """All of a promise but its public methods."""
 
-    __slots__ = ("__weakref__", "_handlers", "_owner", "_reactions", "_state", "_value")
+    __slots__ = ("__weakref__", "_handlers", "_reactions", "_scope", "_state", "_value")
 
-    _owner: Owner
+    _scope: ScopeState
     _state: int
     # Once settled, the value or a Rejection. Until then, perhaps what is to settle it, since
     # a scope holds its waiting handlers weakly and must still find ours in order to abort it.
@@ -55,8 +55,8 @@ class Settleable:
     _reactions: Reaction | dict[Reaction, None] | None  # Most have just one.
     _handlers: int
 
-    def _begin(self, owner: Owner) -> None:
-        self._owner = owner
+    def _begin(self, scope: ScopeState) -> None:
+        self._scope = scope
         self._state = PENDING
         self._reactions = None
         self._handlers = 0
@@ -78,13 +78,13 @@ class Settleable:
     def _subscribe(self, reaction: Reaction) -> None:
         reaction._source = self  # type: ignore[misc]  # The slot is in each subclass.
         self._handlers += 1
-        foreign = self._state == PENDING and reaction._owner.loop is not self._owner.loop
-        if foreign and not self._lend():
+        foreign = self._state == PENDING and reaction._scope.loop is not self._scope.loop
+        if foreign and not self._share_with_loop():
             self._handlers -= 1
-            _refusal(reaction._owner)._subscribe(reaction)
+            _refusal(reaction._scope)._subscribe(reaction)
             return
         if self._state != PENDING:
-            reaction._owner.drain.add_microtask(reaction)
+            reaction._scope.drain.add_microtask(reaction)
         elif self._reactions is None:
             self._reactions = reaction
         elif type(self._reactions) is dict:
@@ -92,13 +92,13 @@ class Settleable:
         else:
             self._reactions = {self._reactions: None, reaction: None}  # type: ignore[dict-item]
 
-    def _lend(self) -> bool:
+    def _share_with_loop(self) -> bool:
         """Let another loop wait, which may outlive ours. Not if it is on another thread."""
-        loop = self._owner.loop
+        loop = self._scope.loop
         if loop.ended:
             self._loop_ended()
         elif loop.thread == get_ident():
-            self._owner.roster.lend(self)
+            self._scope.registry.share(self)
         else:
             return False
         return True
@@ -116,7 +116,7 @@ class Settleable:
     def _lose_handler(self) -> None:
         self._handlers -= 1
         if self._state == REJECTED and not self._handlers:
-            self._owner.drain.add_rejection(self)
+            self._scope.drain.add_rejection(self)
 
     def _await_cancelled(self) -> None:
         self._lose_handler()
@@ -132,11 +132,11 @@ class Settleable:
         try:
             if reactions is not None:
                 for reaction in reactions if isinstance(reactions, dict) else (reactions,):
-                    reaction._owner.drain.add_microtask(reaction)
+                    reaction._scope.drain.add_microtask(reaction)
             if state == REJECTED and not self._handlers:
-                self._owner.drain.add_rejection(self)
+                self._scope.drain.add_rejection(self)
         except BaseException as error:
-            self._owner.loop.guard.crash(error)
+            self._scope.loop.guard.crash(error)
             raise
 
     def _settle_like(self, source: Settleable) -> None:
@@ -148,10 +148,10 @@ class Settleable:
     def _fail(self, error: BaseException, notes: tuple[str, ...]) -> None:
         """Take what a user's function raised. Ctrl-C and its like are no reason."""
         if isinstance(error, Exception):
-            self._owner.loop.tell_raised(error)
+            self._scope.loop.notify_raised(error)
             self._reject(error, notes)
         else:
-            self._owner.report(error, notes)
+            self._scope.report(error, notes)
             self._abort(f"interrupted by {type(error).__name__}")
 
     def _abort(self, message: str) -> None:
@@ -165,14 +165,14 @@ class Settleable:
         if self._handlers or is_routine_abort(rejection.error):
             return
         self._handlers += 1  # Once is enough.
-        phase = self._owner.loop.phase.value
+        phase = self._scope.loop.phase.value
         notes = (*rejection.notes, f"Unhandled rejection, noticed in the {phase} phase")
-        self._owner.report_rejection(rejection.error, self, notes)
+        self._scope.report_rejection(rejection.error, self, notes)
 
 
-def _refusal(owner: Owner) -> Settleable:
+def _refusal(scope: ScopeState) -> Settleable:
     refusal = Settleable()
-    refusal._begin(owner)
+    refusal._begin(scope)
     refusal._reject(
         NoLoopError(
             "this promise belongs to a loop on another thread. Have that loop send its "

@@ -15,14 +15,14 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable, interruptible
 from ..base.fast_path import holds
-from ..base.kinds import Kind
+from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
 from ..jobs.channels import Job
 from ..scopes.current import CURRENT
 from ..scopes.handle import NO_CONTEXT, Handle
 from ..scopes.lifecycle import CLOSED, OPEN
-from ..scopes.owner import Owner, unchecked_owner
+from ..scopes.owner import ScopeState, scope_here
 from .promise import Promise
 from .resolving import resolve
 
@@ -42,8 +42,8 @@ class Task(Promise[T_co]):
 
     __slots__ = ("_handle",)
 
-    def __init__(self, owner: Owner, handle: TaskHandle) -> None:
-        self._begin(owner)
+    def __init__(self, scope: ScopeState, handle: TaskHandle) -> None:
+        self._begin(scope)
         self._handle = handle
 
     @property
@@ -98,24 +98,24 @@ class TaskHandle(Handle, Job):
         "on_finish",
         "promise",
     )
-    _kind = Kind.TASK
+    _kind = WorkKind.TASK
     _wakes_a_task = True
 
     def __init__(
         self,
-        owner: Owner,
+        scope: ScopeState,
         coroutine: Coroutine[Any, Any, Any],
         context: Context,
         name: str,
         parent: Work | None,
         on_failure: Callable[[BaseException], object] | None,
     ) -> None:
-        self._owner = owner
+        self._scope = scope
         self._fn = coroutine.send
         self._args = ()
         self._context = context
         self._coroutine = coroutine
-        self._phase = owner.loop.phase
+        self._phase = scope.loop.phase
         self._role = self._kind if parent is None else parent._kind
         # Until the first step: the handle that this is the rest of, and whether it lived on.
         self._parent, self._refd = None, True
@@ -123,16 +123,16 @@ class TaskHandle(Handle, Job):
             self._parent, self._refd = (parent, parent._fn is not None), parent._refd
         self._on_failure = on_failure
         self._cancel_scope = trio.CancelScope()
-        self.promise: Task[Any] | None = Task(owner, self)
+        self.promise: Task[Any] | None = Task(scope, self)
         self.name = name
         self.on_finish: Callable[[], object] | None = None
-        if owner.loop.watched:
+        if scope.loop.tracks_origins:
             self._origin = find_origin() if parent is None else parent._origin
 
     @enable_ki_protection
     def cancel(self) -> None:
         if self._fn is not None:
-            loop = self._owner.loop
+            loop = self._scope.loop
             loop.check_thread()
             check_stack_room()
             with loop.guard:
@@ -143,29 +143,29 @@ class TaskHandle(Handle, Job):
         return self.name
 
     def queue(self, *, dead: bool) -> None:
-        owner = self._owner
-        owner.handles[self] = None
-        owner.refs += self._refd
-        if dead or owner.state is CLOSED or owner.loop.ended:
+        scope = self._scope
+        scope.handles[self] = None
+        scope.refs += self._refd
+        if dead or scope.state is CLOSED or scope.loop.ended:
             self._discard()
             return
-        if owner.state is not OPEN:
+        if scope.state is not OPEN:
             self.cancel()
-        owner.drain.add_microtask(self)
+        scope.drain.add_microtask(self)
 
     def _run(self) -> None:
-        owner = self._owner
-        if owner.drain.closed:
+        scope = self._scope
+        if scope.drain.closed:
             self._discard()
             return
-        owner.drain.blocked = True
+        scope.drain.blocked = True
         context, self._context = self._context, NO_CONTEXT
-        owner.loop.nurseries.start_soon(self._phase, context, self._main, self.name)
+        scope.loop.nurseries.start_soon(self._phase, context, self._main, self.name)
 
     def _may_start(self, parent: Handle, lived_on: bool) -> bool:
         """After a cancel, no timer or its like may start, and this is the start of one."""
         self._parent = None
-        return not self._owner.stopped and not (lived_on and parent._fn is None)
+        return not self._scope.stopped and not (lived_on and parent._fn is None)
 
     def _discard(self) -> None:
         self._coroutine.close()
@@ -182,13 +182,13 @@ class TaskHandle(Handle, Job):
     @enable_ki_protection
     async def _main(self) -> None:
         """An error of our own goes to the phase's nursery, and so crashes the loop."""
-        self._owner.drain.begin_turn(self)
+        self._scope.drain.begin_turn(self)
         if self._parent is not None and not self._may_start(*self._parent):
             self._discard()
             return
         try:
             with self._cancel_scope:
-                value = await interruptible(self._owner.supervise(self._coroutine))
+                value = await interruptible(self._scope.wrap_task(self._coroutine))
         except BaseException as error:
             self._failed(error)
         else:
@@ -199,7 +199,7 @@ class TaskHandle(Handle, Job):
 
     def _failed(self, error: BaseException) -> None:
         promise = self._finish()
-        if self._owner.loop.guard.errors:
+        if self._scope.loop.guard.errors:
             promise._loop_ended()
             raise error  # Its scope may have gone, but the loop's block is still there.
         if self._on_failure is not None:
@@ -212,7 +212,7 @@ class TaskHandle(Handle, Job):
 
 
 def start_task(
-    owner: Owner,
+    scope: ScopeState,
     coroutine: Coroutine[Any, Any, T],
     context: Context,
     parent: Work | None = None,
@@ -223,17 +223,17 @@ def start_task(
 ) -> Task[T]:
     """Queue a task's first step. `parent` is the callback that it is the rest of."""
     try:
-        if not owner.listening:
-            owner.wake_keeper()
-        if context.get(CURRENT) is not owner:
-            context.run(CURRENT.set, owner)
+        if not scope.listening:
+            scope.wake_keeper()
+        if context.get(CURRENT) is not scope:
+            context.run(CURRENT.set, scope)
         handle = TaskHandle(
-            owner, coroutine, context, name or name_of(coroutine), parent, on_failure
+            scope, coroutine, context, name or name_of(coroutine), parent, on_failure
         )
         task = handle.promise
         handle.queue(dead=dead)
     except BaseException as error:
-        owner.loop.guard.crash(error)
+        scope.loop.guard.crash(error)
         raise
     assert task is not None
     return task
@@ -246,12 +246,12 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
     Its first step takes its turn as a microtask. If it raises and nothing awaits
     or handles the `Task`, that is an unhandled rejection.
     """
-    owner = unchecked_owner()
-    if holds(owner.fast_lock) and callable(async_fn):
+    scope = scope_here()
+    if holds(scope.fast_lock) and callable(async_fn):
         check_stack_room()
     else:
         check_callable(async_fn)
-        owner.admit()
+        scope.check_can_schedule()
     context = copy_context()
     awaitable = context.run(async_fn, *args)
     if isinstance(awaitable, CoroutineType):
@@ -263,4 +263,4 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
             f"spawn needs an async function, but {name_of(async_fn)} returned {awaitable!r}. "
             "For a plain function, use next_tick, set_immediate or run_in_thread"
         )
-    return start_task(owner, coroutine, context, name=name, dead=owner.state is not OPEN)
+    return start_task(scope, coroutine, context, name=name, dead=scope.state is not OPEN)

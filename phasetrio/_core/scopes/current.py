@@ -22,27 +22,27 @@ class _NoScope:
             "'async with phasetrio.open_scope(loop=loop)'"
         )
 
-    admit = admit_timeout = check_usable
+    check_can_schedule = check_can_set_timeout = check_usable
 
 
 NO_SCOPE: Any = _NoScope()
 
-# It holds an `Owner`. Read it through the functions in `owner`, which say so.
+# It holds an `ScopeState`. Read it through the functions in `scope`, which say so.
 CURRENT: ContextVar[Any] = ContextVar("phasetrio scope", default=NO_SCOPE)
 
 
-def make_current(owner: Any) -> None:
-    """Until `restore_current`. The owner keeps the token."""
-    owner.context_token = CURRENT.set(owner)
+def make_current(scope: Any) -> None:
+    """Until `restore_current`. The scope keeps the token."""
+    scope.context_token = CURRENT.set(scope)
 
 
-def restore_current(owner: Any) -> None:
-    token, owner.context_token = owner.context_token, None
+def restore_current(scope: Any) -> None:
+    token, scope.context_token = scope.context_token, None
     # Blocks in one context usually nest. But pytest-trio runs a test's fixtures in tasks that
     # share one, and those end in any order. Then the block entered after ours takes our token.
     later = CURRENT.get()
-    while later is not owner and getattr(later, "context_token", None) is not None:
-        if later.context_token.old_value is owner:
+    while later is not scope and getattr(later, "context_token", None) is not None:
+        if later.context_token.old_value is scope:
             later.context_token = token
             return
         later = later.context_token.old_value

@@ -15,12 +15,12 @@ from .lifecycle import CLOSED, State
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .roster import Roster
+    from .roster import ScopeRegistry
 
 
 class _HandledScope(Protocol):
     state: State
-    roster: Roster[Any]
+    registry: ScopeRegistry[Any]
 
     def fail(self, error: BaseException) -> None: ...
 
@@ -43,7 +43,7 @@ class ErrorHandlers:
         check_optional_callables(on_error, on_rejection)
         return cls(on_error, on_rejection)
 
-    def consult(self, owner: _HandledScope, error: BaseException, promise: object) -> bool:
+    def handle(self, scope: _HandledScope, error: BaseException, promise: object) -> bool:
         """Call the handler for this error, or this promise's. Return False if there is none."""
         args: tuple[object, ...]
         handler, args = self._on_error, (error,)
@@ -55,19 +55,19 @@ class ErrorHandlers:
         # A handler's own error goes past the handlers, or one could feed itself for ever.
         def handler_failed(failure: BaseException) -> None:
             add_notes(failure, [f"Raised by the error handler {name_of(handler)}"])
-            owner.fail(failure)
+            scope.fail(failure)
 
         hide_our_frames(error)
         context = self._context.copy()
-        context.run(CURRENT.set, owner)
+        context.run(CURRENT.set, scope)
         try:
             result = call(context, handler, args)
         except BaseException as failure:
             handler_failed(failure)
             return True
         if type(result) is CoroutineType:
-            if owner.state is CLOSED:
+            if scope.state is CLOSED:
                 result.close()  # The loop has ended, and can run no task.
                 return False
-            owner.roster.start_task(owner, result, context, on_failure=handler_failed)
+            scope.registry.start_task(scope, result, context, on_failure=handler_failed)
         return True

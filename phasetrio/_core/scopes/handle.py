@@ -18,7 +18,7 @@ from ..base.origins import Origin, find_origin, name_of
 from ..base.safety import check_stack_room
 from ..base.work import Work
 from .lifecycle import OPEN
-from .owner import Owner, unchecked_owner
+from .owner import ScopeState, scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -46,12 +46,14 @@ class CancelAwareCallback:
 class Handle(Work):
     """Something scheduled, which its scope waits for and can cancel."""
 
-    __slots__ = ("__weakref__", "_args", "_context", "_fn", "_owner", "_refd")
+    __slots__ = ("__weakref__", "_args", "_context", "_fn", "_refd", "_scope")
 
-    _owner: Owner
+    _scope: ScopeState
 
-    def __init__(self, owner: Owner, fn: Callable[..., object], args: tuple[Any, ...] = ()) -> None:
-        self._owner = owner
+    def __init__(
+        self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...] = ()
+    ) -> None:
+        self._scope = scope
         self._fn: Callable[..., object] | None = fn  # None once it can never run again.
         self._args = args
         self._context = copy_context()
@@ -60,7 +62,7 @@ class Handle(Work):
     @property
     def active(self) -> bool:
         """Whether the callback is still going to run."""
-        return self._fn is not None and self in self._owner.handles
+        return self._fn is not None and self in self._scope.handles
 
     @property
     def kind(self) -> str:
@@ -87,23 +89,23 @@ class Handle(Work):
         """Make sure that the callback does not start again, and free it and its arguments."""
         if self._fn is None:
             return
-        owner = self._owner
-        if owner.state is OPEN:
-            if self in owner.handles and not holds(owner.fast_lock):
-                owner.loop.check_thread()
+        scope = self._scope
+        if scope.state is OPEN:
+            if self in scope.handles and not holds(scope.fast_lock):
+                scope.loop.check_thread()
             check_stack_room()
         try:
-            if owner.loop.observers and self.active:
-                for observer in owner.loop.observers:
+            if scope.loop.observers and self.active:
+                for observer in scope.loop.observers:
                     observer.cleared(self)
             fn, self._fn = self._fn, None
-            if fn is not None and self in owner.handles:
+            if fn is not None and self in scope.handles:
                 self._withdraw()
                 self._release()
             if type(fn) is CancelAwareCallback:
                 fn.on_cancel()
         except BaseException as error:
-            owner.loop.guard.crash(error)
+            scope.loop.guard.crash(error)
             raise
         self._args = ()
         self._context = NO_CONTEXT
@@ -111,29 +113,29 @@ class Handle(Work):
     @enable_ki_protection
     def ref(self) -> Self:
         """Hold the scope open while active. Every handle starts out so."""
-        owner = self._owner
+        scope = self._scope
         if not self._refd:
             if self.active:
-                owner.loop.check_thread()
+                scope.loop.check_thread()
                 check_stack_room()
-                owner.wake_keeper()
+                scope.wake_keeper()
             self._refd = True
-            if self in owner.handles:
-                owner.refs += 1
-                with owner.loop.guard:
-                    owner.loop.wake()
+            if self in scope.handles:
+                scope.refs += 1
+                with scope.loop.guard:
+                    scope.loop.wake()
         return self
 
     @enable_ki_protection
     def unref(self) -> Self:
         """Stop holding the scope open. The callback still runs if the scope lasts."""
-        owner = self._owner
-        if self._refd and self in owner.handles:
-            owner.loop.check_thread()
+        scope = self._scope
+        if self._refd and self in scope.handles:
+            scope.loop.check_thread()
             check_stack_room()
-            with owner.loop.guard:
+            with scope.loop.guard:
                 refd, self._refd = self._refd, False
-                owner.let_go(refd)
+                scope.drop_ref(refd)
         self._refd = False
         return self
 
@@ -161,13 +163,13 @@ class Handle(Work):
     # then their addresses collide in a dict.
     @property
     def _origin(self) -> Origin | None:
-        origins = self._owner.loop.origins
+        origins = self._scope.loop.origins
         return origins.get(self) if origins else None
 
     @_origin.setter
     def _origin(self, origin: Origin | None) -> None:
         if origin is not None:
-            loop = self._owner.loop
+            loop = self._scope.loop
             if loop.origins is None:
                 loop.origins = WeakKeyDictionary()
             loop.origins[self] = origin
@@ -199,32 +201,32 @@ class Handle(Work):
 
     def _start(self) -> Self:
         """Join the scope and the queue. In a stopped scope, be cancelled at once."""
-        owner = self._owner
+        scope = self._scope
         try:
             self._register()
             self._enqueue()
-            if owner.loop.watched:
+            if scope.loop.tracks_origins:
                 self._announce()
-            if owner.state is not OPEN:
+            if scope.state is not OPEN:
                 self.cancel()
         except BaseException as error:
-            owner.loop.guard.crash(error)
+            scope.loop.guard.crash(error)
             raise
         return self
 
     def _register(self) -> None:
-        self._owner.handles[self] = None
-        self._owner.refs += self._refd
+        self._scope.handles[self] = None
+        self._scope.refs += self._refd
 
     def _announce(self) -> None:
         self._origin = find_origin()
-        self._owner.loop.tell_queued(self)
+        self._scope.loop.notify_queued(self)
 
     def _release(self) -> None:
-        owner = self._owner
-        if self in owner.handles:
-            del owner.handles[self]
-            owner.let_go(self._refd)
+        scope = self._scope
+        if self in scope.handles:
+            del scope.handles[self]
+            scope.drop_ref(self._refd)
 
     def _call(
         self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
@@ -232,17 +234,17 @@ class Handle(Work):
         try:
             result = call(context, fn, args)
         except BaseException as error:
-            self._owner.report(error, self._blame(fn))
+            self._scope.report(error, self._error_notes(fn))
             return None
-        return None if result is None else self._owner.adopt(result, context, self)
+        return None if result is None else self._scope.spawn_if_async(result, context, self)
 
 
 def start_handle(make: Callable[..., H], fn: object, *args: object) -> H:
-    """The general path to a new handle in the current scope: ``make(owner, fn, *args)``."""
+    """The general path to a new handle in the current scope: ``make(scope, fn, *args)``."""
     check_callable(fn)
-    owner = unchecked_owner()
-    owner.admit()
-    return make(owner, fn, *args)._start()
+    scope = scope_here()
+    scope.check_can_schedule()
+    return make(scope, fn, *args)._start()
 
 
 def clear_timeout(handle: Handle | None) -> None:

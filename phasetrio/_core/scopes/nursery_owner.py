@@ -18,13 +18,13 @@ from ..base.origins import is_own_task
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
 from .lifecycle import CLOSED, OPEN, SEALED, Change
-from .owner import Owner
+from .owner import ScopeState
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Coroutine
 
     from .error_handlers import ErrorHandlers
-    from .roster import Roster
+    from .roster import ScopeRegistry
     from .task_watch import TaskWatch
 
 T = TypeVar("T")
@@ -35,22 +35,22 @@ async def _raise_in_nursery(error: BaseException) -> None:
     raise error
 
 
-class NurseryOwner(Owner):
+class NurseryScope(ScopeState):
     """The scope of somebody else's nursery. While it has no keeper, `watch` sees that close."""
 
     __slots__ = ("_has_keeper", "_watch", "_watched_task")
 
     def __init__(
         self,
-        roster: Roster[Owner],
+        registry: ScopeRegistry[ScopeState],
         nursery: trio.Nursery,
-        parent: Owner,
+        parent: ScopeState,
         handlers: ErrorHandlers | None,
         watch: TaskWatch,
         *,
-        is_outsider: bool,
+        is_external: bool,
     ) -> None:
-        super().__init__(roster, nursery, parent, handlers, is_outsider=is_outsider)
+        super().__init__(registry, nursery, parent, handlers, is_external=is_external)
         self._watch = watch
         self._watched_task: trio.lowlevel.Task | None = None
         self._has_keeper = False
@@ -71,7 +71,7 @@ class NurseryOwner(Owner):
             self._nursery_closed()
             self._refuse()
 
-    def admit(self) -> None:
+    def check_can_schedule(self) -> None:
         if not self.loop.runs_here():
             self.check_usable()
         check_stack_room()
@@ -85,7 +85,7 @@ class NurseryOwner(Owner):
         if not self.listening and self.state is not CLOSED:
             self._summon_keeper()
 
-    def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def wrap_task(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         # An unref'd task has no keeper to tell it that the nursery has gone.
         return CallBetweenSteps(coroutine, self._before_task_step)
 
@@ -99,7 +99,7 @@ class NurseryOwner(Owner):
     async def listen(self) -> None:
         # A dismissed keeper must leave first, or an idle hook would hold the nursery for ever.
         if (self._keeper_wanted or not self._has_keeper) and self._summon_keeper():
-            self.roster.out_of_work[self] = None
+            self.registry.out_of_work[self] = None
         await super().listen()
 
     def notice_cancellation(self) -> None:
@@ -141,22 +141,24 @@ class NurseryOwner(Owner):
             return False
         return True
 
-    def let_go(self, refs: int = 1) -> None:
-        super().let_go(refs)
+    def drop_ref(self, refs: int = 1) -> None:
+        super().drop_ref(refs)
         if not self.refs and not self.listening:
-            self.drain.add_review(self)  # Its handles came and went, with no iteration to see out.
+            self.drain.check_done_later(
+                self
+            )  # Its handles came and went, with no iteration to see out.
 
     def _keeper_may_sleep(self) -> bool:
         self.notice_cancellation()
         # Whatever wanted the keeper may have been only a job, which has run by now.
-        if self._keeper_wanted and not self.refs and self not in self.roster.out_of_work:
-            self._review_soon()
+        if self._keeper_wanted and not self.refs and self not in self.registry.out_of_work:
+            self._check_done_soon()
         return self._keeper_wanted
 
     def _keeper_left(self) -> None:
         self._has_keeper = False
         if self.state is OPEN and trio.current_effective_deadline() == -math.inf:
-            self.cancel()  # It was dismissed before it could hear.
+            self.cancel()  # It was dismissed before it could notify.
         if errors := self.pop_errors():
             assert self.nursery is not None
             for error in flat_group(errors).exceptions:
@@ -167,19 +169,19 @@ class NurseryOwner(Owner):
         self._change(Change.CLOSE)
         if not self._has_keeper:
             self.forget_block()
-        if was_open and self in self.roster.active:
+        if was_open and self in self.registry.active:
             self._stop()
 
-    def evict(self) -> None:
+    def force_cancel(self) -> None:
         self.cancel()  # The nursery is not ours to cancel.
 
     def _stopped_with_no_refs(self) -> None:
         if self._is_quiet() and not self.has_waiters():
-            self.close()  # This saves a pass of trio's scheduler, and `admit` can undo it.
+            self.close()  # This saves a pass of trio's scheduler.
         else:
-            self.drain.add_review(self)
+            self.drain.check_done_later(self)
 
-    def _retire(self) -> None:
+    def _finish(self) -> None:
         if self.inbound_calls and self._has_keeper:
             return
         self._dismiss_keeper()
@@ -189,7 +191,7 @@ class NurseryOwner(Owner):
             self._watched_task = nursery.parent_task
             self._watch.add(self._watched_task, self, self.notice_closing)
 
-    def _outlasted_root(self) -> None:
+    def _root_is_waiting(self) -> None:
         self._change(Change.RAN_OUT_OF_WORK)
         self._stop()
 
@@ -211,7 +213,7 @@ class _Stage(enum.Enum):
     ENDING = enum.auto()  # Only close callbacks, and unref'd tasks that are unwinding.
 
 
-class OwnNurseryOwner(NurseryOwner):
+class OwnNurseryScope(NurseryScope):
     """The scope of an `open_nursery`, which knows when its body ends and its tasks exit.
 
     So a keeper that has once been needed stays, until the scope is all that the nursery has
@@ -222,10 +224,10 @@ class OwnNurseryOwner(NurseryOwner):
 
     def open(self) -> None:
         self._stage = _Stage.BODY
-        self.hold()  # For the body.
+        self.add_ref()  # For the body.
         self.register()
 
-    def admit_timeout(self) -> None:
+    def check_can_set_timeout(self) -> None:
         # The commonest use is one timeout for each request. While the body holds the nursery
         # open, that needs no keeper unless it falls due.
         alone = self._stage is _Stage.BODY and not (self._has_keeper or self.handles)
@@ -237,7 +239,7 @@ class OwnNurseryOwner(NurseryOwner):
         ):
             check_stack_room()
         else:
-            self.admit()
+            self.check_can_schedule()
 
     def body_ended(self) -> None:
         self._stage = _Stage.TASKS
@@ -250,12 +252,12 @@ class OwnNurseryOwner(NurseryOwner):
     def has_exited(self) -> bool:
         return self._stage is _Stage.ENDING or super().has_exited()
 
-    def _retire(self) -> None:
+    def _finish(self) -> None:
         if self._has_keeper and not self._watch_another_task():
-            with self.roster.lock:
+            with self.registry.lock:
                 if not self.inbound_calls:
                     self._stage = _Stage.ENDING
-            Owner._retire(self)
+            ScopeState._finish(self)
 
     def _watch_another_task(self) -> bool:
         """Any one will do, since we only need to know when the last has gone."""
@@ -269,7 +271,7 @@ class OwnNurseryOwner(NurseryOwner):
     def _notice_task_exit(self) -> None:
         self._stop_watching()
         if not self._watch_another_task():
-            self.drain.add_review(self)
+            self.drain.check_done_later(self)
 
     def task_is_starting(self) -> None:
         """A scope that has run out of work cannot start again, so the nursery counts as closed."""

@@ -2,7 +2,7 @@
 
 A scope's nursery has a *keeper* task asleep in it. The keeper holds the nursery open, and
 trio calls its abort function from inside any `cancel()` that reaches it, which is how a
-scope hears of cancellation at once. Each step towards the end is taken by `review`, when
+scope hears of cancellation at once. Each step towards the end is taken by `check_done`, when
 the drain is done.
 """
 
@@ -31,17 +31,17 @@ if TYPE_CHECKING:
 
     from ..base.work import Work
     from .error_handlers import ErrorHandlers
-    from .roster import Abortable, Roster, StartedTask
+    from .roster import Abortable, ScopeRegistry, StartedTask
 
 T = TypeVar("T")
 
 
-class Owner:
+class ScopeState:
     """A scope that has its keeper from first to last: a loop's root, or an `open_scope`."""
 
     __slots__ = (
-        *("roster", "loop", "queues", "drain", "ticks", "microtasks"),
-        *("_nursery", "cancel_scope", "parent", "root", "_handlers", "_is_outsider"),
+        *("registry", "loop", "queues", "drain", "ticks", "microtasks"),
+        *("_nursery", "cancel_scope", "parent", "root", "_handlers", "_is_external"),
         *("public", "context_token", "state", "fast_lock", "handles", "refs"),
         *("suspended", "_waiting_thens", "inbound_calls", "_errors"),
         *("listening", "_keeper_wanted", "_keeper", "_raise_cancel"),
@@ -49,26 +49,26 @@ class Owner:
 
     def __init__(
         self,
-        roster: Roster[Owner],
+        registry: ScopeRegistry[ScopeState],
         nursery: trio.Nursery | None,
-        parent: Owner | None,
+        parent: ScopeState | None,
         handlers: ErrorHandlers | None = None,
         *,
-        is_outsider: bool = False,
+        is_external: bool = False,
     ) -> None:
-        self.roster = roster
-        self.loop = roster.loop
-        self.queues = roster.queues
-        self.drain = drain = roster.drain
+        self.registry = registry
+        self.loop = registry.loop
+        self.queues = registry.queues
+        self.drain = drain = registry.drain
         self.ticks = drain.ticks
         self.microtasks = drain.microtasks
         # Weakly, or a task that restarts itself would keep all its earlier selves alive.
         self._nursery: Callable[[], trio.Nursery | None] = ref(nursery) if nursery else NoneType
         self.cancel_scope = trio.CancelScope() if nursery is None else nursery.cancel_scope
         self.parent = parent
-        self.root: Owner = self if parent is None else parent.root
+        self.root: ScopeState = self if parent is None else parent.root
         self._handlers = handlers
-        self._is_outsider = is_outsider
+        self._is_external = is_external
         self.public: Callable[[], Any] = NoneType  # A weak reference to its `Scope`.
         self.context_token: object = None  # While its block has it current.
 
@@ -78,7 +78,7 @@ class Owner:
         self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
         self.suspended: dict[Abortable, None] | None = None  # Async functions.
         self._waiting_thens: WeakKeyDictionary[Abortable, None] | None = None
-        self.inbound_calls = 0  # On their way from other threads. Under the roster's lock.
+        self.inbound_calls = 0  # On their way from other threads. Under the registry's lock.
         self._errors: list[BaseException] | None = None
 
         self.listening = False  # The keeper is asleep, so no cancellation can go unheard.
@@ -100,7 +100,7 @@ class Owner:
         return self.state is not before
 
     def choose_path(self) -> None:
-        fast = self.listening and self.state is OPEN and not self.loop.watched
+        fast = self.listening and self.state is OPEN and not self.loop.tracks_origins
         self.fast_lock = self.loop.fast_lock if fast else SLOW
 
     @property
@@ -119,14 +119,14 @@ class Owner:
         if self.state is CLOSED or self.loop.ended:
             self._refuse()
 
-    def admit(self) -> None:
+    def check_can_schedule(self) -> None:
         """The general path of anything that schedules begins here."""
         self.check_usable()
         check_stack_room()
 
-    def admit_timeout(self) -> None:
-        """`admit`, for a handle whose cancellation nobody could be waiting for."""
-        self.admit()
+    def check_can_set_timeout(self) -> None:
+        """`check_can_schedule`, for a handle whose cancellation nobody could be waiting for."""
+        self.check_can_schedule()
 
     def _refuse(self) -> NoReturn:
         raise ScopeClosedError(
@@ -134,28 +134,28 @@ class Owner:
             "loop.root_scope, or open another with phasetrio.open_scope()"
         )
 
-    def hold(self) -> None:
+    def add_ref(self) -> None:
         self.refs += 1
 
-    def let_go(self, refs: int = 1) -> None:
+    def drop_ref(self, refs: int = 1) -> None:
         self.refs -= refs
         if self.refs:
             return
         if self.state is OPEN:
             # Like a Node process, a scope sees its iteration out.
-            self.roster.out_of_work[self] = None
+            self.registry.out_of_work[self] = None
             self.loop.wake()
         else:
-            self.drain.add_review(self)
+            self.drain.check_done_later(self)
 
-    def adopt(self, result: object, context: Context, work: Work) -> StartedTask | None:
+    def spawn_if_async(self, result: object, context: Context, work: Work) -> StartedTask | None:
         """Spawn what an ``async def`` callback returned."""
         if type(result) is not CoroutineType:
             return None
-        task: StartedTask = self.roster.start_task(self, result, context.copy(), work)
+        task: StartedTask = self.registry.start_task(self, result, context.copy(), work)
         return task
 
-    def remember(self, then: Abortable) -> None:
+    def add_waiting_then(self, then: Abortable) -> None:
         """Note a handler that waits, weakly: its promise may be garbage long before we exit."""
         if self._waiting_thens is None:
             self._waiting_thens = WeakKeyDictionary()
@@ -167,7 +167,7 @@ class Owner:
     # For scopes whose keeper comes and goes
 
     def wake_keeper(self) -> None:
-        """Get a keeper if there is none, for work that comes without passing `admit`."""
+        """Get a keeper if there is none, for work that skips `check_can_schedule`."""
 
     async def listen(self) -> None:
         """Take a step towards `listening`."""
@@ -179,11 +179,11 @@ class Owner:
     def notice_cancellation(self) -> None:
         """Catch up on a cancellation of our own cancel scope, likewise."""
 
-    def supervise(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
+    def wrap_task(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
         """What a task should await in order to run `coroutine`."""
         return coroutine
 
-    def may_react(self) -> bool:
+    def may_run_handlers(self) -> bool:
         """Whether a `then` handler may run."""
         self.wake_keeper()
         return self.state <= CANCELLED
@@ -191,19 +191,19 @@ class Owner:
     # Errors
 
     def report(self, error: BaseException, notes: Iterable[str] = ()) -> None:
-        self.loop.tell_raised(error)
-        self._hand_over(error, notes, None)
+        self.loop.notify_raised(error)
+        self._handle_error(error, notes, None)
 
     def report_rejection(self, error: BaseException, promise: object, notes: Iterable[str]) -> None:
         for observer in self.loop.observers:
             observer.unhandled(error)
-        self._hand_over(error, notes, promise)
+        self._handle_error(error, notes, promise)
 
-    def _hand_over(self, error: BaseException, notes: Iterable[str], promise: object) -> None:
+    def _handle_error(self, error: BaseException, notes: Iterable[str], promise: object) -> None:
         add_notes(error, notes)
-        owner = self.nearest_open()
-        if owner._handlers is None or not owner._handlers.consult(owner, error, promise):
-            owner.fail(error)
+        scope = self.nearest_open()
+        if scope._handlers is None or not scope._handlers.handle(scope, error, promise):
+            scope.fail(error)
 
     def fail(self, error: BaseException) -> None:
         self.nearest_open()._take_error(error)
@@ -218,11 +218,11 @@ class Owner:
         errors, self._errors = self._errors, None
         return errors or []
 
-    def nearest_open(self) -> Owner:
-        owner = self
-        while owner.parent is not None and not owner._can_take_error():
-            owner = owner.parent
-        return owner
+    def nearest_open(self) -> ScopeState:
+        scope = self
+        while scope.parent is not None and not scope._can_take_error():
+            scope = scope.parent
+        return scope
 
     def _can_take_error(self) -> bool:
         return self.state is not CLOSED
@@ -230,15 +230,15 @@ class Owner:
     # The keeper
 
     def register(self) -> None:
-        """Join the roster. A scope outside the loop's block then holds the loop open."""
-        roster, root = self.roster, self.root
-        roster.active[self] = None
-        if self._is_outsider and self not in roster.outsiders:
-            roster.outsiders[self] = None
+        """Join the registry. A scope outside the loop's block then holds the loop open."""
+        registry, root = self.registry, self.root
+        registry.active[self] = None
+        if self._is_external and self not in registry.external:
+            registry.external[self] = None
             root.refs += 1
             # Too late to be evicted with the others. A scope inside one of them is clean-up.
             if root.state >= CANCELLED and self.parent is root:
-                self.evict()
+                self.force_cancel()
 
     def want_keeper(self) -> None:
         self.register()
@@ -248,9 +248,9 @@ class Owner:
         self._keeper_wanted = self.listening = False
         self.fast_lock = SLOW
         self._keeper.unpark()
-        if self in self.roster.outsiders:
-            del self.roster.outsiders[self]
-            self.root.let_go()
+        if self in self.registry.external:
+            del self.registry.external[self]
+            self.root.drop_ref()
 
     @own_task
     @enable_ki_protection
@@ -298,13 +298,13 @@ class Owner:
         if self.loop.guard.errors:
             self.loop.guard.wake_loop()
         self.refs -= 1
-        self._review_soon()
+        self._check_done_soon()
 
-    def _review_soon(self) -> None:
+    def _check_done_soon(self) -> None:
         if self.drain.busy or not (self.refs or self._is_quiet()):
-            self.drain.add_review(self)  # Its jobs may yet change what is ref'd.
+            self.drain.check_done_later(self)  # Its jobs may yet change what is ref'd.
         else:
-            self.review()  # With nothing to wait for, this saves a pass of trio's scheduler.
+            self.check_done()  # With nothing to wait for, this saves a pass of trio's scheduler.
 
     def _is_quiet(self) -> bool:
         busy = self.handles or self.suspended or self.drain.busy
@@ -315,79 +315,79 @@ class Owner:
         if not self._change(Change.CANCEL):
             return
         # Stopping cancels tasks, and so the scopes inside them: a queue keeps the stack flat.
-        queue = self.roster.cancelling
+        queue = self.registry.cancelling
         queue.append(self)
         if len(queue) == 1:
             while queue:
                 queue[0]._stop()
                 queue.popleft()
 
-    def evict(self) -> None:
+    def force_cancel(self) -> None:
         self.cancel_scope.cancel()
 
     def _stop(self) -> None:
-        self.refs += 1  # So that the last handle to go asks for no review.
-        self.roster.list_all_handles()
+        self.refs += 1  # So that the last handle to go asks for no check_done.
+        self.registry.list_all_handles()
         for handle in list(self.handles):
             handle.cancel()
         if self.state is CANCELLED:
             if self.inbound_calls:
-                with self.roster.lock:
+                with self.registry.lock:
                     self.inbound_calls = 0  # They are dropped as they arrive.
             self._abandon_suspended()
             if self.parent is None:
                 # Nothing else would end them, and the loop cannot end before they do.
-                for outsider in list(self.roster.outsiders):
-                    outsider.evict()
+                for external in list(self.registry.external):
+                    external.force_cancel()
         self.refs -= 1
         if not self.refs:
             self._stopped_with_no_refs()
 
     def _stopped_with_no_refs(self) -> None:
-        self.drain.add_review(self)
+        self.drain.check_done_later(self)
 
-    def review(self) -> None:
-        if self.refs or self not in self.roster.active:
+    def check_done(self) -> None:
+        if self.refs or self not in self.registry.active:
             return
         if self.state is OPEN:
-            self._retire()
+            self._finish()
         elif not self.handles:
-            self._wind_up()
+            self._finalize()
 
-    def _retire(self) -> None:
+    def _finish(self) -> None:
         """Nothing ref'd is left."""
-        with self.roster.lock:
+        with self.registry.lock:
             if self.inbound_calls:
                 return
             self._change(Change.RAN_OUT_OF_WORK)
         if self._is_quiet():
-            self._wind_up()
+            self._finalize()
         else:
             self._stop()
 
-    def _wind_up(self) -> None:
+    def _finalize(self) -> None:
         if self.parent is None and not self._is_last():
             return
         self._change(Change.LAST_HANDLE_LEFT)
         self._abandon_thens()
         if self.suspended:
             self._abandon_suspended()
-            self.drain.add_review(self)
+            self.drain.check_done_later(self)
         else:
             self.close()
 
     def _is_last(self) -> bool:
         """The root ends last, and then the loop does."""
-        with self.roster.lock:
-            if len(self.roster.active) == 1 and not self.roster.inbound_calls:
+        with self.registry.lock:
+            if len(self.registry.active) == 1 and not self.registry.inbound_calls:
                 self._change(Change.LAST_HANDLE_LEFT)
                 return True
-        for owner in list(self.roster.active):
-            if not owner.stopped:
-                owner._outlasted_root()
+        for scope in list(self.registry.active):
+            if not scope.stopped:
+                scope._root_is_waiting()
         return False
 
-    def _outlasted_root(self) -> None:
+    def _root_is_waiting(self) -> None:
         """The root has stopped, and waits for this scope."""
 
     def _abandon_suspended(self) -> None:
@@ -407,13 +407,13 @@ class Owner:
         self._unregister()
         if self.parent is None:
             self.loop.end()
-            self.roster.end_waits()
+            self.registry.end_waits()
 
     def _unregister(self) -> None:
-        self.roster.active.pop(self, None)
+        self.registry.active.pop(self, None)
         root = self.root
         if root.state is not OPEN and root is not self:
-            self.drain.add_review(root)
+            self.drain.check_done_later(root)
 
     def forget_block(self) -> None:
         """After the exit, keep no other exited scope alive."""
@@ -427,16 +427,16 @@ class Owner:
 
 
 # Bound once: on an imported name, `CURRENT.get()` builds a method object at every call.
-unchecked_owner: Callable[[], Owner] = CURRENT.get
+scope_here: Callable[[], ScopeState] = CURRENT.get
 
 
-def current_owner() -> Owner:
-    owner = unchecked_owner()
-    owner.check_usable()
-    return owner
+def usable_scope() -> ScopeState:
+    scope = scope_here()
+    scope.check_usable()
+    return scope
 
 
-def live_owner() -> Owner | None:
+def live_scope() -> ScopeState | None:
     """The current scope, closed or not, if its loop is running on this thread."""
-    owner = unchecked_owner()
-    return owner if owner is not NO_SCOPE and owner.loop.runs_here() else None
+    scope = scope_here()
+    return scope if scope is not NO_SCOPE and scope.loop.runs_here() else None

@@ -35,7 +35,7 @@ class TaskStarter(Protocol):
 
     def __call__(
         self,
-        owner: Any,
+        scope: Any,
         coroutine: Coroutine[Any, Any, Any],
         context: Context,
         parent: Work | None = None,
@@ -54,7 +54,7 @@ class MayOutliveLoop(Protocol):
     def _loop_ended(self) -> None: ...
 
 
-class Roster(Generic[S]):
+class ScopeRegistry(Generic[S]):
     def __init__(
         self,
         engine: object,
@@ -72,7 +72,7 @@ class Roster(Generic[S]):
         self.list_all_handles = list_all_handles  # Immediates are not listed until asked for.
 
         self.active: dict[S, None] = {}  # Those that have a keeper, or anything to cancel.
-        self.outsiders: dict[S, None] = {}  # Outside the loop's block, and holding it open.
+        self.external: dict[S, None] = {}  # Outside the loop's block, and holding it open.
         self.out_of_work: dict[S, None] = {}  # To be reviewed after the next timers phase.
         self.cancelling: deque[S] = deque()
 
@@ -82,13 +82,13 @@ class Roster(Generic[S]):
 
         # Waits that may outlive the loop: tasks', and promises that another loop waits for.
         self.waiting_tasks: dict[MayOutliveLoop, None] = {}
-        self._lent: WeakKeyDictionary[MayOutliveLoop, None] | None = None
+        self._shared: WeakKeyDictionary[MayOutliveLoop, None] | None = None
 
-    def lend(self, promise: MayOutliveLoop) -> None:
-        if self._lent is None:
-            self._lent = WeakKeyDictionary()
-        self._lent[promise] = None
+    def share(self, promise: MayOutliveLoop) -> None:
+        if self._shared is None:
+            self._shared = WeakKeyDictionary()
+        self._shared[promise] = None
 
     def end_waits(self) -> None:
-        for wait in [*(self._lent or ()), *self.waiting_tasks]:
+        for wait in [*(self._shared or ()), *self.waiting_tasks]:
             wait._loop_ended()

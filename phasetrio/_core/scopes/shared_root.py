@@ -6,10 +6,10 @@ import signal
 
 from ..base.errors import LOGGER
 from ..base.tracebacks import hide_our_frames
-from .owner import Owner
+from .owner import ScopeState
 
 
-class SharedRoot(Owner):
+class SharedRoot(ScopeState):
     def _take_error(self, error: BaseException) -> None:
         if isinstance(error, KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)  # Trio passes it to the main task.
@@ -19,4 +19,4 @@ class SharedRoot(Owner):
 
     def _stop(self) -> None:
         super()._stop()
-        self.let_go()  # It has no body to end, so it holds itself open until it is cancelled.
+        self.drop_ref()  # It has no body to end, so it holds itself open until it is cancelled.

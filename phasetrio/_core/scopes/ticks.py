@@ -11,7 +11,7 @@ from ..base.calling import check_callable
 from ..base.fast_path import holds
 from ..base.origins import find_origin
 from ..jobs.channels import Microtask, Tick
-from .owner import Owner, unchecked_owner
+from .owner import ScopeState, scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -22,40 +22,40 @@ Ts = TypeVarTuple("Ts")
 @enable_ki_protection
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` as soon as the current callback or step ends, before any microtask."""
-    owner = unchecked_owner()
-    if holds(owner.fast_lock) and callable(fn):  # The fast twin of `queue_tick`.
-        ticks = owner.ticks
+    scope = scope_here()
+    if holds(scope.fast_lock) and callable(fn):  # The fast path of `queue_tick`.
+        ticks = scope.ticks
         if not ticks.sent:
-            owner.drain.send(ticks)
-        ticks.batch.append((fn, args, copy_context(), owner))
+            scope.drain.send(ticks)
+        ticks.batch.append((fn, args, copy_context(), scope))
     else:
         check_callable(fn)
-        owner.admit()
-        queue_tick(owner, fn, args, copy_context())
+        scope.check_can_schedule()
+        queue_tick(scope, fn, args, copy_context())
 
 
 def queue_tick(
-    owner: Owner, fn: Callable[..., object], args: tuple[Any, ...], context: Context
+    scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
-    loop, entry = owner.loop, (fn, args, context, owner)
+    loop, entry = scope.loop, (fn, args, context, scope)
     with loop.guard:
-        if loop.watched:
+        if loop.tracks_origins:
             tick = Tick(*entry, find_origin())
-            loop.tell_queued(tick)
+            loop.notify_queued(tick)
             entry = tick.as_entry()  # type: ignore[assignment]
-        if not owner.stopped or owner.drain.extends_chain(context):
-            owner.drain.add_tick(entry)
+        if not scope.stopped or scope.drain.may_extend_chain(context):
+            scope.drain.add_tick(entry)
 
 
 @enable_ki_protection
 def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` after the ticks, in the same queue as promise handlers."""
-    owner = unchecked_owner()
+    scope = scope_here()
     context, origin = copy_context(), None
-    if not holds(owner.fast_lock) or not callable(fn):
+    if not holds(scope.fast_lock) or not callable(fn):
         check_callable(fn)
-        owner.admit()
-        if owner.stopped and not owner.drain.extends_chain(context):
+        scope.check_can_schedule()
+        if scope.stopped and not scope.drain.may_extend_chain(context):
             return
-        origin = find_origin() if owner.loop.watched else None
-    owner.drain.add_microtask(Microtask(fn, args, context, owner, origin))
+        origin = find_origin() if scope.loop.tracks_origins else None
+    scope.drain.add_microtask(Microtask(fn, args, context, scope, origin))

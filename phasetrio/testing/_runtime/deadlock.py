@@ -9,7 +9,7 @@ import outcome
 import trio
 from trio.testing import active_thread_count
 
-from ..._core import Kind, is_manual_clock, running_engines
+from ..._core import WorkKind, is_manual_clock, running_engines
 from ..._trio_internals.stacks import has_signal_receiver
 from .._real_time import real_seconds
 from .outside import Outside, has_descriptors, other_threads
@@ -67,7 +67,7 @@ class DeadlockDetector:
             or bool(active_thread_count())
             or has_descriptors(statistics)
             or has_signal_receiver()
-            or any(handle.kind == Kind.SIGNAL for handle in _active_handles())
+            or any(handle.kind == WorkKind.SIGNAL for handle in _active_handles())
             or any(thread is not self._waker.thread for thread in other_threads())
             # This comes last, since a thread may have made its call and ended just now.
             or bool(trio.lowlevel.current_statistics().run_sync_soon_queue_size)

@@ -161,7 +161,7 @@ def _next_live_deadline() -> float:
             if (sleep := engine.state.sleep_scope) is not None:
                 alarm, sleep.deadline = sleep.deadline, math.inf
                 stack.callback(setattr, sleep, "deadline", alarm)
-                for timers in engine.roster.queues[TimerQueue].lists.values():
+                for timers in engine.registry.queues[TimerQueue].lists.values():
                     if (span := timers.span()) is not None:
                         deadlines.append(max(alarm, engine.state.clock.to_trio(span[0])))
         return min([trio.current_time() + seconds_to_next_deadline(), *deadlines])

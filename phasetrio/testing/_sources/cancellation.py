@@ -23,7 +23,7 @@ import attrs
 import trio
 from trio.testing import MockClock
 
-from ..._core import Kind, Observer, Work, describe, kind_of
+from ..._core import Observer, Work, WorkKind, describe, kind_of
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import count_cancel_points, is_about_to_jump
 from ..._trio_internals.stacks import frames_of, would_hear_of_cancel
@@ -174,7 +174,7 @@ class Cancellation(Source, Observer):
         self._loop_has_work = True
 
     def finished(self, work: Work) -> None:
-        if self._open and kind_of(work) is not Kind.MAIN:
+        if self._open and kind_of(work) is not WorkKind.MAIN:
             self._offer_all(lambda: f"just after {describe(work).name} ran")
 
     def _after_io_wait(self, timeout: float) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import attrs
 
 from .._events import label
-from .._tickets import Ticket, Wake
+from .._records import QueueRecord, Wake
 from ._history import CLOSE_CALL, History, is_timer, ran_at, was_waiting
 from ._rules import Finding, Pair, compare, find, span
 from ._sentences import FRAMES, RACES, RULES
@@ -17,15 +17,17 @@ from ._sentences import FRAMES, RACES, RULES
 _BLIND_SPOTS = {Wake.PASSED: "passed", Wake.UNSEEN: "unseen_waker", Wake.LOCK: "other_lock"}
 
 
-def explain(tickets: list[Ticket], withdrawn: list[Ticket], a: Ticket, b: Ticket) -> str:
-    a, b = sorted([a, b], key=lambda ticket: ticket.event.index)
-    history = History(tickets, withdrawn)
-    if cleared := [ticket for ticket in (a, b) if ticket.event.cleared]:
-        return " ".join(_clearing(history, ticket) for ticket in cleared)
+def explain(
+    records: list[QueueRecord], withdrawn: list[QueueRecord], a: QueueRecord, b: QueueRecord
+) -> str:
+    a, b = sorted([a, b], key=lambda record: record.event.index)
+    history = History(records, withdrawn)
+    if cleared := [record for record in (a, b) if record.event.cleared]:
+        return " ".join(_clearing(history, record) for record in cleared)
     walk = _walk(history, a, b)
     (x, y), last = walk[-1]
     names = {"first": a, "second": b, "x": x, "y": y}
-    words = {key: label(ticket.event) for key, ticket in names.items()}
+    words = {key: label(record.event) for key, record in names.items()}
     if last.key not in RULES:
         frame = f"{'after_' if len(walk) > 1 else ''}{'race' if last.key in RACES else 'doubt'}"
         return FRAMES[frame].format(**words, reason=last.reason)
@@ -40,14 +42,14 @@ def explain(tickets: list[Ticket], withdrawn: list[Ticket], a: Ticket, b: Ticket
     return FRAMES["rule"].format(**words, reason=reason, margin=margin)
 
 
-def _clearing(history: History, ticket: Ticket) -> str:
-    event, by = ticket.event, ""
+def _clearing(history: History, record: QueueRecord) -> str:
+    event, by = record.event, ""
     if culprit := event.cleared_by:
         by = f" by {label(culprit)}" if history.at(culprit.index) else f" by #{culprit.index}"
     return FRAMES["cleared"].format(event=label(event), by=by, phase=event.phase.value)
 
 
-def _walk(history: History, a: Ticket, b: Ticket) -> list[tuple[Pair, Finding]]:
+def _walk(history: History, a: QueueRecord, b: QueueRecord) -> list[tuple[Pair, Finding]]:
     walk = [((a, b), compare(history, a, b))]
     while (pair := walk[-1][1].rests_on) is not None:
         walk.append((pair, compare(history, *pair)))
@@ -66,7 +68,7 @@ def _walk(history: History, a: Ticket, b: Ticket) -> list[tuple[Pair, Finding]]:
     return walk
 
 
-def _by_the_clock(history: History, a: Ticket, b: Ticket) -> Finding | None:
+def _by_the_clock(history: History, a: QueueRecord, b: QueueRecord) -> Finding | None:
     margin = history.margin(a, b) if a.run == b.run else None
     if margin is None or margin <= CLOSE_CALL:
         return None
@@ -80,8 +82,8 @@ def _by_the_clock(history: History, a: Ticket, b: Ticket) -> Finding | None:
     return attrs.evolve(finding, margin=margin)
 
 
-def _blind_spot(history: History, a: Ticket, b: Ticket) -> Finding | None:
-    for forebear in history.forebears_since(a, b):
-        if forebear.wake in _BLIND_SPOTS:
-            return find(_BLIND_SPOTS[forebear.wake], a, b, child=label(forebear.event))
+def _blind_spot(history: History, a: QueueRecord, b: QueueRecord) -> Finding | None:
+    for ancestor in history.ancestors_since(a, b):
+        if ancestor.wake in _BLIND_SPOTS:
+            return find(_BLIND_SPOTS[ancestor.wake], a, b, child=label(ancestor.event))
     return None

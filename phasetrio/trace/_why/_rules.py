@@ -12,11 +12,11 @@ import attrs
 
 from ..._core import Phase
 from .._events import label
-from .._tickets import JOBS, QUEUES, TICKS, Ticket, Wake, microseconds
+from .._records import JOBS, QUEUES, TICKS, QueueRecord, Wake, microseconds
 from ._history import CLOSE_CALL, History, is_timer, ran_at, was_waiting
 from ._sentences import DOUBTS, RACES, RULES
 
-Pair: TypeAlias = tuple[Ticket, Ticket]
+Pair: TypeAlias = tuple[QueueRecord, QueueRecord]
 
 _RANK = {phase: rank for rank, phase in enumerate(Phase)}
 _DESCRIPTORS = ("watcher", "io")
@@ -32,7 +32,9 @@ class Finding:
     margin: int | None = None
 
 
-def find(key: str, a: Ticket, b: Ticket, rests_on: Pair | None = None, **words: object) -> Finding:
+def find(
+    key: str, a: QueueRecord, b: QueueRecord, rests_on: Pair | None = None, **words: object
+) -> Finding:
     first, second = a.event, b.event
     phases = {"first": first.phase.value, "second": second.phase.value, "queued_in": a.phase.value}
     words |= phases | {"a": first.index, "b": second.index, "queue": QUEUES.get(a.kind)}
@@ -43,16 +45,16 @@ def span(micros: int) -> str:
     return f"{(micros + 5) // 10 / 100:.10g} ms"
 
 
-def compare(history: History, a: Ticket, b: Ticket) -> Finding:
+def compare(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
     if child := history.step_towards(a, b):
         return _descent(a, child, b)
     if a.run != b.run:
         if a.thread == b.thread:
             return find("runs_in_turn", a, b)
-        apart = history.are_apart(a, b, lambda ticket: ticket.run)
+        apart = history.are_apart(a, b, lambda record: record.run)
         return find("runs_apart" if apart else "threads", a, b)
     if a.loop and b.loop and a.loop != b.loop:
-        apart = history.are_apart(a, b, lambda ticket: ticket.loop)
+        apart = history.are_apart(a, b, lambda record: record.loop)
         return find("loops_apart" if apart else "loops", a, b)
     if a.kind == "main" and b.loop:
         return find("main", a, b)
@@ -65,45 +67,49 @@ def compare(history: History, a: Ticket, b: Ticket) -> Finding:
     if a.kind in JOBS and b.kind in JOBS:
         return _jobs(history, a, b)
     if a.kind in JOBS:
-        return _resting(history, find("drained", a, b), history.root(a), b)
+        return _given_queue_order(history, find("drained", a, b), history.root(a), b)
     if b.kind in JOBS:
         return find("unheld", a, b)
     return _callbacks(history, a, b)
 
 
-def _descent(a: Ticket, child: Ticket, b: Ticket) -> Finding:
+def _descent(a: QueueRecord, child: QueueRecord, b: QueueRecord) -> Finding:
     if a.series is not None and a.series == b.series:
         return find("same_handle", a, b)
     if a.event.task is not None and a.event.task == b.event.task and "step" in (a.kind, b.kind):
         return find("same_task", a, b)
     name = label(child.event)
-    if child.issuer == a.event.index and child.kind != "step":
+    if child.queued_by == a.event.index and child.kind != "step":
         return find("scheduled", a, b, via="" if child is b else f", by way of {name}")
     if child.previous == a.event.index:
         return find("same_task" if child is b else "went_on", a, b, child=name)
-    if child.issuer == a.event.index:
+    if child.queued_by == a.event.index:
         whom = "it" if child is b else f"{name}, which led to it"
         return find("started" if child.wake is Wake.START else "woke", a, b, whom=whom)
     return find("joined", a, b, child=f"#{b.event.index}" if child is b else name)
 
 
-def _queued_later(history: History, a: Ticket, b: Ticket) -> Finding:
-    forebear = b
-    while not was_waiting(forebear, a):
-        issuer = history.issuer(forebear)
-        if forebear.wake is Wake.LOCK and issuer and issuer.event.task == a.event.task:
-            asked, then = history.at(forebear.rival), history.at(forebear.previous)
+def _queued_later(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
+    ancestor = b
+    while not was_waiting(ancestor, a):
+        queued_by = history.queued_by(ancestor)
+        if ancestor.wake is Wake.LOCK and queued_by and queued_by.event.task == a.event.task:
+            asked, then = history.at(ancestor.rival), history.at(ancestor.previous)
             if asked and then and asked.event.index < then.event.index:
-                return find("lock", a, b, (asked, then), child=label(forebear.event))
-        if forebear.wake is Wake.LOCK or issuer is None or issuer.event.index <= a.event.index:
+                return find("lock", a, b, (asked, then), child=label(ancestor.event))
+        if (
+            ancestor.wake is Wake.LOCK
+            or queued_by is None
+            or queued_by.event.index <= a.event.index
+        ):
             break
-        forebear = issuer
-    if forebear is not b:
+        ancestor = queued_by
+    if ancestor is not b:
         if is_timer(a) and is_timer(b):
             direct = _timers(history, a, b)
             if direct.key in RULES and direct.rests_on is None:
                 return direct
-        return find("waited_for", a, b, (a, forebear), child=label(forebear.event))
+        return find("waited_for", a, b, (a, ancestor), child=label(ancestor.event))
     if a.kind in JOBS and _from_one_task(history, a, b):
         return find("flushed", a, b)
     if b.kind == "step":
@@ -112,18 +118,18 @@ def _queued_later(history: History, a: Ticket, b: Ticket) -> Finding:
     return find("unrecorded", a, b)
 
 
-def _job_before_step(history: History, a: Ticket, b: Ticket) -> Finding:
+def _job_before_step(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
     source = history.source(a)
     if source is None:
         return find("dropped_cause", a, b)
     if any(each.event.task for each in history.between(source, a)):
         return find("drain_waited", a, b)
-    if turn := history.rival_turn(a, ("step", "task", "await")):
+    if turn := history.competing_turn(a, ("step", "task", "await")):
         return find("drain_may_wait", a, b, child=label(turn.event))
     return find("drain_first", a, b, (source, b))
 
 
-def _with_step(history: History, a: Ticket, b: Ticket) -> Finding:
+def _with_step(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
     for each, when in (a, "later"), (b, "sooner"):
         if each.wake is Wake.OUTSIDE:
             return find("outside", a, b, which=each.event.index, when=when)
@@ -132,62 +138,64 @@ def _with_step(history: History, a: Ticket, b: Ticket) -> Finding:
     for each in b, a:
         if each.wake is Wake.DEADLINE:
             return find("deadline", a, b, which=each.event.index)
-    if b.kind == "immediate" and b.witnessed and a.serial < b.serial and a.wake not in _UNCLEAR:
-        return _resting(history, find("runnable_first", a, b), a, b)
+    if b.kind == "immediate" and b.seen_queued and a.serial < b.serial and a.wake not in _UNCLEAR:
+        return _given_queue_order(history, find("runnable_first", a, b), a, b)
     return find("tasks" if a.kind == b.kind else "unheld", a, b)
 
 
-def _from_one_task(history: History, a: Ticket, b: Ticket) -> bool:
+def _from_one_task(history: History, a: QueueRecord, b: QueueRecord) -> bool:
     task = history.root(a).scheduler
     return task is not None and task == history.root(b).scheduler
 
 
-def _is_from_a_task(history: History, ticket: Ticket) -> bool:
-    root = history.root(ticket)
-    source = history.issuer(root)
+def _is_from_a_task(history: History, record: QueueRecord) -> bool:
+    root = history.root(record)
+    source = history.queued_by(root)
     return root.scheduler is not None or (source is not None and source.kind == "step")
 
 
-def _resting(history: History, rule: Finding, a: Ticket, b: Ticket) -> Finding:
+def _given_queue_order(history: History, rule: Finding, a: QueueRecord, b: QueueRecord) -> Finding:
     """A rule that holds if the two were queued when they were."""
-    x, y = history.issuer(a), history.issuer(b)
+    x, y = history.queued_by(a), history.queued_by(b)
     if x is not None and was_waiting(b, x):
         return attrs.evolve(rule, rests_on=(x, b))
-    if a.issuer is not None and a.issuer == b.issuer:
+    if a.queued_by is not None and a.queued_by == b.queued_by:
         return rule
     if x is not None and y is not None:
         return attrs.evolve(rule, rests_on=(x, y) if x.event.index < y.event.index else (y, x))
-    if (a.issuer is not None and x is None) or (b.issuer is not None and y is None):
+    if (a.queued_by is not None and x is None) or (b.queued_by is not None and y is None):
         return find("dropped", a, b, reason=rule.reason)
     roots = history.root(a), history.root(b)
-    unknown = any(each.scheduler is None and each.issuer is None for each in roots)
+    unknown = any(each.scheduler is None and each.queued_by is None for each in roots)
     by_tasks = sum(each.scheduler is not None for each in roots)
     if unknown or not by_tasks or (x and x.kind == "main") or _from_one_task(history, a, b):
         return rule
     return find("by_tasks" if by_tasks == 2 else "by_task_and_callback", a, b, reason=rule.reason)
 
 
-def _jobs(history: History, a: Ticket, b: Ticket) -> Finding:
-    if not b.witnessed:
+def _jobs(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
+    if not b.seen_queued:
         return find("awaited_drain", a, b)
     if QUEUES[a.kind] == QUEUES[b.kind]:
         rule = find("job_order", a, b)
     else:
         rule = find("ticks_first" if QUEUES[a.kind] == TICKS else "microtasks_finish", a, b)
-    if rule.key != "job_order" and (turn := history.rival_turn(a)):
+    if rule.key != "job_order" and (turn := history.competing_turn(a)):
         return find("drain_may_wait", a, b, child=label(turn.event))
     x, y = history.root(a), history.root(b)
     # Within one drain nothing is left to chance, unless a task adds to it while it waits.
-    if x is y or (x.issuer is not None and x.issuer == y.issuer):
+    if x is y or (x.queued_by is not None and x.queued_by == y.queued_by):
         return rule
     if x.scheduler is not None and x.scheduler == y.scheduler:
         return rule
     if _is_from_a_task(history, a) or _is_from_a_task(history, b):
-        return find("unheld", a, b) if a.serial > b.serial else _resting(history, rule, a, b)
+        return (
+            find("unheld", a, b) if a.serial > b.serial else _given_queue_order(history, rule, a, b)
+        )
     return rule
 
 
-def _callbacks(history: History, a: Ticket, b: Ticket) -> Finding:
+def _callbacks(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
     first, second = a.event.phase, b.event.phase
     if first is Phase.POLL:
         return _from_poll(a, b)
@@ -195,39 +203,39 @@ def _callbacks(history: History, a: Ticket, b: Ticket) -> Finding:
         return _timers(history, a, b)
     if first is Phase.TIMERS:
         if a.awaited_at_startup and a.event.iteration == 1 and not _is_from_a_task(history, a):
-            return _resting(history, find("startup", a, b), a, b)
+            return _given_queue_order(history, find("startup", a, b), a, b)
         return find("sooner" if second is Phase.POLL else "happened_due", a, b, world=_world(b))
     if first is second:
-        return _resting(history, find("phase_fifo", a, b), a, b)
+        return _given_queue_order(history, find("phase_fifo", a, b), a, b)
     # Work queued for the running phase, or an earlier one, waits for the next iteration.
     in_time = b.phase is not Phase.MAIN and _RANK[b.phase] < _RANK[second]
     earliest = b.iteration + (not in_time), _RANK[second]
-    too_late = b.witnessed and (a.event.iteration, _RANK[first]) < earliest
+    too_late = b.seen_queued and (a.event.iteration, _RANK[first]) < earliest
     if too_late or second not in (Phase.TIMERS, Phase.POLL):
         rule = find("phase_order" if _RANK[first] < _RANK[second] else "phase_round", a, b)
         if _is_from_a_task(history, a) or _is_from_a_task(history, b):
             return find("phase_by_chance", a, b, reason=rule.reason)
-        x, y = (history.issuer(history.root(each)) for each in (a, b))
+        x, y = (history.queued_by(history.root(each)) for each in (a, b))
         if is_timer(b) and x and y and is_timer(x) and y.event.index < x.event.index:
             return find("split_phase", a, b, x=x.event.index, y=y.event.index)
-        return _resting(history, rule, a, b)
+        return _given_queue_order(history, rule, a, b)
     if second is Phase.POLL:
         return find("sooner", a, b, world=_world(b))
     to_go = _to_go(a, b)
     return find("moved_deadline" if to_go > CLOSE_CALL else "nearly_due", a, b, gap=span(to_go))
 
 
-def _world(ticket: Ticket) -> str:
-    if ticket.kind == "signal":
+def _world(record: QueueRecord) -> str:
+    if record.kind == "signal":
         return "its signal has come"
-    return "its descriptor is ready" if ticket.kind in _DESCRIPTORS else "another thread is done"
+    return "its descriptor is ready" if record.kind in _DESCRIPTORS else "another thread is done"
 
 
-def _to_go(a: Ticket, b: Ticket) -> int:
+def _to_go(a: QueueRecord, b: QueueRecord) -> int:
     return 0 if b.due is None else b.due - ran_at(a)
 
 
-def _from_poll(a: Ticket, b: Ticket) -> Finding:
+def _from_poll(a: QueueRecord, b: QueueRecord) -> Finding:
     key = "later"
     if _to_go(a, b) > 0:
         key = "later_than_timer"
@@ -238,17 +246,19 @@ def _from_poll(a: Ticket, b: Ticket) -> Finding:
     return find(key, a, b, world=_world(a), gap=span(_to_go(a, b)))
 
 
-def _timers(history: History, a: Ticket, b: Ticket) -> Finding:
+def _timers(history: History, a: QueueRecord, b: QueueRecord) -> Finding:
     assert a.delay is not None
     assert b.delay is not None
     if a.delay == b.delay:
         rule = find("one_list", a, b, delay=span(microseconds(a.delay)))
-        return _resting(history, rule, a, b)
-    if a.witnessed and a.serial < b.serial and a.delay < b.delay:
-        mate = history.last_list_mate(a, b)
-        margin = None if mate is None else a.set_at + microseconds(b.delay) - mate
+        return _given_queue_order(history, rule, a, b)
+    if a.seen_queued and a.serial < b.serial and a.delay < b.delay:
+        other = history.last_in_same_list(a, b)
+        margin = None if other is None else a.set_at + microseconds(b.delay) - other
         if margin is None or margin > CLOSE_CALL:
-            return _resting(history, attrs.evolve(find("shorter", a, b), margin=margin), a, b)
+            return _given_queue_order(
+                history, attrs.evolve(find("shorter", a, b), margin=margin), a, b
+            )
     gap = (b.due or 0) - (a.due or 0)
     if gap > CLOSE_CALL:
         return find("moved_deadline", a, b, gap=span(gap))

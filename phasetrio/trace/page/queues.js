@@ -7,26 +7,26 @@ const MOST_CHIPS = 4;
 const QUEUE_NAMES = ["ticks", "microtasks", ...trace.phases.slice(1), "tasks"];
 
 function inOrder(recording) {
-  const queues = Map.groupBy(recording.tickets, (ticket) => ticket.queue);
+  const queues = Map.groupBy(recording.records, (record) => record.queue);
   const { serial, due } = recording.columns;
   const deadline = ({ row }) => (Number.isNaN(due[row]) ? Number.MAX_VALUE : due[row]);
-  for (const [name, tickets] of queues) {
-    if (name !== "tasks") tickets.sort((one, other) => serial[one.row] - serial[other.row]);
-    if (name === "timers") tickets.sort((one, other) => deadline(one) - deadline(other));
+  for (const [name, records] of queues) {
+    if (name !== "tasks") records.sort((one, other) => serial[one.row] - serial[other.row]);
+    if (name === "timers") records.sort((one, other) => deadline(one) - deadline(other));
   }
   return queues;
 }
 
 const members = new Map(recordings.map((recording) => [recording, inOrder(recording)]));
 
-function chip(ticket) {
-  let name = ticket.kind === "io" ? ticket.queuedName : ticket.shortName;
-  if (name === "(internal)") name = ticket.queuedLine?.place ?? name;
-  const text = ticket.delay === null ? name : `${name} ${lasting(ticket.delay)}`;
-  const node = element("button", ticket.since === view.position ? "chip new" : "chip", text);
-  node.title = `${ticket.kind} ${name} ${ticket.queuedLine?.place ?? ""}`;
-  node.disabled = ticket.index === null;
-  node.onclick = () => jump(ticket.index);
+function chip(record) {
+  let name = record.kind === "io" ? record.queuedName : record.shortName;
+  if (name === "(internal)") name = record.queuedLine?.place ?? name;
+  const text = record.delay === null ? name : `${name} ${lasting(record.delay)}`;
+  const node = element("button", record.since === view.position ? "chip new" : "chip", text);
+  node.title = `${record.kind} ${name} ${record.queuedLine?.place ?? ""}`;
+  node.disabled = record.index === null;
+  node.onclick = () => jump(record.index);
   return node;
 }
 

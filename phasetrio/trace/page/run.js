@@ -15,7 +15,7 @@ function decode(differences, length) {
 }
 
 // One row of the columns: an event, or work that only ever waited. It has a getter for each.
-class Ticket {
+class QueueRecord {
   constructor(recording, row) {
     this.recording = recording;
     this.row = row;
@@ -58,9 +58,11 @@ const MEANINGS = {
   queuedPhase: asPhase,
   wake: (_, cell) => trace.wakes[cell],
 };
+// The format fixes the names of its columns. These two are called something else in the code.
+const PROPERTIES = { issuer: "queuedBy", witnessed: "seenQueued" };
 for (const name of Object.keys(trace.runs[0].columns)) {
   const meaning = MEANINGS[name] ?? ((_, cell) => cell);
-  Object.defineProperty(Ticket.prototype, name, {
+  Object.defineProperty(QueueRecord.prototype, PROPERTIES[name] ?? name, {
     get() {
       const cell = this.recording.columns[name][this.row];
       return Number.isNaN(cell) ? null : meaning(this.recording, cell);
@@ -80,8 +82,8 @@ class Recording {
       return { file, lineno, inFunction, place: `${file.name}:${lineno}` };
     });
     this.faults = Map.groupBy(data.faults, (fault) => fault.index);
-    this.tickets = Array.from({ length: data.tickets }, (_, row) => new Ticket(this, row));
-    this.events = this.tickets.slice(0, data.count);
+    this.records = Array.from({ length: data.tickets }, (_, row) => new QueueRecord(this, row));
+    this.events = this.records.slice(0, data.count);
     this.loops = new Set(this.columns.loop.filter((loop) => loop > 0)).size;
   }
 

@@ -1,12 +1,12 @@
 // The twin of `_why/_explain.py`, which has the reasons.
-import { CLOSE_CALL, forebearsSince, isTimer, marginOf, wasWaiting } from "./why-history.js";
+import { ancestorsSince, CLOSE_CALL, isTimer, marginOf, wasWaiting } from "./why-history.js";
 import { compare, FRAMES, fill, find, RACES, RULES, span } from "./why-rules.js";
 
 const BLIND_SPOTS = { passed: "passed", unseen: "unseen_waker", lock: "other_lock" };
 
 export function explain(one, other) {
   const [a, b] = one.index < other.index ? [one, other] : [other, one];
-  const cleared = [a, b].filter((ticket) => ticket.cleared);
+  const cleared = [a, b].filter((record) => record.cleared);
   if (cleared.length) return { verdict: "cleared", sentence: cleared.map(clearing).join(" ") };
   const findings = walk(a, b);
   const last = findings.at(-1);
@@ -62,6 +62,6 @@ function byTheClock(a, b) {
 }
 
 function blindSpot(a, b) {
-  const forebear = forebearsSince(a, b).find((each) => each.wake in BLIND_SPOTS);
-  return forebear && find(BLIND_SPOTS[forebear.wake], a, b, { child: forebear.label });
+  const ancestor = ancestorsSince(a, b).find((each) => each.wake in BLIND_SPOTS);
+  return ancestor && find(BLIND_SPOTS[ancestor.wake], a, b, { child: ancestor.label });
 }

@@ -3,10 +3,10 @@
 export const CLOSE_CALL = 5000;
 
 export const wasWaiting = (b, a) => b.waitingBy <= a.index;
-export const isTimer = (ticket) => ticket.queue === "timers";
-export const isJob = (ticket) => ticket.queue === "ticks" || ticket.queue === "microtasks";
-export const issuerOf = (ticket) => ticket.recording.at(ticket.issuer);
-const waitOf = (ticket) => (ticket.due === null ? 0 : Math.max(0, ticket.due - ticket.setAt));
+export const isTimer = (record) => record.queue === "timers";
+export const isJob = (record) => record.queue === "ticks" || record.queue === "microtasks";
+export const eventThatQueued = (record) => record.recording.at(record.queuedBy);
+const waitOf = (record) => (record.due === null ? 0 : Math.max(0, record.due - record.setAt));
 
 export function between(a, b) {
   return a.recording.events.slice(a.row + 1, b.row + 1);
@@ -16,67 +16,68 @@ const roots = new Map();
 
 export function rootOf(job) {
   const path = [];
-  let ticket = job;
+  let record = job;
   for (
     ;
-    !roots.has(ticket) && issuerOf(ticket) && isJob(issuerOf(ticket));
-    ticket = issuerOf(ticket)
+    !roots.has(record) && eventThatQueued(record) && isJob(eventThatQueued(record));
+    record = eventThatQueued(record)
   ) {
-    path.push(ticket);
+    path.push(record);
   }
-  const root = roots.get(ticket) ?? ticket;
+  const root = roots.get(record) ?? record;
   for (const each of path) roots.set(each, root);
   return root;
 }
 
 export function sourceOf(job) {
-  let source = issuerOf(job);
-  while (source && isJob(source) && !source.isTurn) source = issuerOf(source);
+  let source = eventThatQueued(job);
+  while (source && isJob(source) && !source.isTurn) source = eventThatQueued(source);
   return source;
 }
 
-function offspringOf(recording, index) {
+function descendantsOf(recording, index) {
   const found = new Set([index]);
-  for (const ticket of index === null ? [] : recording.events) {
-    if (found.has(ticket.issuer)) found.add(ticket.index);
+  for (const record of index === null ? [] : recording.events) {
+    if (found.has(record.queuedBy)) found.add(record.index);
   }
   return found;
 }
 
-let search = { heir: null };
+let search = { target: null };
 
 export function stepTowards(a, b) {
-  if (search.heir !== b) search = { heir: b, index: b.index + 1, leadsTo: new Map([[b.index, b]]) };
+  if (search.target !== b)
+    search = { target: b, index: b.index + 1, leadsTo: new Map([[b.index, b]]) };
   const { leadsTo } = search;
   while (search.index > a.index) {
-    const ticket = b.recording.at(--search.index);
-    const { index, join, previous, issuer } = ticket;
+    const record = b.recording.at(--search.index);
+    const { index, join, previous, queuedBy } = record;
     if (!leadsTo.has(index) && leadsTo.has(join) && join > index) {
       leadsTo.set(index, b.recording.at(join));
     }
     if (!leadsTo.has(index)) continue;
-    if (previous !== null && !leadsTo.has(previous)) leadsTo.set(previous, ticket);
-    if (issuer !== null && ticket.wake !== "lock") leadsTo.set(issuer, ticket);
+    if (previous !== null && !leadsTo.has(previous)) leadsTo.set(previous, record);
+    if (queuedBy !== null && record.wake !== "lock") leadsTo.set(queuedBy, record);
   }
   return leadsTo.get(a.index);
 }
 
-export function forebearsSince(a, b) {
+export function ancestorsSince(a, b) {
   stepTowards(a, b);
   return between(a, b).filter(
-    (ticket) => search.leadsTo.has(ticket.index) && !wasWaiting(ticket, a),
+    (record) => search.leadsTo.has(record.index) && !wasWaiting(record, a),
   );
 }
 
-export function rivalTurn(job, sources = ["step"]) {
+export function competingTurn(job, sources = ["step"]) {
   const source = sourceOf(job);
   if (!sources.includes(source?.kind)) return null;
-  const offspring = offspringOf(job.recording, source.index);
+  const descendants = descendantsOf(job.recording, source.index);
   return job.recording.events.findLast((turn) => {
     if (Math.abs(turn.ranAt - job.ranAt) > CLOSE_CALL || turn.task === source.task) return false;
     if (!turn.isTurn || turn.kind === "main" || turn.loop !== job.loop) return false;
     const isPast = turn.index < source.index && stepTowards(turn, source);
-    return !isPast && !offspring.has(turn.issuer);
+    return !isPast && !descendants.has(turn.queuedBy);
   });
 }
 
@@ -90,28 +91,28 @@ export function marginOf(a, b) {
   for (;;) {
     if (x.queue === "poll" || x.wake === "outside") return null;
     if (x.wake === "lock" || y.wake === "lock") return null;
-    const [aboveX, aboveY] = [issuerOf(x), issuerOf(y)];
+    const [aboveX, aboveY] = [eventThatQueued(x), eventThatQueued(y)];
     if (aboveX === aboveY) break;
     if (aboveX && (!aboveY || aboveX.index > aboveY.index)) x = aboveX;
     else [waits, y] = [waits + waitOf(y), aboveY];
   }
   const byDeadline = isTimer(a) && isTimer(b) && a.due !== null;
-  const latest = byDeadline ? Math.max(a.due, lastListMate(a, b) ?? a.due) : a.ranAt;
+  const latest = byDeadline ? Math.max(a.due, lastInSameList(a, b) ?? a.due) : a.ranAt;
   return Math.min(x.setAt, y.setAt) + waits + waitOf(y) - latest;
 }
 
-export function lastListMate(a, b) {
-  const forebears = new Set();
-  for (let each = issuerOf(b); each; each = issuerOf(each)) forebears.add(each);
+export function lastInSameList(a, b) {
+  const ancestors = new Set();
+  for (let each = eventThatQueued(b); each; each = eventThatQueued(each)) ancestors.add(each);
   const { delay, loop, serial } = b;
-  const offspring = offspringOf(a.recording, a.issuer);
+  const descendants = descendantsOf(a.recording, a.queuedBy);
   let last = null;
-  for (const mate of b.recording.tickets) {
-    if (mate.delay !== delay || mate.loop !== loop || mate.due === null || mate === b) continue;
-    if (mate.index === null && mate.until === null) continue;
-    if ((mate.serial > serial && mate.due - a.due > CLOSE_CALL) || forebears.has(mate)) continue;
-    if (delay > a.delay && mate.serial > a.serial && offspring.has(mate.issuer)) continue;
-    const time = mate.until === null && !mate.cleared ? mate.ranAt : mate.due;
+  for (const other of b.recording.records) {
+    if (other.delay !== delay || other.loop !== loop || other.due === null || other === b) continue;
+    if (other.index === null && other.until === null) continue;
+    if ((other.serial > serial && other.due - a.due > CLOSE_CALL) || ancestors.has(other)) continue;
+    if (delay > a.delay && other.serial > a.serial && descendants.has(other.queuedBy)) continue;
+    const time = other.until === null && !other.cleared ? other.ranAt : other.due;
     last = Math.max(last ?? time, time);
   }
   return last === null ? null : Math.min(a.ranAt, last);

@@ -4,11 +4,11 @@ import {
   areApart,
   between,
   CLOSE_CALL,
+  competingTurn,
+  eventThatQueued,
   isJob,
-  issuerOf,
   isTimer,
-  lastListMate,
-  rivalTurn,
+  lastInSameList,
   rootOf,
   sourceOf,
   stepTowards,
@@ -22,10 +22,10 @@ export const fill = (template, words) => template.replace(/\{(\w+)\}/g, (_, key)
 export const span = (micros) =>
   `${Number((Math.floor((micros + 5) / 10) / 100).toPrecision(10))} ms`;
 const rank = (phase) => trace.phases.indexOf(phase);
-const isDescriptor = (ticket) => ticket.kind === "watcher" || ticket.kind === "io";
-const world = (ticket) => {
-  if (ticket.kind === "signal") return "its signal has come";
-  return isDescriptor(ticket) ? "its descriptor is ready" : "another thread is done";
+const isDescriptor = (record) => record.kind === "watcher" || record.kind === "io";
+const world = (record) => {
+  if (record.kind === "signal") return "its signal has come";
+  return isDescriptor(record) ? "its descriptor is ready" : "another thread is done";
 };
 const toGo = (a, b) => (b.due === null ? 0 : b.due - a.ranAt);
 
@@ -50,7 +50,7 @@ export function compare(a, b) {
   if (!wasWaiting(b, a)) return queuedLater(a, b);
   if (a.kind === "step" || b.kind === "step") return withStep(a, b);
   if (isJob(a) && isJob(b)) return jobs(a, b);
-  if (isJob(a)) return resting(find("drained", a, b), rootOf(a), b);
+  if (isJob(a)) return givenQueueOrder(find("drained", a, b), rootOf(a), b);
   if (isJob(b)) return find("unheld", a, b);
   return callbacks(a, b);
 }
@@ -61,13 +61,13 @@ function descent(a, child, b) {
     return find("same_task", a, b);
   }
   const name = child.label;
-  if (child.issuer === a.index && child.kind !== "step") {
+  if (child.queuedBy === a.index && child.kind !== "step") {
     return find("scheduled", a, b, { via: child === b ? "" : `, by way of ${name}` });
   }
   if (child.previous === a.index) {
     return find(child === b ? "same_task" : "went_on", a, b, { child: name });
   }
-  if (child.issuer === a.index) {
+  if (child.queuedBy === a.index) {
     const whom = child === b ? "it" : `${name}, which led to it`;
     return find(child.wake === "start" ? "started" : "woke", a, b, { whom });
   }
@@ -75,22 +75,22 @@ function descent(a, child, b) {
 }
 
 function queuedLater(a, b) {
-  let forebear = b;
-  while (!wasWaiting(forebear, a)) {
-    const issuer = issuerOf(forebear);
-    if (forebear.wake === "lock" && issuer && issuer.task === a.task) {
-      const [asked, then] = [forebear.rival, forebear.previous].map((each) => a.recording.at(each));
+  let ancestor = b;
+  while (!wasWaiting(ancestor, a)) {
+    const cause = eventThatQueued(ancestor);
+    if (ancestor.wake === "lock" && cause && cause.task === a.task) {
+      const [asked, then] = [ancestor.rival, ancestor.previous].map((each) => a.recording.at(each));
       if (asked && then && asked.index < then.index) {
-        return find("lock", a, b, { child: forebear.label }, [asked, then]);
+        return find("lock", a, b, { child: ancestor.label }, [asked, then]);
       }
     }
-    if (forebear.wake === "lock" || !issuer || issuer.index <= a.index) break;
-    forebear = issuer;
+    if (ancestor.wake === "lock" || !cause || cause.index <= a.index) break;
+    ancestor = cause;
   }
-  if (forebear !== b) {
+  if (ancestor !== b) {
     const direct = isTimer(a) && isTimer(b) ? timers(a, b) : null;
     if (direct && direct.key in RULES && !direct.restsOn) return direct;
-    return find("waited_for", a, b, { child: forebear.label }, [a, forebear]);
+    return find("waited_for", a, b, { child: ancestor.label }, [a, ancestor]);
   }
   if (isJob(a) && fromOneTask(a, b)) return find("flushed", a, b);
   if (b.kind !== "step") return find("unrecorded", a, b);
@@ -101,7 +101,7 @@ function jobBeforeStep(a, b) {
   const source = sourceOf(a);
   if (!source) return find("dropped_cause", a, b);
   if (between(source, a).some((each) => each.task)) return find("drain_waited", a, b);
-  const turn = rivalTurn(a, ["step", "task", "await"]);
+  const turn = competingTurn(a, ["step", "task", "await"]);
   if (turn) return find("drain_may_wait", a, b, { child: turn.label });
   return find("drain_first", a, b, {}, [source, b]);
 }
@@ -113,8 +113,8 @@ function withStep(a, b) {
   const sleeper = [b, a].find((each) => each.wake === "deadline");
   if (sleeper) return find("deadline", a, b, { which: sleeper.index });
   const isClear = a.wake !== "unseen" && a.wake !== "lock";
-  if (b.kind === "immediate" && b.witnessed && a.serial < b.serial && isClear) {
-    return resting(find("runnable_first", a, b), a, b);
+  if (b.kind === "immediate" && b.seenQueued && a.serial < b.serial && isClear) {
+    return givenQueueOrder(find("runnable_first", a, b), a, b);
   }
   return find(a.kind === b.kind ? "tasks" : "unheld", a, b);
 }
@@ -124,38 +124,38 @@ function fromOneTask(a, b) {
   return task !== null && task === rootOf(b).scheduler;
 }
 
-function isFromATask(ticket) {
-  const root = rootOf(ticket);
-  return root.scheduler !== null || issuerOf(root)?.kind === "step";
+function isFromATask(record) {
+  const root = rootOf(record);
+  return root.scheduler !== null || eventThatQueued(root)?.kind === "step";
 }
 
-function resting(rule, a, b) {
-  const [x, y] = [issuerOf(a), issuerOf(b)];
+function givenQueueOrder(rule, a, b) {
+  const [x, y] = [eventThatQueued(a), eventThatQueued(b)];
   if (x && wasWaiting(b, x)) return { ...rule, restsOn: [x, b] };
-  if (a.issuer !== null && a.issuer === b.issuer) return rule;
+  if (a.queuedBy !== null && a.queuedBy === b.queuedBy) return rule;
   if (x && y) return { ...rule, restsOn: x.index < y.index ? [x, y] : [y, x] };
   const { reason } = rule;
-  if ((a.issuer !== null && !x) || (b.issuer !== null && !y)) {
+  if ((a.queuedBy !== null && !x) || (b.queuedBy !== null && !y)) {
     return find("dropped", a, b, { reason });
   }
   const roots = [rootOf(a), rootOf(b)];
-  const unknown = roots.some((each) => each.scheduler === null && each.issuer === null);
+  const unknown = roots.some((each) => each.scheduler === null && each.queuedBy === null);
   const byTasks = roots.filter((each) => each.scheduler !== null).length;
   if (unknown || !byTasks || x?.kind === "main" || fromOneTask(a, b)) return rule;
   return find(byTasks === 2 ? "by_tasks" : "by_task_and_callback", a, b, { reason });
 }
 
 function jobs(a, b) {
-  if (!b.witnessed) return find("awaited_drain", a, b);
+  if (!b.seenQueued) return find("awaited_drain", a, b);
   const unlike = a.queue === "ticks" ? "ticks_first" : "microtasks_finish";
   const rule = find(a.queue === b.queue ? "job_order" : unlike, a, b);
-  const turn = rule.key !== "job_order" && rivalTurn(a);
+  const turn = rule.key !== "job_order" && competingTurn(a);
   if (turn) return find("drain_may_wait", a, b, { child: turn.label });
   const [x, y] = [rootOf(a), rootOf(b)];
-  if (x === y || (x.issuer !== null && x.issuer === y.issuer)) return rule;
+  if (x === y || (x.queuedBy !== null && x.queuedBy === y.queuedBy)) return rule;
   if (x.scheduler !== null && x.scheduler === y.scheduler) return rule;
   if (!isFromATask(a) && !isFromATask(b)) return rule;
-  return a.serial > b.serial ? find("unheld", a, b) : resting(rule, a, b);
+  return a.serial > b.serial ? find("unheld", a, b) : givenQueueOrder(rule, a, b);
 }
 
 function callbacks(a, b) {
@@ -164,24 +164,24 @@ function callbacks(a, b) {
   if (first === "timers" && second === "timers") return timers(a, b);
   if (first === "timers") {
     if (a.awaitedAtStartup && a.iteration === 1 && !isFromATask(a)) {
-      return resting(find("startup", a, b), a, b);
+      return givenQueueOrder(find("startup", a, b), a, b);
     }
     return find(second === "poll" ? "sooner" : "happened_due", a, b, { world: world(b) });
   }
-  if (first === second) return resting(find("phase_fifo", a, b), a, b);
+  if (first === second) return givenQueueOrder(find("phase_fifo", a, b), a, b);
   const inTime = b.queuedPhase !== "main" && rank(b.queuedPhase) < rank(second);
   const earliest = b.queuedIteration + (inTime ? 0 : 1);
-  const tooLate = b.witnessed && (a.iteration - earliest || rank(first) - rank(second)) < 0;
+  const tooLate = b.seenQueued && (a.iteration - earliest || rank(first) - rank(second)) < 0;
   if (tooLate || (second !== "timers" && second !== "poll")) {
     const rule = find(rank(first) < rank(second) ? "phase_order" : "phase_round", a, b);
     if (isFromATask(a) || isFromATask(b)) {
       return find("phase_by_chance", a, b, { reason: rule.reason });
     }
-    const [x, y] = [issuerOf(rootOf(a)), issuerOf(rootOf(b))];
+    const [x, y] = [eventThatQueued(rootOf(a)), eventThatQueued(rootOf(b))];
     if (isTimer(b) && x && y && isTimer(x) && y.index < x.index) {
       return find("split_phase", a, b, { x: x.index, y: y.index });
     }
-    return resting(rule, a, b);
+    return givenQueueOrder(rule, a, b);
   }
   if (second === "poll") return find("sooner", a, b, { world: world(b) });
   const key = toGo(a, b) > CLOSE_CALL ? "moved_deadline" : "nearly_due";
@@ -197,12 +197,13 @@ function fromPoll(a, b) {
 }
 
 function timers(a, b) {
-  if (a.delay === b.delay) return resting(find("one_list", a, b, { delay: span(a.delay) }), a, b);
-  if (a.witnessed && a.serial < b.serial && a.delay < b.delay) {
-    const mate = lastListMate(a, b);
-    const margin = mate === null ? null : a.setAt + b.delay - mate;
+  if (a.delay === b.delay)
+    return givenQueueOrder(find("one_list", a, b, { delay: span(a.delay) }), a, b);
+  if (a.seenQueued && a.serial < b.serial && a.delay < b.delay) {
+    const other = lastInSameList(a, b);
+    const margin = other === null ? null : a.setAt + b.delay - other;
     if (margin === null || margin > CLOSE_CALL) {
-      return resting({ ...find("shorter", a, b), margin }, a, b);
+      return givenQueueOrder({ ...find("shorter", a, b), margin }, a, b);
     }
   }
   const gap = b.due - a.due;

@@ -18,7 +18,7 @@ from machine import HANDLES, JOBS, STYLES, World
 from phasetrio._core.phases.callbacks import CloseCallback
 from phasetrio._core.phases.poller import Poller
 from phasetrio._core.promises.settling import Settleable
-from phasetrio._core.scopes.owner import Owner
+from phasetrio._core.scopes.owner import ScopeState
 
 RUNS = int(os.environ.get("PHASETRIO_MACHINE_RUNS", "300"))
 SEED = int(os.environ.get("PHASETRIO_MACHINE_SEED", "0"))
@@ -144,16 +144,16 @@ def ignore(*_):
 
 
 def close_twice(self, origin, queue=CloseCallback.queue):
-    queue(CloseCallback(self._owner, self._fn, self._args, self._context), origin)
+    queue(CloseCallback(self._scope, self._fn, self._args, self._context), origin)
     queue(self, origin)
 
 
-def report_twice(self, error, notes=(), report=Owner.report):
+def report_twice(self, error, notes=(), report=ScopeState.report):
     report(self, error, notes)
     report(self, error, notes)
 
 
-def stop_but_spare_timers(self, stop=Owner._stop):
+def stop_but_spare_timers(self, stop=ScopeState._stop):
     spared = [handle for handle in self.handles if handle.kind == "timeout" and handle.has_ref()]
     for handle in spared:
         del self.handles[handle]
@@ -166,11 +166,11 @@ def keep_selector(self, kept=[]):  # noqa: B006
 
 
 FAULTS = {
-    "a cancel spares timers": (Owner, "_stop", stop_but_spare_timers, "after its scope's"),
+    "a cancel spares timers": (ScopeState, "_stop", stop_but_spare_timers, "after its scope's"),
     "no close callback": (CloseCallback, "queue", ignore, "close callback"),
     "two close callbacks": (CloseCallback, "queue", close_twice, "did not run once"),
-    "an error is lost": (Owner, "report", ignore, "surface once"),
-    "an error is doubled": (Owner, "report", report_twice, "surface once"),
+    "an error is lost": (ScopeState, "report", ignore, "surface once"),
+    "an error is doubled": (ScopeState, "report", report_twice, "surface once"),
     "a rejection is lost": (Settleable, "_report_if_unhandled", ignore, "surface once"),
     "a waiter is stranded": (Settleable, "_loop_ended", ignore, "hang"),
     "a descriptor leaks": (Poller, "close", keep_selector, "descriptor is left"),

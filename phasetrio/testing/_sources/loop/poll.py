@@ -13,11 +13,11 @@ from ...._core import (
     Dispatcher,
     Handle,
     ImmediateQueue,
-    Kind,
     Poller,
     ThreadJob,
     ThreadJobs,
     TimerQueue,
+    WorkKind,
     kind_of,
     with_repeats,
 )
@@ -60,7 +60,7 @@ class _Kinds:
     last: list[str]
 
     def __str__(self) -> str:
-        return ",".join(self.first + [Kind.THREAD.value] * self.jobs + self.last)
+        return ",".join(self.first + [WorkKind.THREAD.value] * self.jobs + self.last)
 
 
 class ChosenPoll:

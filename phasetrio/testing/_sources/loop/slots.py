@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ...._core import Kind, Observer, Work, is_own_task, kind_of, nursery_of
+from ...._core import Observer, Work, WorkKind, is_own_task, kind_of, nursery_of
 from ...._trio_internals.stacks import is_delivering_cancellation
 from ..._runtime.tasks import LOOP
 from ..._runtime.waits import ancestors
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ..._runtime.tasks import Pass, Tracked
     from ..._search.points import Pick
 
-_FROM_OUTSIDE = frozenset({Kind.IO, Kind.THREADSAFE, Kind.SIGNAL})
+_FROM_OUTSIDE = frozenset({WorkKind.IO, WorkKind.THREADSAFE, WorkKind.SIGNAL})
 
 
 class SlotWatch(Observer):
@@ -114,7 +114,7 @@ class SlotWatch(Observer):
     def started(self, work: Work) -> None:
         self._had_loop_work = True
         self._awaited = trio.lowlevel.current_task()
-        if kind_of(work) is not Kind.MAIN:
+        if kind_of(work) is not WorkKind.MAIN:
             self._steps.follow()
 
     def finished(self, work: Work) -> None:

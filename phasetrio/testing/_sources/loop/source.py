@@ -10,11 +10,11 @@ from ...._core import (
     Dispatcher,
     Engine,
     Handle,
-    Kind,
     Observer,
     Seams,
     TimerQueue,
     Work,
+    WorkKind,
     kind_of,
 )
 from ..._runtime.control import Source, observe_loops
@@ -88,17 +88,17 @@ class _FirstLoop(Observer):
             self._stalls.mark_dependent()
 
     def queued(self, work: Work) -> None:
-        if isinstance(work, Handle) and kind_of(work) not in (Kind.TIMEOUT, Kind.TASK):
+        if isinstance(work, Handle) and kind_of(work) not in (WorkKind.TIMEOUT, WorkKind.TASK):
             self.mark_dependent()
 
     def started(self, work: Work) -> None:
         self.queued(work)
-        if isinstance(work, Handle) and kind_of(work) is not Kind.TASK:
+        if isinstance(work, Handle) and kind_of(work) is not WorkKind.TASK:
             self._time.script.ran(work)
 
     def cleared(self, work: Work) -> None:
         self._poll.any_cleared = True
 
     def finished(self, work: Work) -> None:
-        if kind_of(work) is Kind.TIMEOUT:
+        if kind_of(work) is WorkKind.TIMEOUT:
             self._time.first_in_phase = False

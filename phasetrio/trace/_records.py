@@ -73,8 +73,8 @@ def due_at(deadline: float | None) -> int | None:
 
 
 @attrs.define(eq=False, kw_only=True)
-class Ticket:
-    """One stay in a queue. A handle gets a new ticket after each run, and at each refresh.
+class QueueRecord:
+    """One stay in a queue. A handle gets a new record after each run, and at each refresh.
 
     Other events are known by index, so that they can be dropped. Times on trio's clock are
     whole microseconds, so that the page can reckon with exactly the same numbers.
@@ -91,7 +91,7 @@ class Ticket:
 
     # How it was queued.
     serial: int
-    issued: float  # In real seconds.
+    queued_at: float  # In real seconds.
     set_at: int
     due: int | None = None
     run: int
@@ -99,13 +99,13 @@ class Ticket:
     loop: int = 0
     phase: Phase = Phase.MAIN
     iteration: int = 0
-    witnessed: bool = True  # False if the recording never saw it being queued.
+    seen_queued: bool = True  # False if the recording never saw it being queued.
     awaited_at_startup: bool = False
     wake: Wake | None = None
 
     # What led to it.
     cause: Event | None = None
-    issuer: int | None = None  # What was running; failing that, the last run or the last step.
+    queued_by: int | None = None  # What was running; failing that, the last run or the last step.
     scheduler: int | None = None  # The task that was running, if no event was.
     series: int | None = None  # Shared by the runs of one handle.
     previous: int | None = None  # The last event of the same task.

@@ -22,10 +22,10 @@ if TYPE_CHECKING:
     from collections.abc import Hashable
 
     from ._recording import Recording
-    from ._tickets import Ticket
+    from ._records import QueueRecord
 
 
-class Recorder(Observer):
+class Tracer(Observer):
     """Gives each loop that opens a `LoopRecorder` and, for `tasks`, each run a `StepRecorder`."""
 
     def __init__(self, recording: Recording, *, tasks: bool) -> None:
@@ -35,7 +35,7 @@ class Recorder(Observer):
         self._steps: WeakKeyDictionary[TrioToken, StepRecorder] = WeakKeyDictionary()
         self._loops: WeakSet[LoopRecorder] = WeakSet()  # Each is held by its loop.
         self._run_numbers, self._loop_numbers = itertools.count(1), itertools.count(1)
-        self._left_waiting: list[Ticket] = []
+        self._left_waiting: list[QueueRecord] = []
         self._hooks = ExitStack()
 
     def start(self) -> None:
@@ -89,11 +89,11 @@ class Recorder(Observer):
                 steps.attach()
             return steps
 
-    def waiting(self) -> list[Ticket]:
+    def waiting(self) -> list[QueueRecord]:
         """What has been queued, and has neither run nor been cleared."""
         with self._recording.lock:
-            tickets = [ticket for loop in self._loops for ticket in loop.waiting()]
-            return (self._left_waiting + tickets)[: self._recording.limit]
+            records = [record for loop in self._loops for record in loop.waiting()]
+            return (self._left_waiting + records)[: self._recording.limit]
 
     def _this_run(self) -> RunLog:
         token = current_trio_token()
@@ -107,14 +107,14 @@ class Recorder(Observer):
 
 
 class _WholeRun(trio.abc.Instrument):
-    """Has a recorder follow a run from its first step, and tells it what the run raised."""
+    """Has a tracer follow a run from its first step, and tells it what the run raised."""
 
-    def __init__(self, recorder: Recorder, run: StartingRun) -> None:
-        self._recorder = recorder
+    def __init__(self, tracer: Tracer, run: StartingRun) -> None:
+        self._tracer = tracer
         self._run = run
 
     def before_run(self) -> None:
-        self._steps = self._recorder.follow_tasks()
+        self._steps = self._tracer.follow_tasks()
 
     def after_run(self) -> None:
         if (error := self._run.error()) is not None:
