@@ -18,7 +18,7 @@ PACKAGES = """
     _exports _frames _trio_internals _core _calling events timers fs _streams net dgram
     child_process node trace testing __main__
 """.split()  # noqa: SIM905
-CORE = ["base", "jobs", "scopes", "promises", "phases", "loop"]
+CORE = ["base", "scheduling", "promises", "phases", "loop"]
 TESTING = "_real_time _search _runtime _recorder _sources _explorer _public _plugin".split()  # noqa: SIM905
 
 

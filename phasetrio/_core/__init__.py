@@ -16,19 +16,17 @@ from .base.errors import (
 )
 from .base.kinds import Phase, WorkKind
 from .base.origins import Origin, find_origin, is_own_task, name_of, own_task
-from .base.state import LoopState
 from .base.tracebacks import add_notes, flat_group, leaves
-from .base.work import Work, describe, kind_of, loop_of, nursery_of
 from .loop.blocks import LoopBlock, MainScriptBlock
-from .loop.dispatcher import Dispatcher
-from .loop.engine import OBSERVERS, Engine, Observer, current_engine, live_engine, running_engines
 from .loop.nurseries import open_nursery, scope_of
 from .loop.opening import open_loop, open_scope, run
 from .loop.options import LoopOptions
 from .loop.public import Loop, Scope, current_loop, current_phase, current_scope
+from .loop.running import OBSERVERS, Engine, Observer, current_engine, live_engine, running_engines
 from .loop.seams import SEAMS, USUAL_SEAMS, Seams
 from .loop.statistics import LoopStatistics
 from .phases.callbacks import on_idle, on_prepare, set_pending
+from .phases.dispatcher import Dispatcher
 from .phases.immediates import Immediate, ImmediateQueue, set_immediate
 from .phases.poller import Poller, with_repeats
 from .phases.resources import Resource
@@ -43,9 +41,11 @@ from .promises.handle_promise import promise_from
 from .promises.promise import Promise
 from .promises.tasks import Task, spawn
 from .promises.thenable import Thenable
-from .scopes.current import CURRENT
-from .scopes.handle import Handle, clear_immediate, clear_interval, clear_timeout
-from .scopes.ticks import next_tick, queue_microtask
+from .scheduling.current import CURRENT
+from .scheduling.handle import Handle, clear_immediate, clear_interval, clear_timeout
+from .scheduling.jobs import next_tick, queue_microtask
+from .scheduling.loop_state import LoopState
+from .scheduling.work import Work, describe, kind_of, loop_of, nursery_of
 
 __all__ = [
     "CURRENT",

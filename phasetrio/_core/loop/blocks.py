@@ -16,20 +16,20 @@ from ..base.origins import find_origin
 from ..base.parking import ParkingSpot
 from ..base.safety import OPERATION_FRAMES, check_stack_room
 from ..base.tracebacks import flat_group, leaves
-from ..base.work import Work
-from ..scopes.current import make_current, restore_current
-from ..scopes.error_handlers import ErrorHandlers
-from ..scopes.owner import ScopeState
-from .engine import Engine
+from ..scheduling.current import make_current, restore_current
+from ..scheduling.error_handlers import ErrorHandlers
+from ..scheduling.scope import ScopeState
+from ..scheduling.work import Work
 from .finding import engine_for, is_inside, parent_in
 from .options import LoopOptions
 from .public import Loop, Scope, bind_loop, loop_for, scope_for, usable_engine
+from .running import Engine
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
     from types import TracebackType
 
-    from ..scopes.handle import Handle
+    from ..scheduling.handle import Handle
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from ..phases.callbacks import run_close_callbacks_now
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 # Jobs and close callbacks can queue more of each other, and either can fail again.
 _ROUNDS = 5

@@ -10,13 +10,13 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.errors import LOGGER, NoLoopError
 from ..base.origins import own_task
-from ..scopes.owner import live_scope
-from ..scopes.shared_root import SharedRoot
-from .engine import Engine, live_engine, this_run
+from ..scheduling.scope import live_scope
+from ..scheduling.shared_root import SharedRoot
 from .options import LoopOptions
+from .running import Engine, live_engine, this_run
 
 if TYPE_CHECKING:
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 
 def is_inside(place: trio.Nursery | None, block: trio.Nursery | None) -> bool:

@@ -11,15 +11,15 @@ from ..base.durations import SECOND, Nanos
 from ..base.kinds import Phase
 from ..base.parking import ParkingSpot, stay_parked
 from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
+from ..phases.dispatcher import TIME_SLICE, Batch, Dispatcher
 from ..phases.immediates import ImmediateQueue
 from ..phases.timer_queue import TimerQueue
-from .dispatcher import TIME_SLICE, Batch, Dispatcher
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from ..scopes.owner import ScopeState
-    from ..scopes.roster import ScopeRegistry
+    from ..scheduling.registry import ScopeRegistry
+    from ..scheduling.scope import ScopeState
     from .seams import ReadySource
     from .wake_log import WakeLogReader
 

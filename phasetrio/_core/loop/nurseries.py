@@ -8,19 +8,19 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._trio_internals.tasks import replace_start_methods, restore_start_methods
-from ..scopes.current import CURRENT, make_current
-from ..scopes.error_handlers import ErrorHandlers
-from ..scopes.nursery_owner import NurseryScope, OwnNurseryScope
+from ..scheduling.current import CURRENT, make_current
+from ..scheduling.error_handlers import ErrorHandlers
+from ..scheduling.nursery_scope import NurseryScope, OwnNurseryScope
 from .blocks import Block
-from .engine import this_run
 from .finding import engine_for, is_inside, parent_in, shared_engine
 from .public import Loop, Scope, check_loop, scope_for, state_of, usable_engine
+from .running import this_run
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
-    from .engine import Engine
     from .options import ErrorHandler, RejectionHandler
+    from .running import Engine
 
 
 def open_nursery(

@@ -12,7 +12,7 @@ from ..base.calling import check_callable
 from ..base.origins import name_of
 from ..base.tracebacks import flat_group, leaves
 from ..promises.promise import Promise
-from ..scopes.error_handlers import ErrorHandlers
+from ..scheduling.error_handlers import ErrorHandlers
 from .blocks import LoopBlock, ScopeBlock
 from .options import LoopOptions
 from .public import Loop, Scope, check_loop

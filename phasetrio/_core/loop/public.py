@@ -15,10 +15,10 @@ from ..base.errors import NoLoopError
 from ..base.origins import name_of
 from ..phases import callbacks, immediates, signals, threads, timeouts, watchers
 from ..promises import tasks
-from ..scopes import handle, ticks
-from ..scopes.current import CURRENT
-from ..scopes.owner import ScopeState, usable_scope
-from .engine import Engine, current_engine, engine_of
+from ..scheduling import handle, jobs
+from ..scheduling.current import CURRENT
+from ..scheduling.scope import ScopeState, usable_scope
+from .running import Engine, current_engine, engine_of
 from .statistics import LoopStatistics, read_statistics
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from ..phases.watchers import HasFileno, Watcher
     from ..promises.promise import Promise
     from ..promises.tasks import Task
-    from ..scopes.handle import Handle
+    from ..scheduling.handle import Handle
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -122,10 +122,10 @@ class Scope:
         return self._as_current(immediates.set_immediate, fn, *args)
 
     def next_tick(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
-        self._as_current(ticks.next_tick, fn, *args)
+        self._as_current(jobs.next_tick, fn, *args)
 
     def queue_microtask(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
-        self._as_current(ticks.queue_microtask, fn, *args)
+        self._as_current(jobs.queue_microtask, fn, *args)
 
     def set_pending(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
         return self._as_current(callbacks.set_pending, fn, *args)

@@ -14,9 +14,9 @@ from ..phases.timer_queue import TimerQueue
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..base.observer import WorkObserver
-    from ..base.work import Work
-    from .dispatcher import Dispatcher
+    from ..phases.dispatcher import Dispatcher
+    from ..scheduling.observer import WorkObserver
+    from ..scheduling.work import Work
 
 
 class ReadySource(Protocol):

@@ -9,13 +9,13 @@ import trio
 
 from ..._frames import is_users_frame
 from ..base.errors import LOGGER
-from ..base.observer import WorkObserver
 from ..base.origins import Origin, is_own_task, name_of
-from ..base.work import Description, Work, describe
-from ..scopes.current import CURRENT
+from ..scheduling.current import CURRENT
+from ..scheduling.observer import WorkObserver
+from ..scheduling.work import Description, Work, describe
 
 if TYPE_CHECKING:
-    from ..base.state import LoopState
+    from ..scheduling.loop_state import LoopState
 
 
 class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):

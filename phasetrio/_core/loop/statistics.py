@@ -8,7 +8,7 @@ import attrs
 
 if TYPE_CHECKING:
     from ..base.kinds import Phase
-    from ..jobs.drain import Drain
+    from ..scheduling.drain import Drain
 
 
 @final

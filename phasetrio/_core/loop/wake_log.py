@@ -12,7 +12,7 @@ from collections import deque
 
 import trio
 
-from ..jobs.flusher import INSTRUMENT_COST
+from ..scheduling.instruments import INSTRUMENT_COST
 
 
 class WakeLog(trio.abc.Instrument):

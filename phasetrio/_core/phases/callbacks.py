@@ -10,16 +10,16 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call
 from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of
-from ..scopes.handle import Handle, start_handle
-from ..scopes.lifecycle import CLOSED
+from ..scheduling.handle import Handle, start_handle
+from ..scheduling.lifecycle import CLOSED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from contextvars import Context
 
     from ..base.origins import Origin
-    from ..scopes.owner import ScopeState
-    from ..scopes.roster import StartedTask
+    from ..scheduling.registry import StartedTask
+    from ..scheduling.scope import ScopeState
 
 Ts = TypeVarTuple("Ts")
 

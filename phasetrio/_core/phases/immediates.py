@@ -16,13 +16,13 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call, check_callable
 from ..base.fast_path import SLOW, holds
 from ..base.kinds import Phase, WorkKind
-from ..scopes.handle import NO_CONTEXT, Handle
-from ..scopes.owner import scope_here
+from ..scheduling.handle import NO_CONTEXT, Handle
+from ..scheduling.scope import scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from ..jobs.drain import Drain
+    from ..scheduling.drain import Drain
 
 Ts = TypeVarTuple("Ts")
 

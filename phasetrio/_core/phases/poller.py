@@ -14,13 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ..scopes.handle import Handle
+from ..scheduling.handle import Handle
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
     from ..base.parking import ParkingSpot
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 # A loop too busy to sleep still sends its watchers back to waiting after this many
 # polls, since that is where they notify of `notify_closing`.

@@ -13,12 +13,12 @@ from ..._frames import is_our_frame
 from ..base.fast_path import holds
 from ..base.kinds import Phase, WorkKind
 from ..base.origins import find_origin, name_of, own_task
-from ..jobs.channels import Report
 from ..promises.promise import Promise
 from ..promises.resolving import resolve
-from ..scopes.handle import Handle, start_handle
-from ..scopes.owner import scope_here
-from ..scopes.ticks import queue_tick
+from ..scheduling.channels import Report
+from ..scheduling.handle import Handle, start_handle
+from ..scheduling.jobs import queue_tick
+from ..scheduling.scope import scope_here
 from .callbacks import CloseCallback, is_owed_close_callback
 from .poller import Completion, Descriptor, Poller
 

@@ -17,8 +17,8 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
 from ..base.kinds import WorkKind
-from ..scopes.handle import Handle
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.handle import Handle
+from ..scheduling.scope import ScopeState, scope_here
 from .poller import Poller
 
 if TYPE_CHECKING:

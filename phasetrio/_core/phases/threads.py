@@ -16,17 +16,17 @@ from ..base.errors import ScopeClosedError
 from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.safety import check_stack_room, never_raising
-from ..jobs.channels import Report
 from ..promises.handle_promise import promise_from
-from ..scopes.current import CURRENT
-from ..scopes.handle import Handle, start_handle
+from ..scheduling.channels import Report
+from ..scheduling.current import CURRENT
+from ..scheduling.handle import Handle, start_handle
 from .poller import Completion
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..promises.promise import Promise
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from ..base.clock import Clock
     from ..base.durations import Nanos
-    from ..scopes.handle import Handle
+    from ..scheduling.handle import Handle
 
 
 class TimeBase(Protocol):

@@ -16,14 +16,14 @@ from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_dura
 from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.safety import check_stack_room
-from ..scopes.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
+from ..scheduling.scope import ScopeState, scope_here
 from .timer_queue import Timer, TimerQueue
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scopes.roster import StartedTask
+    from ..scheduling.registry import StartedTask
 
 Ts = TypeVarTuple("Ts")
 

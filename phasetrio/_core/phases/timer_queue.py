@@ -24,12 +24,12 @@ from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
 from ..base.fast_path import SLOW
 from ..base.kinds import Phase, WorkKind
-from ..scopes.handle import Handle
+from ..scheduling.handle import Handle
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from ..jobs.drain import Drain
+    from ..scheduling.drain import Drain
     from .time_base import TimeBase
 
 # This many emptied lists may linger in the heap before it is rebuilt without them.

@@ -17,8 +17,8 @@ from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
-from ..jobs.channels import Report
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.channels import Report
+from ..scheduling.scope import ScopeState, scope_here
 from .callbacks import CloseCallback, async_close_callback_error, is_owed_close_callback
 from .poller import Descriptor, Poller
 

@@ -16,8 +16,8 @@ from ..base.calling import call
 from ..base.errors import routine_abort
 from ..base.kinds import WorkKind
 from ..base.origins import Origin, name_of
-from ..scopes.lifecycle import CANCELLED
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.lifecycle import CANCELLED
+from ..scheduling.scope import ScopeState, scope_here
 from .awaiting import DRIVER
 from .promise import Promise
 from .resolving import resolve

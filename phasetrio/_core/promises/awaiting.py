@@ -20,7 +20,7 @@ from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin
 from ..base.safety import check_stack_room
-from ..scopes.owner import ScopeState, live_scope, scope_here, usable_scope
+from ..scheduling.scope import ScopeState, live_scope, scope_here, usable_scope
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
 from ..base.origins import find_origin
-from ..scopes.handle import CancelAwareCallback, Handle
-from ..scopes.owner import usable_scope
+from ..scheduling.handle import CancelAwareCallback, Handle
+from ..scheduling.scope import usable_scope
 from .promise import Promise
 from .resolving import resolve
 

@@ -14,8 +14,8 @@ from ..base.fast_path import SLOW, holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.tracebacks import show_after
-from ..scopes.lifecycle import OPEN
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.lifecycle import OPEN
+from ..scheduling.scope import ScopeState, scope_here
 from . import combinators
 from .awaiting import await_promise
 from .resolving import Resolvers, is_plain, resolve

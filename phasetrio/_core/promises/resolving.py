@@ -14,13 +14,13 @@ from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
-from ..jobs.channels import Job
+from ..scheduling.channels import Job
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 # Asking an abstract base class costs as much as a whole job, so fast paths look here first.
 _PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..base.errors import NoLoopError, is_routine_abort, routine_abort
-from ..jobs.channels import Job
+from ..scheduling.channels import Job
 
 if TYPE_CHECKING:
     from types import TracebackType
 
-    from ..scopes.owner import ScopeState
+    from ..scheduling.scope import ScopeState
 
 # Plain integers, since an enum's members cost a lookup at every use.
 PENDING, FULFILLED, REJECTED = range(3)

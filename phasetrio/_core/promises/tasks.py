@@ -18,18 +18,18 @@ from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
-from ..jobs.channels import Job
-from ..scopes.current import CURRENT
-from ..scopes.handle import NO_CONTEXT, Handle
-from ..scopes.lifecycle import CLOSED, OPEN
-from ..scopes.owner import ScopeState, scope_here
+from ..scheduling.channels import Job
+from ..scheduling.current import CURRENT
+from ..scheduling.handle import NO_CONTEXT, Handle
+from ..scheduling.lifecycle import CLOSED, OPEN
+from ..scheduling.scope import ScopeState, scope_here
 from .promise import Promise
 from .resolving import resolve
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
 
-    from ..base.work import Work
+    from ..scheduling.work import Work
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -18,7 +18,7 @@ from machine import HANDLES, JOBS, STYLES, World
 from phasetrio._core.phases.callbacks import CloseCallback
 from phasetrio._core.phases.poller import Poller
 from phasetrio._core.promises.settling import Settleable
-from phasetrio._core.scopes.owner import ScopeState
+from phasetrio._core.scheduling.scope import ScopeState
 
 RUNS = int(os.environ.get("PHASETRIO_MACHINE_RUNS", "300"))
 SEED = int(os.environ.get("PHASETRIO_MACHINE_SEED", "0"))

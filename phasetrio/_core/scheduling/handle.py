@@ -16,14 +16,14 @@ from ..base.calling import call, check_callable
 from ..base.fast_path import holds
 from ..base.origins import Origin, find_origin, name_of
 from ..base.safety import check_stack_room
-from ..base.work import Work
 from .lifecycle import OPEN
-from .owner import ScopeState, scope_here
+from .scope import ScopeState, scope_here
+from .work import Work
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .roster import StartedTask
+    from .registry import StartedTask
 
 H = TypeVar("H", bound="Handle")
 

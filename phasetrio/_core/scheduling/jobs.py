@@ -10,8 +10,8 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import check_callable
 from ..base.fast_path import holds
 from ..base.origins import find_origin
-from ..jobs.channels import Microtask, Tick
-from .owner import ScopeState, scope_here
+from .channels import Microtask, Tick
+from .scope import ScopeState, scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
     from contextvars import Context
 
-    from ..base.state import LoopState
-    from ..base.work import Work
-    from ..jobs.drain import Drain
+    from .drain import Drain
+    from .loop_state import LoopState
+    from .work import Work
 
 S = TypeVar("S")
 Q = TypeVar("Q")

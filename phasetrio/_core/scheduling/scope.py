@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine, Iterable
     from contextvars import Context
 
-    from ..base.work import Work
     from .error_handlers import ErrorHandlers
-    from .roster import Abortable, ScopeRegistry, StartedTask
+    from .registry import Abortable, ScopeRegistry, StartedTask
+    from .work import Work
 
 T = TypeVar("T")
 

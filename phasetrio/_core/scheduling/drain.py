@@ -20,15 +20,15 @@ from ..base.calling import call_each
 from ..base.parking import ParkingSpot
 from .chains import ChainCounter
 from .channels import Job, JobChannel, Tick, TickEntry
-from .flusher import INSTRUMENT_COST, Flusher
+from .instruments import INSTRUMENT_COST, Flusher
 
 if TYPE_CHECKING:
     from collections import deque
     from collections.abc import Callable
     from contextvars import Context
 
-    from ..base.state import LoopState
-    from ..base.work import Work, WorkScope
+    from .loop_state import LoopState
+    from .work import Work, WorkScope
 
 # A drain that has run this many jobs more than it began with yields to trio.
 _JOBS_PER_YIELD = 10_000

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from ..base.kinds import Phase
-    from ..base.state import CrashHandler
+    from .loop_state import CrashHandler
 
     # Runs a phase, and returns the one to pass the token to, or None when the loop has ended.
     RunPhase = Callable[[Phase], Awaitable[Phase | None]]

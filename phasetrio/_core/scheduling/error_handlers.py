@@ -15,7 +15,7 @@ from .lifecycle import CLOSED, State
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .roster import ScopeRegistry
+    from .registry import ScopeRegistry
 
 
 class _HandledScope(Protocol):

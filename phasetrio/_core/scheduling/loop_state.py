@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import trio
 
-from .errors import NoLoopError
-from .fast_path import lock_for_this_thread
-from .kinds import Phase
-from .meter import Meter
-from .parking import ParkingSpot
+from ..base.errors import NoLoopError
+from ..base.fast_path import lock_for_this_thread
+from ..base.kinds import Phase
+from ..base.parking import ParkingSpot
+from ..base.statistics import Meter
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
     from contextvars import Context
     from weakref import WeakKeyDictionary
 
-    from .clock import Clock
+    from ..base.clock import Clock
+    from ..base.origins import Origin
     from .observer import WorkObserver
-    from .origins import Origin
 
 
 class PhaseNurseries(Protocol):

@@ -16,7 +16,7 @@ from ..base.safety import never_raising
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..base.state import LoopState
+    from .loop_state import LoopState
 
 # Installing an instrument costs about as much as this many idle calls to it.
 INSTRUMENT_COST = 40

@@ -18,13 +18,13 @@ from ..base.origins import is_own_task
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
 from .lifecycle import CLOSED, OPEN, SEALED, Change
-from .owner import ScopeState
+from .scope import ScopeState
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Coroutine
 
     from .error_handlers import ErrorHandlers
-    from .roster import ScopeRegistry
+    from .registry import ScopeRegistry
     from .task_watch import TaskWatch
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import attrs
 
-from .origins import Origin, name_of
+from ..base.origins import Origin, name_of
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
     import trio
 
-    from .kinds import WorkKind
-    from .state import LoopState
+    from ..base.kinds import WorkKind
+    from .loop_state import LoopState
 
 
 class WorkScope(Protocol):

@@ -12,13 +12,8 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.clock import Clock
 from ..base.errors import LOGGER, NoLoopError
-from ..base.observer import WorkObserver
 from ..base.origins import own_task
-from ..base.state import CrashHandler, LoopState
 from ..base.tracebacks import flat_group
-from ..base.work import Work
-from ..jobs.drain import Drain
-from ..jobs.flusher import Flusher
 from ..phases.callbacks import (
     CloseQueue,
     IdleQueue,
@@ -26,18 +21,23 @@ from ..phases.callbacks import (
     PrepareQueue,
     run_close_callbacks_now,
 )
+from ..phases.dispatcher import Dispatcher
 from ..phases.immediates import ImmediateQueue
 from ..phases.poller import Poller
 from ..phases.threads import ThreadJobs
 from ..phases.timer_queue import TimerQueue
 from ..promises.tasks import start_task
-from ..scopes.owner import ScopeState, live_scope, scope_here
-from ..scopes.roster import Queues, ScopeRegistry
-from ..scopes.task_watch import TaskWatch
+from ..scheduling.drain import Drain
+from ..scheduling.instruments import Flusher
+from ..scheduling.loop_state import CrashHandler, LoopState
+from ..scheduling.observer import WorkObserver
+from ..scheduling.phase_tasks import PhaseTasks
+from ..scheduling.registry import Queues, ScopeRegistry
+from ..scheduling.scope import ScopeState, live_scope, scope_here
+from ..scheduling.task_watch import TaskWatch
+from ..scheduling.work import Work
 from .crash import shut_down
-from .dispatcher import Dispatcher
 from .iteration import Iteration
-from .phase_tasks import PhaseTasks
 from .seams import SEAMS
 from .slow_callbacks import SlowCallbackLogger
 from .wake_log import WakeLog, WakeLogReader
@@ -45,7 +45,7 @@ from .wake_log import WakeLog, WakeLogReader
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from ..scopes.handle import Handle
+    from ..scheduling.handle import Handle
     from .options import LoopOptions
 
 

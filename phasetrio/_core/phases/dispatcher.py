@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, TypeAlias
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
-from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue
-from ..phases.immediates import ImmediateQueue
+from .callbacks import CloseQueue, IdleQueue, PendingQueue
+from .immediates import ImmediateQueue
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable
 
     from ..base.durations import Nanos
-    from ..scopes.handle import Handle
-    from ..scopes.owner import ScopeState
-    from ..scopes.roster import ScopeRegistry
+    from ..scheduling.handle import Handle
+    from ..scheduling.registry import ScopeRegistry
+    from ..scheduling.scope import ScopeState
 
 # What one phase has to run. None asks for a drain and nothing else.
 Batch: TypeAlias = "Iterable[Handle | None]"

@@ -12,7 +12,7 @@ import trio
 
 from ..base.calling import call
 from ..base.kinds import WorkKind
-from ..base.work import Work, WorkScope
+from .work import Work, WorkScope
 
 if TYPE_CHECKING:
     from ..base.origins import Origin

@@ -6,7 +6,7 @@ import signal
 
 from ..base.errors import LOGGER
 from ..base.tracebacks import hide_our_frames
-from .owner import ScopeState
+from .scope import ScopeState
 
 
 class SharedRoot(ScopeState):

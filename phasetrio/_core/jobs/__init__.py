@@ -1,1 +1,0 @@
-"""Ticks and microtasks: the two channels, the drain, and flushing at checkpoints."""

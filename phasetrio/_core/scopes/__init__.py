@@ -1,1 +1,0 @@
-"""Ownership: the life of a scope, its handles, and its errors."""
