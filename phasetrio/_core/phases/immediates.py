@@ -9,12 +9,12 @@ The unlisted ones are always the newest.
 from __future__ import annotations
 
 from contextvars import copy_context
+from threading import get_ident
 from typing import TYPE_CHECKING, Self, TypeVarTuple, final
 
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, check_callable
-from ..base.fast_path import SLOW, holds
 from ..base.kinds import Phase, WorkKind
 from ..scheduling.handle import NO_CONTEXT, Handle
 from ..scheduling.scope import scope_here
@@ -42,7 +42,7 @@ def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
     handle._context = copy_context()
     handle._refd = True
     handle._listed = False
-    if holds(scope.fast_lock) and callable(fn) and scope.loop.sleep_scope is None:
+    if scope.fast_thread == get_ident() and callable(fn) and scope.loop.sleep_scope is None:
         scope.queues[ImmediateQueue].waiting.append(handle)  # The fast path of `_start`.
         scope.refs += 1
         return handle
@@ -148,7 +148,7 @@ class ImmediateQueue:
             if (
                 handle._listed
                 or drain.busy
-                or scope.fast_lock is SLOW
+                or scope.fast_thread is None
                 or (served and stopwatch() >= slice_ends)
             ):
                 self._first_slow = handle

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from selectors import EVENT_READ, EVENT_WRITE
+from threading import get_ident
 from traceback import walk_tb
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
@@ -10,7 +11,6 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._frames import is_our_frame
-from ..base.fast_path import holds
 from ..base.kinds import Phase, WorkKind
 from ..base.origins import find_origin, name_of, own_task
 from ..promises.promise import Promise
@@ -97,7 +97,7 @@ class Resource(Handle):
 
     def check_thread(self) -> None:
         scope = self._scope
-        if not holds(scope.fast_lock) and not scope.loop.ended:
+        if scope.fast_thread != get_ident() and not scope.loop.ended:
             scope.loop.check_thread()
 
     def run(self, fn: Callable[..., T], *args: object) -> T:

@@ -7,13 +7,13 @@ timeouts come by the million and a Python call is a tenth of what one costs.
 from __future__ import annotations
 
 from contextvars import copy_context
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Self, TypeVarTuple
 
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
 from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_duration
-from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.safety import check_stack_room
 from ..scheduling.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
@@ -41,7 +41,7 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
     timer._args = args
     timer._context = copy_context()
     timer._refd = True
-    fast = holds(scope.fast_lock) and callable(fn)
+    fast = scope.fast_thread == get_ident() and callable(fn)
     if not fast:
         check_callable(fn)
         if type(fn) is CancelAwareCallback:
@@ -105,7 +105,7 @@ class Timeout(Timer):
         """Make sure that the callback does not start again, and free it and its arguments."""
         scope = self._scope
         if (
-            holds(scope.fast_lock)
+            scope.fast_thread == get_ident()
             and type(self._fn) is not CancelAwareCallback
             and (following := self._next) is not (previous := self._previous)  # Not alone.
             and self._refd
@@ -127,7 +127,7 @@ class Timeout(Timer):
         A timeout that has fired will fire again. A cancelled one stays cancelled.
         """
         scope = self._scope
-        if delay is None and holds(scope.fast_lock):
+        if delay is None and scope.fast_thread == get_ident():
             timers = scope.queues[TimerQueue]
             start = timers.read_clock()
             if (following := self._next) is not None:  # The fast path of `_restart`.

@@ -22,7 +22,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
-from ..base.fast_path import SLOW
 from ..base.kinds import Phase, WorkKind
 from ..scheduling.handle import Handle
 
@@ -204,7 +203,7 @@ class TimerQueue:
             if timer is ring or timer is None or drain.busy or timer._kind is not timeout:
                 break
             scope = timer._scope
-            if scope.fast_lock is SLOW or timer._deadline > now:
+            if scope.fast_thread is None or timer._deadline > now:
                 break
             ring._next = following = timer._next
             following._previous = ring

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from trio import Cancelled
@@ -16,7 +17,6 @@ from trio.lowlevel import (
     wait_task_rescheduled,
 )
 
-from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin
 from ..base.safety import check_stack_room
@@ -115,7 +115,7 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
         yield promise
         return promise._unwrap()
     scope = scope_here()
-    fast = holds(scope.fast_lock) and scope.loop is promise._scope.loop
+    fast = scope.fast_thread == get_ident() and scope.loop is promise._scope.loop
     if not fast:
         scope = _waiting_scope(promise)
         if scope.loop.ended:

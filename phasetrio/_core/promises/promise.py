@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from threading import get_ident
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Generic, Never, TypeAlias, TypeVar, TypeVarTuple, overload
 
@@ -10,7 +11,6 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call_here, call_with, check_callable, check_optional_callables
 from ..base.errors import is_routine_abort
-from ..base.fast_path import SLOW, holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.tracebacks import show_after
@@ -53,7 +53,7 @@ class Promise(Settleable, Generic[T_co]):
     def __init__(self, executor: Callable[[Callable[..., None], Reject], object]) -> None:
         check_callable(executor)
         scope = scope_here()
-        if not holds(scope.fast_lock):
+        if scope.fast_thread != get_ident():
             scope.check_can_schedule()
         self._begin(scope)
         Resolvers(self).pass_to(executor, "promise executor")
@@ -116,7 +116,7 @@ class Promise(Settleable, Generic[T_co]):
         then._ok = ok
         then._failed = failed
         then._context = copy_context()
-        if not (failed is None and holds(scope.fast_lock) and callable(ok)):
+        if not (failed is None and scope.fast_thread == get_ident() and callable(ok)):
             then._check()
         elif self._state == FULFILLED and scope.microtasks.sent:  # The fast path of `_wait_for`.
             then._source = self
@@ -154,7 +154,7 @@ class Promise(Settleable, Generic[T_co]):
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
         scope = scope_here()
-        if holds(scope.fast_lock) and (value is None or is_plain(value)):
+        if scope.fast_thread == get_ident() and (value is None or is_plain(value)):
             promise: Promise[Any] = BarePromise()  # The fast path of `_promise_of`.
             promise._scope = scope
             promise._state = FULFILLED
@@ -254,7 +254,7 @@ class BarePromise(Promise[T]):
 
 def pending_promise() -> Promise[Any]:
     scope = scope_here()
-    if not holds(scope.fast_lock):
+    if scope.fast_thread != get_ident():
         scope.check_can_schedule()
     promise: Promise[Any] = BarePromise()
     promise._begin(scope)
@@ -292,7 +292,7 @@ class Then(BarePromise[T], Reaction):
 
     def _check(self) -> None:
         check_optional_callables(self._ok, self._failed)
-        if not holds(self._scope.fast_lock):
+        if self._scope.fast_thread != get_ident():
             self._scope.check_can_schedule()
             self._origin = find_origin() if self._scope.loop.tracks_origins else None
 
@@ -318,7 +318,7 @@ class Then(BarePromise[T], Reaction):
         del self._source, self._ok, self._failed, self._context
         if handler is None:
             self._settle_like(source)
-        elif scope.fast_lock is SLOW and not scope.may_run_handlers():
+        elif scope.fast_thread is None and not scope.may_run_handlers():
             self._skip(source)
         else:
             try:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import abc
 from contextvars import Context, copy_context
+from threading import get_ident
 from types import CoroutineType, NoneType
 from typing import TYPE_CHECKING, Any
 
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, call_here
-from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
@@ -156,7 +156,7 @@ class Resolvers:
         if promise is None:
             return
         scope = promise._scope
-        if not holds(scope.fast_lock):
+        if scope.fast_thread != get_ident():
             scope.loop.check_thread()
         if promise._reactions is not None and not scope.drain.busy:
             check_stack_room()

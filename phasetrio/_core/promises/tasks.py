@@ -7,6 +7,7 @@ has a cancel scope of its own, which its phasetrio scope cancels.
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from threading import get_ident
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, TypeVarTuple, final
 
@@ -14,7 +15,6 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable, interruptible
-from ..base.fast_path import holds
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
@@ -247,7 +247,7 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
     or handles the `Task`, that is an unhandled rejection.
     """
     scope = scope_here()
-    if holds(scope.fast_lock) and callable(async_fn):
+    if scope.fast_thread == get_ident() and callable(async_fn):
         check_stack_room()
     else:
         check_callable(async_fn)

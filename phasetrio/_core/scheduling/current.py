@@ -6,13 +6,12 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 from ..base.errors import NoLoopError
-from ..base.fast_path import SLOW
 
 
 class _NoScope:
     """Stands in for a scope outside any loop, so that fast paths need no test for None."""
 
-    fast_lock = SLOW
+    fast_thread = None
 
     def check_usable(self) -> NoReturn:
         raise NoLoopError(

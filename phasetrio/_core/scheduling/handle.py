@@ -7,13 +7,13 @@ every method here puts the scope's records in order first, and drops them last.
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, Self, TypeVar, final
 from weakref import WeakKeyDictionary
 
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, check_callable
-from ..base.fast_path import holds
 from ..base.origins import Origin, find_origin, name_of
 from ..base.safety import check_stack_room
 from .lifecycle import OPEN
@@ -91,7 +91,7 @@ class Handle(Work):
             return
         scope = self._scope
         if scope.state is OPEN:
-            if self in scope.handles and not holds(scope.fast_lock):
+            if self in scope.handles and scope.fast_thread != get_ident():
                 scope.loop.check_thread()
             check_stack_room()
         try:

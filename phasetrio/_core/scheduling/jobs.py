@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from contextvars import Context, copy_context
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeVarTuple
 
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
-from ..base.fast_path import holds
 from ..base.origins import find_origin
 from .channels import Microtask, Tick
 from .scope import ScopeState, scope_here
@@ -23,7 +23,7 @@ Ts = TypeVarTuple("Ts")
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` as soon as the current callback or step ends, before any microtask."""
     scope = scope_here()
-    if holds(scope.fast_lock) and callable(fn):  # The fast path of `queue_tick`.
+    if scope.fast_thread == get_ident() and callable(fn):  # The fast path of `queue_tick`.
         ticks = scope.ticks
         if not ticks.sent:
             scope.drain.send(ticks)
@@ -52,7 +52,7 @@ def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` after the ticks, in the same queue as promise handlers."""
     scope = scope_here()
     context, origin = copy_context(), None
-    if not holds(scope.fast_lock) or not callable(fn):
+    if scope.fast_thread != get_ident() or not callable(fn):
         check_callable(fn)
         scope.check_can_schedule()
         if scope.stopped and not scope.drain.may_extend_chain(context):

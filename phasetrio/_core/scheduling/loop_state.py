@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 import trio
 
 from ..base.errors import NoLoopError
-from ..base.fast_path import lock_for_this_thread
 from ..base.kinds import Phase
 from ..base.parking import ParkingSpot
 from ..base.statistics import Meter
@@ -74,7 +73,6 @@ class LoopState:
         self.startup = startup
         self.debug = debug
         self.thread = threading.get_ident()
-        self.fast_lock = lock_for_this_thread()
         self.trio_token = trio.lowlevel.current_trio_token()
         self.guard = guard
         self.meter = Meter(clock)

@@ -17,7 +17,6 @@ from trio.lowlevel import Abort, enable_ki_protection, wait_task_rescheduled
 
 from ..._trio_internals.tasks import mark_cancellation_caught
 from ..base.errors import ScopeClosedError
-from ..base.fast_path import SLOW
 from ..base.origins import own_task
 from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
@@ -42,7 +41,7 @@ class ScopeState:
     __slots__ = (
         *("registry", "loop", "queues", "drain", "ticks", "microtasks"),
         *("_nursery", "cancel_scope", "parent", "root", "_handlers", "_is_external"),
-        *("public", "context_token", "state", "fast_lock", "handles", "refs"),
+        *("public", "context_token", "state", "fast_thread", "handles", "refs"),
         *("suspended", "_waiting_thens", "inbound_calls", "_errors"),
         *("listening", "_keeper_wanted", "_keeper", "_raise_cancel"),
     )
@@ -73,7 +72,7 @@ class ScopeState:
         self.context_token: object = None  # While its block has it current.
 
         self.state = OPEN
-        self.fast_lock = SLOW
+        self.fast_thread: int | None = None
         self.handles: dict[Any, None] = {}  # Each is a `Handle`.
         self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
         self.suspended: dict[Abortable, None] | None = None  # Async functions.
@@ -96,12 +95,12 @@ class ScopeState:
         """The only place that sets `state`. Returns whether that made a difference."""
         before = self.state
         self.state = TRANSITIONS[change].get(before, before)
-        self.fast_lock = SLOW
+        self.fast_thread = None
         return self.state is not before
 
     def choose_path(self) -> None:
         fast = self.listening and self.state is OPEN and not self.loop.tracks_origins
-        self.fast_lock = self.loop.fast_lock if fast else SLOW
+        self.fast_thread = self.loop.thread if fast else None
 
     @property
     def stopped(self) -> bool:
@@ -246,7 +245,7 @@ class ScopeState:
 
     def _dismiss_keeper(self) -> None:
         self._keeper_wanted = self.listening = False
-        self.fast_lock = SLOW
+        self.fast_thread = None
         self._keeper.unpark()
         if self in self.registry.external:
             del self.registry.external[self]
