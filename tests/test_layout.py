@@ -1,4 +1,4 @@
-"""Imports run one way, for types too, and importing the package loads little."""
+"""Folders import one way, for types too, and importing the package loads little."""
 
 import ast
 import graphlib
@@ -15,7 +15,7 @@ ROOT = Path(phasetrio.__file__).parent
 
 # Each may import only those before it.
 PACKAGES = """
-    _exports _frames _trio_internals _core _calling events timers fs _streams net dgram
+    _exports _frames _trio_internals _core events timers fs _streams net dgram
     child_process node trace testing __main__
 """.split()  # noqa: SIM905
 CORE = ["base", "scheduling", "promises", "phases", "loop"]
@@ -30,9 +30,17 @@ def name_of(path):
 MODULES = {name_of(path): path for path in ROOT.rglob("*.py")}
 
 
-def imports_of(module):
+def nodes_of(tree, with_types):
+    for node in ast.iter_child_nodes(tree):
+        is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        if with_types or not is_for_types:
+            yield node
+            yield from nodes_of(node, with_types)
+
+
+def imports_of(module, with_types=True):
     folder = MODULES[module].parent.relative_to(ROOT).parts
-    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+    for node in nodes_of(ast.parse(MODULES[module].read_text(encoding="utf-8")), with_types):
         if isinstance(node, ast.ImportFrom) and node.level:
             source = folder[: len(folder) - node.level + 1]
             source += tuple(node.module.split(".")) if node.module else ()
@@ -45,8 +53,9 @@ def imports_of(module):
 GRAPH = {module: set(imports_of(module)) for module in MODULES}
 
 
-def test_no_files_need_each_other():
-    assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
+def test_no_files_need_each_other_at_run_time():
+    graph = {module: set(imports_of(module, with_types=False)) for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The loop itself. The rest of the package uses only what is exported here.
 
-Each folder imports only from those before it: base, jobs, scopes, promises, phases, loop.
+Each folder imports only from those before it: base, scheduling, promises, phases, loop.
 """
 
 from .base.calling import check_callable
@@ -16,36 +16,37 @@ from .base.errors import (
 )
 from .base.kinds import Phase, WorkKind
 from .base.origins import Origin, find_origin, is_own_task, name_of, own_task
+from .base.statistics import LoopStatistics
 from .base.tracebacks import add_notes, flat_group, leaves
 from .loop.blocks import LoopBlock, MainScriptBlock
 from .loop.nurseries import open_nursery, scope_of
 from .loop.opening import open_loop, open_scope, run
 from .loop.options import LoopOptions
 from .loop.public import Loop, Scope, current_loop, current_phase, current_scope
-from .loop.running import OBSERVERS, Engine, Observer, current_engine, live_engine, running_engines
-from .loop.seams import SEAMS, USUAL_SEAMS, Seams
-from .loop.statistics import LoopStatistics
+from .loop.running import active_handles
 from .phases.callbacks import on_idle, on_prepare, set_pending
-from .phases.dispatcher import Dispatcher
+from .phases.dispatcher import PollPhase
 from .phases.immediates import Immediate, ImmediateQueue, set_immediate
 from .phases.poller import Poller, with_repeats
 from .phases.resources import Resource
 from .phases.signals import on_signal
 from .phases.threads import ThreadJob, ThreadJobs, run_in_thread, start_thread_job
+from .phases.time_base import TimeBase
 from .phases.timeouts import Timeout, set_interval, set_timeout
 from .phases.timer_queue import TimerList, TimerQueue
 from .phases.watchers import Watcher, watch_readable, watch_writable
 from .promises.async_function import async_function
 from .promises.awaiting import flush
 from .promises.handle_promise import promise_from
-from .promises.promise import Promise
+from .promises.promise import Promise, Thenable
 from .promises.tasks import Task, spawn
-from .promises.thenable import Thenable
-from .scheduling.current import CURRENT
+from .scheduling.current import CURRENT, live_loop, observers_here
 from .scheduling.handle import Handle, clear_immediate, clear_interval, clear_timeout
+from .scheduling.instruments import running_loops
 from .scheduling.jobs import next_tick, queue_microtask
 from .scheduling.loop_state import LoopState
-from .scheduling.work import Work, describe, kind_of, loop_of, nursery_of
+from .scheduling.observer import OBSERVERS, Observer, describe, kind_of, loop_of, nursery_of
+from .scheduling.work import Work
 
 __all__ = [
     "CURRENT",
@@ -53,14 +54,10 @@ __all__ = [
     "MILLISECOND",
     "NEVER",
     "OBSERVERS",
-    "SEAMS",
     "SECOND",
-    "USUAL_SEAMS",
     "AbortError",
     "AggregateError",
     "Delay",
-    "Dispatcher",
-    "Engine",
     "Handle",
     "Immediate",
     "ImmediateQueue",
@@ -75,29 +72,30 @@ __all__ = [
     "Observer",
     "Origin",
     "Phase",
+    "PollPhase",
     "Poller",
     "Promise",
     "Resource",
     "Scope",
     "ScopeClosedError",
-    "Seams",
     "Task",
     "Thenable",
     "ThreadJob",
     "ThreadJobs",
+    "TimeBase",
     "Timeout",
     "TimerList",
     "TimerQueue",
     "Watcher",
     "Work",
     "WorkKind",
+    "active_handles",
     "add_notes",
     "async_function",
     "check_callable",
     "clear_immediate",
     "clear_interval",
     "clear_timeout",
-    "current_engine",
     "current_loop",
     "current_phase",
     "current_scope",
@@ -109,11 +107,12 @@ __all__ = [
     "is_own_task",
     "kind_of",
     "leaves",
-    "live_engine",
+    "live_loop",
     "loop_of",
     "name_of",
     "next_tick",
     "nursery_of",
+    "observers_here",
     "on_idle",
     "on_prepare",
     "on_signal",
@@ -126,7 +125,7 @@ __all__ = [
     "routine_abort",
     "run",
     "run_in_thread",
-    "running_engines",
+    "running_loops",
     "scope_of",
     "set_immediate",
     "set_interval",

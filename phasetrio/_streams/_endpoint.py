@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from .._calling import WITNESSES, tell_witnesses
 from ..events import EventEmitter
 from ..events._signals import Signal, abort_error
 
@@ -90,8 +89,8 @@ class ScopedEmitter:
 
     @enable_ki_protection
     def call_back(self, callback: Callback, error: BaseException | None = None, *more: int) -> None:
-        if WITNESSES:
-            tell_witnesses(callback)
+        for observer in _core.observers_here():
+            observer.calling(callback)
         self.resource.call(callback, *arguments_for(callback, error, *more))
 
     def on_abort(self, signal: Signal | None, fn: Callable[[BaseException], object]) -> None:

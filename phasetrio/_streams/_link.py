@@ -83,4 +83,4 @@ def already(value: object) -> _core.Promise[Any]:
         await trio.lowlevel.checkpoint()
         return value
 
-    return _core.Promise.resolve(value) if _core.live_engine() else cast("Any", give())
+    return _core.Promise.resolve(value) if _core.live_loop() else cast("Any", give())

@@ -15,12 +15,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Final, Self, final
 from trio.lowlevel import disable_ki_protection
 
 from .. import _core
-from .._calling import WITNESSES, tell_witnesses
 from .._frames import is_our_frame
 from ._listeners import Wrapper, count_matches, original, with_entry, without_last
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Iterator
+    from collections.abc import Hashable
     from types import FrameType
 
     from ._listeners import Listener, Listeners
@@ -79,12 +78,6 @@ class _Once(Wrapper):
         return self.listener(*args)
 
 
-def _witnessed(entries: Listeners, name: Hashable) -> Iterator[Listener]:
-    for entry in entries:
-        tell_witnesses(original(entry), name)
-        yield entry
-
-
 def _users_stack_level() -> int:
     level = 1
     frame: FrameType | None = sys._getframe(1)
@@ -133,7 +126,10 @@ class EventEmitter:
         listeners = self._listeners.get(name)
         if listeners is None:
             return False
-        for listener in _witnessed(listeners, name) if WITNESSES else listeners:
+        observers = _core.observers_here()
+        for listener in listeners:
+            for observer in observers:
+                observer.calling(original(listener), name)
             result = listener(*args)
             if result is not None and result is not True:  # True, from `write`, is common.
                 self._adopt(result, name)

@@ -125,7 +125,7 @@ Wait: TypeAlias = _ScopedWait | _BareWait
 
 
 def new_wait(label: str, on_abandoned: Callable[[], object]) -> Wait:
-    if _core.live_engine() is None:
+    if _core.live_loop() is None:
         return _BareWait(on_abandoned)
     return _ScopedWait(label, on_abandoned)
 

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, final
 import attrs
 import trio
 
-from .._core import Phase, live_engine
+from .._core import live_loop
 from ._runtime.no_loop import is_loop_left_out
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable
+
+    from .._core import Phase
 
 
 @final
@@ -45,10 +47,10 @@ class Recorder:
 
     def __call__(self, label: Hashable) -> None:
         time = trio.current_time() if trio.lowlevel.in_trio_run() else None
-        if is_loop_left_out() or (engine := live_engine()) is None:
+        if is_loop_left_out() or (loop := live_loop()) is None:
             self.entries.append(Entry(label, None, None, time))
         else:
-            self.entries.append(Entry(label, engine.state.phase, engine.state.iteration, time))
+            self.entries.append(Entry(label, loop.phase, loop.iteration, time))
 
     def __repr__(self) -> str:
         return f"<Recorder {self.labels!r}>"

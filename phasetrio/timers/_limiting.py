@@ -20,7 +20,6 @@ import trio
 from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from .. import _core
-from .._calling import WITNESSES, tell_witnesses
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
@@ -145,8 +144,8 @@ class Limited(Generic[P, R_co]):
         return (trio.current_time() - deadline) * _core.SECOND > by - 0.5
 
     def _invoke(self, call: Call) -> None:
-        if WITNESSES:
-            tell_witnesses(self._fn)
+        for observer in _core.observers_here():
+            observer.calling(self._fn)
         self._result = None
         was_running, self._running = self._running, True
         try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import Engine, Handle, Observer, Phase, Promise, Work, describe, name_of, nursery_of
+from .._core import Handle, LoopState, Observer, Phase, Promise, Work, describe, name_of, nursery_of
 from ._code import function_behind, is_internal, line_of
 from ._events import Event
 from ._recording import note_error
@@ -34,11 +34,10 @@ _INTERNAL = "(internal)"
 
 
 class LoopRecorder(Observer):
-    def __init__(self, run: RunLog, engine: Engine, number: int) -> None:
+    def __init__(self, run: RunLog, loop: LoopState, number: int) -> None:
         self._run = run
         self._recording = run.recording
-        self._engine = engine
-        self._state = run.loops[number] = engine.state
+        self._state = run.loops[number] = loop
         self._number = number
         self._current: QueueRecord | None = None
         self._raisers: dict[
@@ -100,6 +99,10 @@ class LoopRecorder(Observer):
             event.cause = self._current.cause  # It repeats, and is clearing itself.
         self._recording.add(record)
 
+    def calling(self, fn: object, event: Hashable = None) -> None:
+        if callback := self._recording.here.callback:
+            _name_after(callback, fn, event)
+
     def raised(self, error: BaseException) -> None:
         if (record := self._recording.current()) is not None:
             note_error(record, error)
@@ -113,7 +116,7 @@ class LoopRecorder(Observer):
         elif (latest := self._latest_of_run()) is not None:
             latest.faults += (Fault(REJECTION_FOLLOWED, error),)
 
-    def ended(self, engine: Engine) -> None:
+    def ended(self, loop: LoopState) -> None:
         self._clear_cut_jobs()
         for work in list(self._handles):
             self.withdrawn(work)
@@ -123,7 +126,7 @@ class LoopRecorder(Observer):
         """Only a loop's own thread may touch it. From another, its next event detaches us."""
         if self._state.thread == threading.get_ident():
             self._end_current()
-            self._engine.stop_observing(self)
+            self._state.stop_observing(self)
             self._run.loops.pop(self._number, None)
 
     def waiting(self) -> Iterator[QueueRecord]:
@@ -159,7 +162,7 @@ class LoopRecorder(Observer):
             if here.step is not None and not here.step.event.duration:
                 # This came before the step, and is no part of it.
                 step = here.step.event
-                step.start, step.time, step.gc_time = now, self._state.seconds(), 0.0
+                step.start, step.time, step.gc_time = now, self._state.clock.seconds(), 0.0
         return record
 
     def _describe(self, work: Work) -> QueueRecord:
@@ -177,7 +180,7 @@ class LoopRecorder(Observer):
             is_turn=kind in _TURNS and not isinstance(work, Promise),
             serial=next(recording.serials),
             queued_at=recording.now(),
-            set_at=microseconds(state.seconds()),
+            set_at=microseconds(state.clock.seconds()),
             run=self._run.number,
             thread=recording.here.thread,
             loop=self._number,
@@ -234,14 +237,14 @@ class LoopRecorder(Observer):
             loop=self._number,
             start=self._recording.now(),
             duration=0.0,
-            time=state.seconds(),
+            time=state.clock.seconds(),
             origin=record.origin,
             cause=record.cause,
             delay=record.delay,
         )
 
 
-def name_after(record: QueueRecord, fn: object, emitted: Hashable) -> None:
+def _name_after(record: QueueRecord, fn: object, emitted: Hashable) -> None:
     """Name an event of the library's after the first function of the user's that it calls."""
     function = function_behind(fn)
     if not record.is_wrapper or is_internal(function):

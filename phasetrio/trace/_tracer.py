@@ -11,16 +11,13 @@ from weakref import WeakKeyDictionary, WeakSet
 import trio
 from trio.lowlevel import TrioToken, current_trio_token
 
-from .._calling import WITNESSES
-from .._core import OBSERVERS, Engine, Observer, live_engine, running_engines
+from .._core import OBSERVERS, LoopState, Observer, live_loop, running_loops
 from .._trio_internals.starting import StartingRun, hearing_of_runs
-from ._loops import LoopRecorder, name_after
+from ._loops import LoopRecorder
 from ._runs import RunLog
 from ._steps import StepRecorder
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable
-
     from ._recording import Recording
     from ._records import QueueRecord
 
@@ -40,14 +37,13 @@ class Tracer(Observer):
 
     def start(self) -> None:
         gc.callbacks.append(self._recording.note_collection)
-        WITNESSES.append(self._witness)
         if self.tasks:
             self._hooks.enter_context(hearing_of_runs(self._run_starts))
         if self.tasks and trio.lowlevel.in_trio_run():
             self.follow_tasks()
-            for engine in running_engines():
-                engine.observe(self)
-        elif (current := live_engine()) is not None:
+            for loop in running_loops():
+                loop.observe(self)
+        elif (current := live_loop()) is not None:
             current.observe(self)
 
     def stop(self) -> None:
@@ -58,28 +54,27 @@ class Tracer(Observer):
             self._left_waiting = self.waiting()
             recording.stopped = True
             loops, self._loops = list(self._loops), WeakSet()
-        for loop in loops:
-            loop.detach()
+        for recorder in loops:
+            recorder.detach()
         self._runs.clear()
         self._steps.clear()
         gc.callbacks.remove(recording.note_collection)
-        WITNESSES.remove(self._witness)
         self._hooks.close()
 
     def _run_starts(self, run: StartingRun) -> None:
         if self in OBSERVERS.get():  # Otherwise it is another thread's, and not ours to record.
             trio.lowlevel.add_instrument(_WholeRun(self, run))
 
-    def opened(self, engine: Engine) -> None:
-        engine.stop_observing(self)
+    def opened(self, loop: LoopState) -> None:
+        loop.stop_observing(self)
         with self._recording.lock:
             # A context that was copied during the recording may open a loop long after it.
             if not self._recording.stopped:
                 if self.tasks:
                     self.follow_tasks()
-                loop = LoopRecorder(self._this_run(), engine, next(self._loop_numbers))
-                self._loops.add(loop)
-                engine.observe(loop)
+                recorder = LoopRecorder(self._this_run(), loop, next(self._loop_numbers))
+                self._loops.add(recorder)
+                loop.observe(recorder)
 
     def follow_tasks(self) -> StepRecorder:
         with self._recording.lock:
@@ -100,10 +95,6 @@ class Tracer(Observer):
         if token not in self._runs:
             self._runs[token] = RunLog(self._recording, next(self._run_numbers))
         return self._runs[token]
-
-    def _witness(self, fn: object, emitted: Hashable) -> None:
-        if callback := self._recording.here.callback:
-            name_after(callback, fn, emitted)
 
 
 class _WholeRun(trio.abc.Instrument):

@@ -9,7 +9,7 @@ from call_counting import calls_made
 
 import phasetrio as pt
 from phasetrio import events
-from phasetrio._calling import WITNESSES
+from phasetrio._core import Observer, live_loop
 from phasetrio.events import EventEmitter
 
 
@@ -207,14 +207,13 @@ def test_a_subclass_sees_every_change():
     assert seen == ["on", "on", "prepend", "remove", "remove", "remove"]
 
 
-def test_a_witness_hears_of_each_listener_just_before_its_call():
-    seen = []
+async def test_an_observer_is_told_of_each_listener_just_before_its_call():
+    seen, observer = [], Observer()
+    observer.calling = lambda *told: seen.append(told)
     emitter = EventEmitter().once("x", seen.append).on("x", seen.extend)
-    WITNESSES.append(lambda *heard: seen.append(heard))
-    try:
+    async with pt.open_loop():
+        live_loop().observe(observer)
         emitter.emit("x", "a")
-    finally:
-        WITNESSES.pop()
     assert seen == [(seen.append, "x"), "a", (seen.extend, "x"), "a"]
 
 

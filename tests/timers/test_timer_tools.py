@@ -9,7 +9,7 @@ import trio
 
 import phasetrio as pt
 from phasetrio import timers
-from phasetrio._calling import WITNESSES
+from phasetrio._core import Observer, live_loop
 
 
 def now():
@@ -255,11 +255,10 @@ async def test_a_witness_hears_of_the_users_function(clock, limit):
         limited = limit(seen.append, 1)
         limited("called")
         assert repr(limited) == "<Limited list.append, pending>"
-        WITNESSES.append(lambda fn, _: seen.append(fn))
-        try:
-            limited.flush()
-        finally:
-            WITNESSES.pop()
+        observer = Observer()
+        observer.calling = seen.append
+        live_loop().observe(observer)
+        limited.flush()
     assert seen == [seen.append, "called"]
 
 

@@ -12,24 +12,24 @@ import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
 from ..base.kinds import WorkKind
-from ..base.origins import find_origin
-from ..base.parking import ParkingSpot
+from ..base.parking import ParkingSpot, stay_parked
 from ..base.safety import OPERATION_FRAMES, check_stack_room
 from ..base.tracebacks import flat_group, leaves
 from ..scheduling.current import make_current, restore_current
 from ..scheduling.error_handlers import ErrorHandlers
 from ..scheduling.scope import ScopeState
 from ..scheduling.work import Work
-from .finding import engine_for, is_inside, parent_in
+from .finding import is_inside, loop_to_join, parent_in
 from .options import LoopOptions
-from .public import Loop, Scope, bind_loop, loop_for, scope_for, usable_engine
-from .running import Engine
+from .public import Loop, Scope, public_loop, public_scope, usable_loop
+from .running import new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
     from types import TracebackType
 
     from ..scheduling.handle import Handle
+    from ..scheduling.loop_state import LoopState
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ class _MainScript(Work):
 
     def __init__(self, scope: ScopeState) -> None:
         self._scope = scope
-        self._origin = find_origin() if scope.loop.tracks_origins else None
+        self._origin = scope.loop.origin_here()
 
     def _subject(self) -> object:
         return "script"
@@ -76,7 +76,7 @@ class Block(Generic[T]):
             return await self._enter(nursery)
         except BaseException as error:
             if hasattr(self, "_scope"):
-                self._scope.loop.guard.crash(error)
+                self._scope.loop.crash(error)
             await self._manager.__aexit__(None, None, None)
             raise
 
@@ -96,7 +96,7 @@ class Block(Generic[T]):
                 self._body_raised(error)
             scope.body_ended()
         except BaseException as failure:  # The nursery must still be closed.
-            scope.loop.guard.crash(failure)
+            scope.loop.crash(failure)
         try:
             raised = None if await self._manager.__aexit__(kind, error, traceback) else error
         except BaseException as group:
@@ -127,7 +127,7 @@ class _KeptBlock(Block[T]):
 
     async def _start_keeper(self, nursery: trio.Nursery) -> None:
         scope = self._scope
-        self._public = scope_for(scope)
+        self._public = public_scope(scope)
         scope.add_ref()  # For the body.
         scope.want_keeper()
         # A keeper hears nothing before its first step, so the body waits for that.
@@ -151,16 +151,16 @@ class _KeptBlock(Block[T]):
         handlers: ErrorHandlers | None,
         *,
         is_implicit: bool = False,
-    ) -> Engine:
+    ) -> LoopState:
         make_root = partial(ScopeState, nursery=nursery, parent=None, handlers=handlers)
-        engine = Engine(options, make_root, is_implicit=is_implicit)
-        self._scope = engine.root
-        nursery.start_soon(engine.run, name="phasetrio loop")
-        engine.open()
-        engine.drain.reserve_turn()
+        loop = new_loop(options, make_root, is_implicit=is_implicit)
+        self._scope = loop.root
+        nursery.start_soon(run_loop, loop, name="phasetrio loop")
+        register_loop(loop, options)
+        loop.drain.reserve_turn()
         await self._start_keeper(nursery)
-        engine.drain.begin_turn(_MainScript(engine.root))
-        return engine
+        loop.drain.begin_turn(_MainScript(loop.root))
+        return loop
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
         __tracebackhide__ = True
@@ -185,10 +185,7 @@ class LoopBlock(_KeptBlock[Loop]):
     async def _enter(self, nursery: trio.Nursery) -> Loop:
         options = self._options
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        engine = await self._start_loop(nursery, options, handlers)
-        if self._loop is not None:
-            bind_loop(self._loop, engine)
-        return loop_for(engine)
+        return public_loop(await self._start_loop(nursery, options, handlers), self._loop)
 
 
 class ScopeBlock(_KeptBlock[Scope]):
@@ -197,19 +194,19 @@ class ScopeBlock(_KeptBlock[Scope]):
         self._handlers = handlers
 
     async def _enter(self, nursery: trio.Nursery) -> Scope:
-        engine = engine_for(nursery) if self._loop is None else usable_engine(self._loop)
-        if engine is None:
+        loop = loop_to_join(nursery) if self._loop is None else usable_loop(self._loop)
+        if loop is None:
             await self._start_loop(nursery, _DEFAULTS, self._handlers, is_implicit=True)
             return self._public
         self._scope = ScopeState(
-            engine.registry,
+            loop,
             nursery,
-            parent_in(engine),
+            parent_in(loop),
             self._handlers,
-            is_external=not is_inside(nursery, engine.root.nursery),
+            is_external=not is_inside(nursery, loop.root.nursery),
         )
         # Waiting for the keeper must not end the main script, or a task's turn in the drain.
-        flusher = engine.drain.flusher
+        flusher = loop.drain.flusher
         in_turn, flusher.in_turn = flusher.in_turn, None
         try:
             await self._start_keeper(nursery)
@@ -227,25 +224,27 @@ class MainScriptBlock(_KeptBlock[Scope]):
     and takes the handlers and the `startup` of `options`.
     """
 
-    def __init__(self, engine: Engine, options: LoopOptions) -> None:
-        self._engine = engine
+    def __init__(self, loop: LoopState, options: LoopOptions) -> None:
+        self._loop = loop
         self._options = options
 
     async def _enter(self, nursery: trio.Nursery) -> Scope:
-        engine, options = self._engine, self._options
-        engine.root.check_usable()
+        loop, options = self._loop, self._options
+        loop.root.check_usable()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
-        self._scope = ScopeState(engine.registry, nursery, engine.root, handlers)
+        self._scope = ScopeState(loop, nursery, loop.root, handlers)
         await self._start_keeper(nursery)
-        await engine.iteration.wait_for_main_phase()
-        engine.script_scope = self._scope
-        engine.state.startup = options.startup
-        engine.drain.begin_turn(_MainScript(self._scope))
+        loop.next_script = spot = ParkingSpot()
+        loop.wake()
+        await spot.park(stay_parked)
+        loop.script_scope = self._scope
+        loop.startup = options.startup
+        loop.drain.begin_turn(_MainScript(self._scope))
         return self._public
 
     def owns(self, handle: Handle) -> bool:
         """Whether a handle's scope is this one, or is inside its block or one of its tasks."""
-        phases = self._engine.phase_tasks.nursery
+        phases = self._loop.phase_tasks.nursery
         scope: ScopeState | None = handle._scope
         while scope is not None and scope is not self._scope:
             place = scope.nursery

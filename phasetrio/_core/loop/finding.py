@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from contextvars import Context
 from typing import TYPE_CHECKING
 
@@ -10,72 +11,95 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.errors import LOGGER, NoLoopError
 from ..base.origins import own_task
-from ..scheduling.scope import live_scope
-from ..scheduling.shared_root import SharedRoot
+from ..base.tracebacks import hide_our_frames
+from ..scheduling.current import live_loop, live_scope
+from ..scheduling.instruments import this_run
+from ..scheduling.scope import ScopeState
 from .options import LoopOptions
-from .running import Engine, live_engine, this_run
+from .running import new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
-    from ..scheduling.scope import ScopeState
+    from ..scheduling.loop_state import LoopState
 
 
-def is_inside(place: trio.Nursery | None, block: trio.Nursery | None) -> bool:
+def is_inside(inner: trio.Nursery | None, outer: trio.Nursery | None) -> bool:
     """Whether one nursery is another, or is inside it, or will be once its task has started."""
-    while place is not None and block is not None:
-        task = place.parent_task
-        if task is block.parent_task:
+    while inner is not None and outer is not None:
+        task = inner.parent_task
+        if task is outer.parent_task:
             nurseries = task.child_nurseries
-            return block in nurseries and place not in nurseries[: nurseries.index(block)]
-        place = task.eventual_parent_nursery or task.parent_nursery
+            return outer in nurseries and inner not in nurseries[: nurseries.index(outer)]
+        inner = task.eventual_parent_nursery or task.parent_nursery
     return False
 
 
-def engine_for(nursery: trio.Nursery) -> Engine | None:
-    """The current loop, unless `open_scope` started it for a block that this is outside of."""
-    engine = live_engine()
-    if engine is not None and engine.is_implicit and not is_inside(nursery, engine.root.nursery):
+def loop_to_join(nursery: trio.Nursery) -> LoopState | None:
+    """The current loop, if a new scope in `nursery` should join it.
+
+    A request handler may call `open_scope`, and so get a loop without asking for one. A
+    background task that it starts elsewhere inherits that loop through its context. If the task's
+    scopes joined it, they would hold the request open, and be cancelled with it.
+    """
+    loop = live_loop()
+    if loop is not None and loop.is_implicit and not is_inside(nursery, loop.root.nursery):
         return None
-    return engine
+    return loop
 
 
-def parent_in(engine: Engine) -> ScopeState:
-    """Where a new scope's errors go once it has exited."""
+def parent_in(loop: LoopState) -> ScopeState:
+    """The parent for a new scope. Its errors go there once it has exited."""
     current = live_scope()
-    if current is None or current.loop is not engine.state:
-        return engine.root
+    if current is None or current.loop is not loop:
+        return loop.root
     current.skip_exited_parents()
     return current
 
 
-def shared_engine() -> Engine:
+class _SharedRoot(ScopeState):
+    """The root scope of the shared loop. It has no block, so no body and nowhere to raise."""
+
+    def _take_error(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)  # Trio passes it to the main task.
+        else:
+            hide_our_frames(error)
+            LOGGER.error("An error had no open scope left to be raised in", exc_info=error)
+
+    def _stop(self) -> None:
+        super()._stop()
+        self.drop_ref()  # The one from `shared_loop`.
+
+
+def shared_loop() -> LoopState:
     run = this_run()
-    if run.shared is None or run.shared.root.stopped:
-        engine = Engine(LoopOptions(startup=0), lambda registry: SharedRoot(registry, None, None))
-        engine.root.add_ref()  # Until it is cancelled.
-        engine.root.want_keeper()
+    if run.shared_loop is None or run.shared_loop.root.stopped:
+        options = LoopOptions(startup=0)
+        loop = new_loop(options, lambda loop: _SharedRoot(loop, None, None))
+        loop.root.add_ref()  # So that it lasts until it is cancelled.
+        loop.root.want_keeper()
         try:
             trio.lowlevel.spawn_system_task(
-                _run_shared, engine, name="phasetrio shared loop", context=Context()
+                _run_shared, loop, name="phasetrio shared loop", context=Context()
             )
         except RuntimeError as error:
             raise NoLoopError(
                 "the trio run is ending, and its shared loop has gone. For clean-up this late, "
                 "use 'async with phasetrio.open_scope()', which starts a loop of its own"
             ) from error
-        engine.open()
-        run.shared = engine
-    return run.shared
+        register_loop(loop, options)
+        run.shared_loop = loop
+    return run.shared_loop
 
 
 @own_task
 @enable_ki_protection
-async def _run_shared(engine: Engine) -> None:
+async def _run_shared(loop: LoopState) -> None:
     """Trio cancels a system task when the main one ends, so this never holds the run open."""
     try:
-        with engine.root.cancel_scope:
+        with loop.root.cancel_scope:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(engine.run, name="phasetrio loop")
-                await engine.root.keep()
+                nursery.start_soon(run_loop, loop, name="phasetrio loop")
+                await loop.root.keep()
     except BaseExceptionGroup as group:
         errors = group.split(trio.Cancelled)[1]
         if errors is not None:

@@ -10,17 +10,17 @@ from trio.lowlevel import enable_ki_protection
 from ..._trio_internals.tasks import replace_start_methods, restore_start_methods
 from ..scheduling.current import CURRENT, make_current
 from ..scheduling.error_handlers import ErrorHandlers
+from ..scheduling.instruments import this_run
 from ..scheduling.nursery_scope import NurseryScope, OwnNurseryScope
 from .blocks import Block
-from .finding import engine_for, is_inside, parent_in, shared_engine
-from .public import Loop, Scope, check_loop, scope_for, state_of, usable_engine
-from .running import this_run
+from .finding import is_inside, loop_to_join, parent_in, shared_loop
+from .public import Loop, Scope, check_loop, public_scope, usable_loop
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
+    from ..scheduling.loop_state import LoopState
     from .options import ErrorHandler, RejectionHandler
-    from .running import Engine
 
 
 def open_nursery(
@@ -56,27 +56,32 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     check_loop(loop)
     table = this_run().nursery_scopes
     scopes: tuple[Scope, ...] = table.get(nursery, ())
-    if scopes and loop is None and type(state_of(scopes[0])) is OwnNurseryScope:
-        public = scopes[0]
+    if scopes and loop is None and type(scopes[0]._state) is OwnNurseryScope:
+        scope = scopes[0]
     else:
-        engine = _engine_for(nursery, loop)
-        for public in scopes:
-            if state_of(public).loop is engine.state:
+        state = _loop_for(nursery, loop)
+        for scope in scopes:
+            if scope._state.loop is state:
                 break
         else:
-            watch = engine.trio_run.step_watch
-            outside = not is_inside(nursery, engine.root.nursery)
-            scope = NurseryScope(
-                engine.registry, nursery, parent_in(engine), None, watch, is_external=outside
+            outside = not is_inside(nursery, state.root.nursery)
+            scope = public_scope(
+                NurseryScope(
+                    state,
+                    nursery,
+                    parent_in(state),
+                    None,
+                    state.trio_run.step_hooks,
+                    is_external=outside,
+                )
             )
-            public = scope_for(scope)
-            table[nursery] = (*scopes, public)
-    state_of(public).check_usable()
-    return public
+            table[nursery] = (*scopes, scope)
+    scope._state.check_usable()
+    return scope
 
 
-def _engine_for(nursery: trio.Nursery, loop: Loop | None) -> Engine:
-    return (engine_for(nursery) or shared_engine()) if loop is None else usable_engine(loop)
+def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:
+    return (loop_to_join(nursery) or shared_loop()) if loop is None else usable_loop(loop)
 
 
 class _NurseryBlock(Block[trio.Nursery]):
@@ -88,17 +93,17 @@ class _NurseryBlock(Block[trio.Nursery]):
 
     async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
         self._nursery = nursery
-        engine = _engine_for(nursery, self._loop)
+        loop = _loop_for(nursery, self._loop)
         scope = self._scope = OwnNurseryScope(
-            engine.registry,
+            loop,
             nursery,
-            parent_in(engine),
+            parent_in(loop),
             self._handlers,
-            engine.trio_run.exit_watch,
-            is_external=not is_inside(nursery, engine.root.nursery),
+            loop.trio_run.exit_hooks,
+            is_external=not is_inside(nursery, loop.root.nursery),
         )
         scope.open()
-        engine.trio_run.nursery_scopes[nursery] = (scope_for(scope),)
+        loop.trio_run.nursery_scopes[nursery] = (public_scope(scope),)
         replace_start_methods(nursery, self._start_soon, self._start)
         make_current(scope)
         return nursery
@@ -124,6 +129,6 @@ class _NurseryBlock(Block[trio.Nursery]):
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
         restore_start_methods(self._nursery)
-        with self._scope.loop.guard:
+        with self._scope.loop.crash_on_error:
             self._scope.block_exited()
         return raised

@@ -1,4 +1,4 @@
-"""`Loop` and `Scope`: what users see of an engine and an scope. Each leads to the other."""
+"""`Loop` and `Scope`: what users see of a `LoopState` and a `ScopeState`."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ from ..base.origins import name_of
 from ..phases import callbacks, immediates, signals, threads, timeouts, watchers
 from ..promises import tasks
 from ..scheduling import handle, jobs
-from ..scheduling.current import CURRENT
-from ..scheduling.scope import ScopeState, usable_scope
-from .running import Engine, current_engine, engine_of
-from .statistics import LoopStatistics, read_statistics
+from ..scheduling.current import CURRENT, live_loop, usable_scope
+from .running import active_handles
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
@@ -28,12 +26,15 @@ if TYPE_CHECKING:
 
     from ..base.durations import Delay
     from ..base.kinds import Phase
+    from ..base.statistics import LoopStatistics
     from ..phases.immediates import Immediate
     from ..phases.timeouts import Timeout
     from ..phases.watchers import HasFileno, Watcher
     from ..promises.promise import Promise
     from ..promises.tasks import Task
     from ..scheduling.handle import Handle
+    from ..scheduling.loop_state import LoopState
+    from ..scheduling.scope import ScopeState
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,7 +48,7 @@ def current_scope() -> Scope:
         NoLoopError: outside a loop, or on another thread.
         ScopeClosedError: if that scope has exited.
     """
-    return scope_for(usable_scope())
+    return public_scope(usable_scope())
 
 
 @final
@@ -58,31 +59,31 @@ class Scope:
     scheduling method is the function of the same name, acting on this scope.
     """
 
-    __slots__ = ("__weakref__", "_scope")
+    __slots__ = ("__weakref__", "_state")
 
-    def __init__(self, scope: ScopeState) -> None:
-        self._scope = scope
+    def __init__(self, state: ScopeState) -> None:
+        self._state = state
 
     def __repr__(self) -> str:
-        scope = self._scope
+        scope = self._state
         state = "closed" if scope.has_exited() else "cancelled" if scope.stopped else "open"
         return f"<Scope {state}>"
 
     @property
     def cancel_scope(self) -> trio.CancelScope:
         """Cancel this, or give it a deadline, to end the scope and all that it owns."""
-        return self._scope.cancel_scope
+        return self._state.cancel_scope
 
     @property
     def loop(self) -> Loop:
         """The loop that runs this scope's callbacks."""
-        return loop_for(engine_of(self._scope))
+        return public_loop(self._state.loop)
 
     @enable_ki_protection
     def run(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
         """Call ``fn(*args)`` now, with this scope current. If `fn` is async, await the result."""
         check_callable(fn)
-        self._scope.check_usable()
+        self._state.check_usable()
         result: T = self._as_current(call_here, fn, *args)
         if isinstance(result, CoroutineType):
             wrapper: Any = self._await_as_current(result)
@@ -110,7 +111,7 @@ class Scope:
         Raises:
             ScopeClosedError: if the scope has exited.
         """
-        threads.call_threadsafe(self._scope, fn, args)
+        threads.call_threadsafe(self._state, fn, args)
 
     def set_timeout(self, fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
         return self._as_current(timeouts.set_timeout, fn, delay, *args)
@@ -174,46 +175,39 @@ class Scope:
 
     @enable_ki_protection
     def _as_current(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        token = CURRENT.set(self._scope)
+        token = CURRENT.set(self._state)
         try:
             return fn(*args, **kwargs)
         finally:
             CURRENT.reset(token)
 
     async def _await_as_current(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        token = CURRENT.set(self._scope)
+        token = CURRENT.set(self._state)
         try:
             return await coroutine
         finally:
             CURRENT.reset(token)
 
 
-def scope_for(scope: ScopeState) -> Scope:
-    """Its block or its nursery keeps it alive, and so the same."""
-    public: Scope | None = scope.public()
-    if public is None:
-        public = Scope(scope)
-        scope.public = weakref.ref(public)
-    return public
+def public_scope(state: ScopeState) -> Scope:
+    """Always the same object, since the scope's block or its nursery keeps that alive."""
+    scope: Scope | None = state.public()
+    if scope is None:
+        scope = Scope(state)
+        state.public = weakref.ref(scope)
+    return scope
 
 
-def state_of(public: Scope) -> ScopeState:
-    return public._scope
-
-
-def loop_for(engine: Engine) -> Loop:
-    loop: Loop = engine.public or Loop()
-    bind_loop(loop, engine)
+def public_loop(state: LoopState, loop: Loop | None = None) -> Loop:
+    """A test's `Loop` is made before the loop opens, and is passed in as `loop`."""
+    loop = loop or state.public or Loop()
+    loop._opened, state.public = state, loop
     return loop
 
 
-def bind_loop(loop: Loop, engine: Engine) -> None:
-    loop._opened, engine.public = engine, loop
-
-
-def usable_engine(loop: Loop) -> Engine:
-    loop._engine.root.check_usable()
-    return loop._engine
+def usable_loop(loop: Loop) -> LoopState:
+    loop._state.root.check_usable()
+    return loop._state
 
 
 def check_loop(loop: object) -> None:
@@ -221,14 +215,18 @@ def check_loop(loop: object) -> None:
         raise TypeError(f"loop must be a phasetrio.Loop, such as open_loop gives, not {loop!r}")
 
 
+def _current_loop() -> LoopState:
+    return live_loop() or usable_scope().loop  # The second raises the error that fits.
+
+
 def current_loop() -> Loop:
     """The loop of the current scope."""
-    return loop_for(current_engine())
+    return public_loop(_current_loop())
 
 
 def current_phase() -> Phase:
     """The phase that the current loop is in. A drain counts as the phase that it follows."""
-    return current_engine().state.phase
+    return _current_loop().phase
 
 
 @final
@@ -238,10 +236,10 @@ class Loop:
     __slots__ = ("__weakref__", "_opened")
 
     def __init__(self) -> None:
-        self._opened: Engine | None = None
+        self._opened: LoopState | None = None
 
     def __repr__(self) -> str:
-        state = None if self._opened is None else self._opened.state
+        state = self._opened
         if state is None or state.ended:
             return f"<Loop {'not open' if state is None else 'ended'}>"
         return f"<Loop in {state.phase.value}, iteration {state.iteration}>"
@@ -249,28 +247,28 @@ class Loop:
     @property
     def root_scope(self) -> Scope:
         """The scope of the loop's own block. It ends last."""
-        return scope_for(self._engine.script_scope)
+        return public_scope(self._state.script_scope)
 
     @property
     def iteration(self) -> int:
         """The number of the current iteration, from 1. It is 0 in the main script."""
-        return self._engine.state.iteration
+        return self._state.iteration
 
     @property
     def phase(self) -> Phase:
         """The phase that holds the token."""
-        return self._engine.state.phase
+        return self._state.phase
 
     def handles(self) -> list[Handle]:
         """Every active handle and task, ref'd or not. Print it to see why a scope won't exit."""
-        return self._engine.handles()
+        return active_handles(self._state)
 
     def statistics(self) -> LoopStatistics:
         """Counts and times since the loop opened. Any thread may ask."""
-        return read_statistics(self._engine.drain, len(self.handles()))
+        return self._state.meter.read(self.iteration, len(self.handles()))
 
     @property
-    def _engine(self) -> Engine:
+    def _state(self) -> LoopState:
         if self._opened is None:
             raise NoLoopError(
                 "this loop is not open yet: a test's loop opens with its trio run, after any "

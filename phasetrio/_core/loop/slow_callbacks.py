@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -11,14 +12,14 @@ from ..._frames import is_users_frame
 from ..base.errors import LOGGER
 from ..base.origins import Origin, is_own_task, name_of
 from ..scheduling.current import CURRENT
-from ..scheduling.observer import WorkObserver
-from ..scheduling.work import Description, Work, describe
+from ..scheduling.observer import Description, Observer, describe
 
 if TYPE_CHECKING:
     from ..scheduling.loop_state import LoopState
+    from ..scheduling.work import Work
 
 
-class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):
+class SlowCallbackLogger(Observer, trio.abc.Instrument):
     """Times each callback, and as an instrument, the other steps of the loop's tasks.
 
     The loop sees only a task's countdown, and not its step after `trio.sleep`, say.
@@ -30,6 +31,13 @@ class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):
         self._running: Description | None = None
         self._task: trio.lowlevel.Task | None = None
         self._start = 0.0
+
+    def opened(self, loop: LoopState) -> None:
+        trio.lowlevel.add_instrument(self)
+
+    def ended(self, loop: LoopState) -> None:
+        with suppress(KeyError):  # Trio drops an instrument that raises.
+            trio.lowlevel.remove_instrument(self)
 
     def started(self, work: Work) -> None:
         self._running = describe(work)
@@ -53,7 +61,7 @@ class SlowCallbackLogger(WorkObserver[Work], trio.abc.Instrument):
             try:
                 self._warn(elapsed, f"task {name_of(task.name)}{_waiting_at(task)}")
             except BaseException as error:  # Trio would only log it.
-                self._loop.guard.crash(error)
+                self._loop.crash(error)
 
     def _warn(self, elapsed: float, what: object) -> None:
         phase = self._loop.phase.value

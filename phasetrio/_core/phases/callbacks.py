@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from contextvars import Context
 
     from ..base.origins import Origin
-    from ..scheduling.registry import StartedTask
+    from ..promises.tasks import Task
     from ..scheduling.scope import ScopeState
 
 Ts = TypeVarTuple("Ts")
@@ -77,7 +77,7 @@ class _Hook(_QueuedCallback):
 
     def __init__(self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
         super().__init__(scope, fn, args)
-        self._task: StartedTask | None = None
+        self._task: Task[Any] | None = None
 
     def _is_due(self) -> bool:
         return self._fn is not None and (self._task is None or self._task._has_finished())
@@ -120,6 +120,15 @@ class CloseCallback(_QueuedCallback):
     def cancel(self) -> None:
         pass
 
+    def _run_if_close_callback(self) -> None:
+        if self.active:
+            loop = self._scope.loop
+            phase, loop.phase = loop.phase, Phase.CLOSE
+            self._withdraw()
+            loop.meter.callbacks[Phase.CLOSE] += 1
+            loop.run_observed(self, self._fire, self._fn)
+            loop.phase = phase
+
     def _announce(self) -> None:
         self._scope.loop.notify_queued(self)
 
@@ -149,23 +158,6 @@ def is_owed_close_callback(scope: ScopeState) -> bool:
     """
     in_close_callback = scope.loop.phase is Phase.CLOSE and scope.drain.is_running_code()
     return scope.state is not CLOSED and not (scope.stopped and in_close_callback)
-
-
-def run_close_callbacks_now(scopes: Iterable[ScopeState]) -> bool:
-    """For when the close phase cannot come. Returns whether there were any."""
-    closing = [each for scope in scopes for each in list(scope.handles) if _is_closing(each)]
-    for handle in closing:
-        loop = handle._scope.loop
-        phase, loop.phase = loop.phase, Phase.CLOSE
-        handle._withdraw()
-        loop.meter.callbacks[Phase.CLOSE] += 1
-        loop.run_observed(handle, handle._fire, handle._fn)
-        loop.phase = phase
-    return bool(closing)
-
-
-def _is_closing(handle: Handle) -> bool:
-    return type(handle) is CloseCallback and handle.active
 
 
 @enable_ki_protection

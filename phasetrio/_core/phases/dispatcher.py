@@ -9,14 +9,16 @@ from trio.lowlevel import cancel_shielded_checkpoint
 
 from .callbacks import CloseQueue, IdleQueue, PendingQueue
 from .immediates import ImmediateQueue
+from .poller import Poller, with_repeats
+from .timer_queue import TimerQueue
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable
 
     from ..base.durations import Nanos
     from ..scheduling.handle import Handle
-    from ..scheduling.registry import ScopeRegistry
-    from ..scheduling.scope import ScopeState
+    from ..scheduling.loop_state import LoopState
+
 
 # What one phase has to run. None asks for a drain and nothing else.
 Batch: TypeAlias = "Iterable[Handle | None]"
@@ -26,13 +28,11 @@ TIME_SLICE = 0.005
 
 
 class Dispatcher:
-    def __init__(self, registry: ScopeRegistry[ScopeState]) -> None:
-        self.loop = registry.loop
-        self.queues = registry.queues
-        self._registry = registry
-        self._drain = registry.drain
-        self._immediates = registry.queues[ImmediateQueue]
-        self._awake_for = [registry.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
+    def __init__(self, loop: LoopState) -> None:
+        self.loop = loop
+        self._drain = loop.drain
+        self._immediates = loop.queues[ImmediateQueue]
+        self._awake_for = [loop.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
 
     async def serve(self, batch: Batch) -> None:
         """Run callbacks, with a drain before each and after the last."""
@@ -81,25 +81,52 @@ class Dispatcher:
         drain.attended = attended
 
     def may_sleep(self) -> bool:
-        if self._immediates.keeps_poll_awake() or self.loop.ended or self.loop.script_is_waiting:
+        if self._immediates.keeps_poll_awake() or self.loop.ended or self.loop.next_script:
             return False
         for queue in self._awake_for:
             if queue.waiting:
                 return False
-        out_of_work = self._registry.out_of_work
+        out_of_work = self.loop.scopes.out_of_work
         return not out_of_work or all(scope.refs for scope in list(out_of_work))
 
     async def sleep(self, until: Nanos, wait: Callable[[], Awaitable[object]]) -> None:
         """Await ``wait()``, until a time or until the loop is woken."""
         loop = self.loop
-        if loop.guard.errors:
-            loop.guard.wake_loop()
+        loop.wake_if_crashed()
         loop.meter.note_sleeping()
         with trio.CancelScope(deadline=loop.clock.deadline_for(until)) as loop.sleep_scope:
             await wait()
         loop.sleep_scope = None
         loop.meter.note_waking()
         loop.slice_ends = loop.clock.stopwatch() + TIME_SLICE
+
+
+class PollPhase:
+    """Decides what the poll phase serves, and when. The explorer has a subclass."""
+
+    def __init__(self, loop: LoopState) -> None:
+        self._dispatcher = Dispatcher(loop)
+        self._poller = loop.queues[Poller]
+        self._timers = loop.queues[TimerQueue]
+
+    def has_work(self) -> bool:
+        """Whether a loop that must not sleep needs a poll phase all the same."""
+        return self._poller.has_work()
+
+    async def run(self) -> None:
+        """Sleep until something is ready or a timer is due, and serve what is ready."""
+        dispatcher, timers = self._dispatcher, self._timers
+        ready = self._poller.take()
+        while not ready and dispatcher.may_sleep() and (alarm := timers.alarm) > timers.time.now():
+            await dispatcher.sleep(alarm, lambda: self._wait(alarm))
+            ready = self._poller.take()
+        await dispatcher.serve(with_repeats(ready))
+
+    async def _wait(self, alarm: Nanos) -> None:
+        # `loop.wake` did nothing until now, and a finalizer may have added work just before.
+        is_unchanged = self._timers.alarm is alarm and not self._poller.completions
+        if is_unchanged and self._dispatcher.may_sleep():
+            await self._poller.wait()
 
 
 def _must_listen_first(handle: Handle) -> bool:

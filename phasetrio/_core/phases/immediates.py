@@ -16,13 +16,14 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import call, check_callable
 from ..base.kinds import Phase, WorkKind
+from ..scheduling.current import scope_here
 from ..scheduling.handle import NO_CONTEXT, Handle
-from ..scheduling.scope import scope_here
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from ..scheduling.drain import Drain
+    from ..scheduling.loop_state import LoopState
+
 
 Ts = TypeVarTuple("Ts")
 
@@ -41,7 +42,7 @@ def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
     handle._args = args
     handle._context = copy_context()
     handle._refd = True
-    handle._listed = False
+    handle._registered = False
     if scope.fast_thread == get_ident() and callable(fn) and scope.loop.sleep_scope is None:
         scope.queues[ImmediateQueue].waiting.append(handle)  # The fast path of `_start`.
         scope.refs += 1
@@ -55,10 +56,10 @@ def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
 class Immediate(Handle):
     """A callback for the check phase. Made by `set_immediate`."""
 
-    __slots__ = ("_listed",)
+    __slots__ = ("_registered",)
     _kind = WorkKind.IMMEDIATE
 
-    _listed: bool
+    _registered: bool
 
     __init__ = object.__init__  # `set_immediate` fills the slots in, to save a call.
 
@@ -70,23 +71,23 @@ class Immediate(Handle):
     @enable_ki_protection
     def cancel(self) -> None:
         """Make sure that the callback does not start, and free it and its arguments."""
-        self._list()
+        self._ensure_registered()
         super().cancel()
 
     @enable_ki_protection
     def unref(self) -> Self:
         """Stop holding the scope open, or keeping poll awake."""
-        self._list()
+        self._ensure_registered()
         return super().unref()
 
     def has_ref(self) -> bool:
         """Whether this is ref'd and has yet to start."""
         return self._refd and self._fn is not None
 
-    def _list(self) -> None:
-        if not self._listed and self._fn is not None:
+    def _ensure_registered(self) -> None:
+        if not self._registered and self._fn is not None:
             self._scope.loop.check_thread()
-            self._scope.queues[ImmediateQueue].list_all()
+            self._scope.queues[ImmediateQueue].register_all()
 
     def _register(self) -> None:
         self._scope.refs += 1
@@ -102,24 +103,24 @@ class Immediate(Handle):
 class ImmediateQueue:
     """Lists, and not deques, since a finalizer may add to one while we go through it."""
 
-    def __init__(self, drain: Drain) -> None:
-        self._drain = drain
-        self._loop = drain.loop
-        self._stopwatch = drain.loop.clock.stopwatch
+    def __init__(self, loop: LoopState) -> None:
+        self._drain = loop.drain
+        self._loop = loop
+        self._stopwatch = loop.clock.stopwatch
         self.waiting: list[Immediate] = []
         self._batch: list[Immediate] = []
         self._unrun = iter(self._batch)
         self._first_slow: Immediate | None = None
         self._cancelled = 0
 
-    def unlisted(self) -> list[Immediate]:
+    def unregistered(self) -> list[Immediate]:
         """Safe to ask from any thread."""
-        return _unlisted_tail(self._batch) + _unlisted_tail(self.waiting)
+        return _unregistered_tail(self._batch) + _unregistered_tail(self.waiting)
 
-    def list_all(self) -> None:
+    def register_all(self) -> None:
         if self.waiting or self._batch:
-            for handle in self.unlisted():
-                _list(handle)
+            for handle in self.unregistered():
+                _add_to_scope(handle)
 
     def note_cancelled(self) -> None:
         self._cancelled += 1
@@ -146,7 +147,7 @@ class ImmediateQueue:
         for handle in self._unrun:
             scope = handle._scope
             if (
-                handle._listed
+                handle._registered
                 or drain.busy
                 or scope.fast_thread is None
                 or (served and stopwatch() >= slice_ends)
@@ -178,23 +179,23 @@ class ImmediateQueue:
     def rest(self) -> Iterator[Immediate]:
         while (handle := self._first_slow or next(self._unrun, None)) is not None:
             self._first_slow = None
-            _list(handle)
+            _add_to_scope(handle)
             yield handle
             if self._stopwatch() < self._loop.slice_ends:
                 self.run_fast()
         self._batch = []
 
 
-def _unlisted_tail(queue: list[Immediate]) -> list[Immediate]:
+def _unregistered_tail(queue: list[Immediate]) -> list[Immediate]:
     tail = []
     for handle in reversed(queue):
-        if handle._listed or handle._fn is None:
+        if handle._registered or handle._fn is None:
             break
         tail.append(handle)
     return tail[::-1]
 
 
-def _list(handle: Immediate) -> None:
-    if not handle._listed:
-        handle._listed = True
+def _add_to_scope(handle: Immediate) -> None:
+    if not handle._registered:
+        handle._registered = True
         handle._scope.handles[handle] = None

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from ..base.parking import ParkingSpot
     from ..scheduling.scope import ScopeState
+    from .dispatcher import PollPhase
 
 # A loop too busy to sleep still sends its watchers back to waiting after this many
 # polls, since that is where they notify of `notify_closing`.
@@ -94,6 +95,7 @@ class Poller:
         self.own_descriptors = 0  # Polled descriptors with no task of their own: our own sockets.
         self.completions: dict[Handle, None] = {}
         self.signals: list[Handle] = []
+        self.phase: PollPhase | None = None  # A test tool's, in place of the usual one.
 
     def open(self) -> selectors.BaseSelector:
         if self._selector is None:

@@ -15,10 +15,9 @@ from ..base.kinds import Phase, WorkKind
 from ..base.origins import find_origin, name_of, own_task
 from ..promises.promise import Promise
 from ..promises.resolving import resolve
-from ..scheduling.channels import Report
+from ..scheduling.current import scope_here
 from ..scheduling.handle import Handle, start_handle
-from ..scheduling.jobs import queue_tick
-from ..scheduling.scope import scope_here
+from ..scheduling.jobs import Report, queue_tick
 from .callbacks import CloseCallback, is_owed_close_callback
 from .poller import Completion, Descriptor, Poller
 
@@ -67,7 +66,7 @@ class Resource(Handle):
         on_cancel = self._fn
         if on_cancel is not None:
             self.check_thread()
-            with self._scope.loop.guard:
+            with self._scope.loop.crash_on_error:
                 self._fn = None
                 on_cancel()
                 if self._promise is not None:
@@ -85,7 +84,7 @@ class Resource(Handle):
         promise, self._promise = self._promise, None
         if promise is None or self._fn is None:
             return
-        with self._scope.loop.guard:
+        with self._scope.loop.crash_on_error:
             self._fn = None
             try:
                 value = result.unwrap()
@@ -251,7 +250,7 @@ class ResourceTask(Handle):
             self._cancel_scope.cancel()
 
     def _enqueue(self) -> None:
-        self._scope.loop.nurseries.start_soon(
+        self._scope.loop.phase_tasks.start_soon(
             Phase.POLL, self._context.copy(), self._main, self._name
         )
 

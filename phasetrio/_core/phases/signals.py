@@ -17,12 +17,14 @@ from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
 from ..base.kinds import WorkKind
+from ..scheduling.current import scope_here
 from ..scheduling.handle import Handle
-from ..scheduling.scope import ScopeState, scope_here
 from .poller import Poller
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from ..scheduling.scope import ScopeState
 
 Ts = TypeVarTuple("Ts")
 

@@ -17,9 +17,9 @@ from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.safety import check_stack_room, never_raising
 from ..promises.handle_promise import promise_from
-from ..scheduling.channels import Report
 from ..scheduling.current import CURRENT
 from ..scheduling.handle import Handle, start_handle
+from ..scheduling.jobs import Report
 from .poller import Completion
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ class ThreadJobs:
     Trio shuffles tasks that start together, so each job's task starts the next one's.
     """
 
-    def __init__(self, *, hold: bool) -> None:
+    def __init__(self) -> None:
         self.starting: deque[ThreadJob] = deque()
         # For a test tool that calls each job's `start` when it sees fit.
-        self.held: list[ThreadJob] | None = [] if hold else None
+        self.held: list[ThreadJob] | None = None
 
 
 @final
@@ -84,8 +84,8 @@ class ThreadJob(Completion):
             self._start_task()
 
     def _start_task(self) -> None:
-        nurseries = self._scope.loop.nurseries
-        nurseries.start_soon(Phase.POLL, self._context.copy(), self._run, f"thread {self._name}")
+        tasks = self._scope.loop.phase_tasks
+        tasks.start_soon(Phase.POLL, self._context.copy(), self._run, f"thread {self._name}")
 
     @own_task
     @enable_ki_protection
@@ -192,8 +192,8 @@ def call_threadsafe(scope: ScopeState, fn: Callable[..., object], args: tuple[An
             )
         if not scope.stopped:
             # An error in it would end the trio run.
-            deliver = never_raising(partial(_deliver, scope, fn, args), loop.guard.crash)
-            with loop.guard:
+            deliver = never_raising(partial(_deliver, scope, fn, args), loop.crash)
+            with loop.crash_on_error:
                 scope.inbound_calls += 1
                 registry.inbound_calls += 1
                 loop.trio_token.run_sync_soon(deliver, copy_context())

@@ -16,14 +16,16 @@ from ..base.calling import check_callable
 from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_duration
 from ..base.kinds import WorkKind
 from ..base.safety import check_stack_room
+from ..scheduling.current import scope_here
 from ..scheduling.handle import NO_CONTEXT, CancelAwareCallback, Handle, start_handle
-from ..scheduling.scope import ScopeState, scope_here
 from .timer_queue import Timer, TimerQueue
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scheduling.registry import StartedTask
+    from ..promises.tasks import Task
+    from ..scheduling.scope import ScopeState
+
 
 Ts = TypeVarTuple("Ts")
 
@@ -149,7 +151,7 @@ class Timeout(Timer):
         scope.check_can_schedule()
         if scope.stopped:
             return
-        with scope.loop.guard:
+        with scope.loop.crash_on_error:
             if self not in scope.handles:
                 self._register()
             if duration != self._duration:
@@ -170,7 +172,7 @@ class Interval(Timeout):
         Handle.__init__(self, scope, fn, args)
         self._duration = duration
         self._next = self._previous = None
-        self._task: StartedTask | None = None
+        self._task: Task[Any] | None = None
 
     @property
     def active(self) -> bool:

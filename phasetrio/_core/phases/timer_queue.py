@@ -24,12 +24,13 @@ from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
 from ..base.kinds import Phase, WorkKind
 from ..scheduling.handle import Handle
+from .time_base import TimeBase
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from ..scheduling.drain import Drain
-    from .time_base import TimeBase
+    from ..scheduling.loop_state import LoopState
+
 
 # This many emptied lists may linger in the heap before it is rebuilt without them.
 _MAX_EMPTY_LISTS = 256
@@ -100,9 +101,9 @@ class TimerList:
 
 
 class TimerQueue:
-    def __init__(self, drain: Drain, make_time_base: Callable[[TimerQueue], TimeBase]) -> None:
-        self.loop = drain.loop
-        self._drain = drain
+    def __init__(self, loop: LoopState) -> None:
+        self.loop = loop
+        self._drain = loop.drain
         self.lists: dict[Nanos, TimerList] = {}
         self.heap: list[tuple[Nanos, int, TimerList]] = []
         self.alarm = NEVER
@@ -112,7 +113,7 @@ class TimerQueue:
         self._serial = 0
         self._empty_lists = 0
         self.read_clock = self.loop.clock.now  # For the fast paths.
-        self.time = make_time_base(self)
+        self.time = TimeBase(loop.clock)
 
     def alarm_has_rung(self) -> bool:
         return self.alarm is not NEVER and self.time.before_timers_phase() >= self.alarm

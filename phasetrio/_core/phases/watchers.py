@@ -17,13 +17,15 @@ from ..base.kinds import Phase, WorkKind
 from ..base.origins import name_of, own_task
 from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
-from ..scheduling.channels import Report
-from ..scheduling.scope import ScopeState, scope_here
+from ..scheduling.current import scope_here
+from ..scheduling.jobs import Report
 from .callbacks import CloseCallback, async_close_callback_error, is_owed_close_callback
 from .poller import Descriptor, Poller
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+
+    from ..scheduling.scope import ScopeState
 
 Ts = TypeVarTuple("Ts")
 
@@ -83,7 +85,7 @@ def _watch(
         raise trio.BusyResourceError(
             f"descriptor {watcher._fd} is already watched, by {rival!r}. Close that watcher first"
         )
-    with scope.loop.guard:
+    with scope.loop.crash_on_error:
         try:
             poller.add(watcher)
         except OSError as error:
@@ -153,7 +155,7 @@ class Watcher(Descriptor):
     def _enqueue(self) -> None:
         self._poller.watched[self._fd, self._event] = self
         name = f"watcher {name_of(self._fn)}"
-        self._scope.loop.nurseries.start_soon(Phase.POLL, Context(), self._wait, name)
+        self._scope.loop.phase_tasks.start_soon(Phase.POLL, Context(), self._wait, name)
 
     def _withdraw(self) -> None:
         if self._polled:

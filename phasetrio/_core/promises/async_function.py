@@ -16,8 +16,8 @@ from ..base.calling import call
 from ..base.errors import routine_abort
 from ..base.kinds import WorkKind
 from ..base.origins import Origin, name_of
+from ..scheduling.current import scope_here
 from ..scheduling.lifecycle import CANCELLED
-from ..scheduling.scope import ScopeState, scope_here
 from .awaiting import DRIVER
 from .promise import Promise
 from .resolving import resolve
@@ -26,6 +26,8 @@ from .settling import PENDING, Reaction
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine
     from types import FrameType
+
+    from ..scheduling.scope import ScopeState
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,7 +48,7 @@ def async_function(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Promi
         scope = scope_here()
         scope.check_can_schedule()
         promise = AsyncCall(scope, fn(*args, **kwargs))
-        with scope.loop.guard:  # `_step` lets no error of the function's out.
+        with scope.loop.crash_on_error:  # `_step` lets no error of the function's out.
             promise._step(None)
         return promise
 
@@ -89,8 +91,6 @@ class AsyncCall(Promise[T], Reaction):
 
     __slots__ = ("_context", "_coroutine", "_interrupted", "_origin", "_source")
     _kind = WorkKind.AWAIT
-
-    _scope: ScopeState
 
     def __init__(self, scope: ScopeState, coroutine: Coroutine[Any, Any, T]) -> None:
         self._begin(scope)
@@ -159,7 +159,7 @@ class AsyncCall(Promise[T], Reaction):
 
     def _wait_for(self, promise: Promise[Any]) -> None:
         scope = self._scope
-        if scope.stopped and not scope.drain.may_extend_chain(self._context):
+        if not scope.may_queue_job(self._context):
             self._close()
             self._abort("the async function was cut off in an endless chain")
             return

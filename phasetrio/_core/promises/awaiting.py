@@ -18,13 +18,14 @@ from trio.lowlevel import (
 )
 
 from ..base.kinds import WorkKind
-from ..base.origins import find_origin
 from ..base.safety import check_stack_room
-from ..scheduling.scope import ScopeState, live_scope, scope_here, usable_scope
+from ..scheduling.current import live_scope, scope_here, usable_scope
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:
     from collections.abc import Generator
+
+    from ..scheduling.scope import ScopeState
 
 
 class _Driver(threading.local):
@@ -44,7 +45,7 @@ class ResumeTask(Reaction):
 
     def __init__(self, scope: ScopeState) -> None:
         self._scope = scope
-        self._origin = find_origin() if scope.loop.tracks_origins else None
+        self._origin = scope.loop.origin_here()
         self._task = current_task()
         self._wakes_a_task = True  # Until it has done so, or the wait is cancelled.
         self._parked = True
@@ -61,7 +62,7 @@ class ResumeTask(Reaction):
                 reschedule(self._task)
             self._wakes_a_task = False
 
-    def _loop_ended(self) -> None:
+    def _abandon(self) -> None:
         source = getattr(self, "_source", None)
         if source is not None and source._state == PENDING:
             if source._scope.loop.ended:
@@ -75,7 +76,7 @@ class ResumeTask(Reaction):
             self._source._unsubscribe(self)
             self._source._await_cancelled()
         except BaseException as error:  # It would corrupt trio's own state.
-            self._scope.loop.guard.crash(error)
+            self._scope.loop.crash(error)
         return Abort.SUCCEEDED
 
     def stop_flushing(self, _: object) -> Abort:
@@ -95,7 +96,7 @@ class ResumeTask(Reaction):
         """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
         self._wakes_a_task = False
         if not self._cancelled:
-            self._scope.loop.guard.crash(error)
+            self._scope.loop.crash(error)
 
 
 def _waiting_scope(promise: Settleable) -> ScopeState:
@@ -121,7 +122,7 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
         if scope.loop.ended:
             yield from checkpoint().__await__()
             return promise._unwrap()
-    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.registry.waiting_tasks
+    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.loop.waiting_tasks
     waiting[resume] = None
     try:
         promise._subscribe(resume)
@@ -156,7 +157,7 @@ async def flush() -> None:
         await checkpoint()  # Let the function's driver explain.
     scope = usable_scope()
     check_stack_room()
-    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.registry.waiting_tasks
+    resume, drain, waiting = ResumeTask(scope), scope.drain, scope.loop.waiting_tasks
     drain.flushes[resume] = waiting[resume] = None
     try:
         drain.request()

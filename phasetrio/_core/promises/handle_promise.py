@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeVar, final
 
-from ..base.origins import find_origin
+from ..scheduling.current import usable_scope
 from ..scheduling.handle import CancelAwareCallback, Handle
-from ..scheduling.scope import usable_scope
 from .promise import Promise
 from .resolving import resolve
 
@@ -32,12 +31,12 @@ class HandlePromise(Promise[T]):
     def __init__(self, name: str, schedule: Callable[[CancelAwareCallback], Handle]) -> None:
         self._begin(usable_scope())
         self._name = name
-        self._origin = find_origin() if self._scope.loop.tracks_origins else None
+        self._origin = self._scope.loop.origin_here()
         self._abandoned = False
         self._handle = schedule(CancelAwareCallback(name, self._take, self._handle_cancelled))
 
     def _take(self, result: outcome.Outcome[object]) -> None:
-        with self._scope.loop.guard:
+        with self._scope.loop.crash_on_error:
             try:
                 value = result.unwrap()
             except BaseException as error:

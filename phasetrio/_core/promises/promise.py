@@ -12,13 +12,12 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call_here, call_with, check_callable, check_optional_callables
 from ..base.errors import is_routine_abort
 from ..base.kinds import WorkKind
-from ..base.origins import find_origin, name_of
+from ..base.origins import name_of
 from ..base.tracebacks import show_after
-from ..scheduling.lifecycle import OPEN
-from ..scheduling.scope import ScopeState, scope_here
+from ..scheduling.current import scope_here
 from . import combinators
 from .awaiting import await_promise
-from .resolving import Resolvers, is_plain, resolve
+from .resolving import Adoptable, Resolvers, is_plain, resolve
 from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
 
 if TYPE_CHECKING:
@@ -245,6 +244,25 @@ class Promise(Settleable, Generic[T_co]):
         return _combine(combinators.FirstValue, promises)
 
 
+class Thenable(Adoptable):
+    """Subclass this, or pass your class to ``Thenable.register``, to have promises adopt it.
+
+    A promise that is resolved with one reads its ``then`` once, and calls that as a
+    microtask with ``(resolve, reject)``. The first call of either counts, and an error
+    after that is ignored. Any other object is a plain value, whether or not it has a ``then``.
+
+    An instance of a subclass can also be awaited.
+    """
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return Promise.resolve(self).__await__()
+
+
+Thenable.register(Promise)
+
+
 class BarePromise(Promise[T]):
     """A promise with no executor, whose maker fills the slots in."""
 
@@ -267,7 +285,7 @@ def _promise_of(value: Any) -> Promise[Any]:
         return value  # type: ignore[no-any-return]
     scope = promise._scope
     if type(value) is CoroutineType:
-        promise = scope.registry.start_task(scope, value, copy_context())
+        promise = scope.loop.start_task(scope, value, copy_context())
     else:
         resolve(promise, value)
     return promise
@@ -285,7 +303,6 @@ class Then(BarePromise[T], Reaction):
     __slots__ = ("_context", "_failed", "_ok", "_origin", "_source")
     _kind = WorkKind.THEN
 
-    _scope: ScopeState
     _ok: Callable[[Any], Any] | None
     _failed: Callable[[Any], Any] | None
     _context: Context
@@ -294,11 +311,11 @@ class Then(BarePromise[T], Reaction):
         check_optional_callables(self._ok, self._failed)
         if self._scope.fast_thread != get_ident():
             self._scope.check_can_schedule()
-            self._origin = find_origin() if self._scope.loop.tracks_origins else None
+            self._origin = self._scope.loop.origin_here()
 
     def _wait_for(self, source: Settleable) -> None:
         scope = self._scope
-        if scope.state is not OPEN and not scope.drain.may_extend_chain(self._context):
+        if not scope.may_queue_job(self._context):
             self._abort("the handler was cut off in an endless chain")
             return
         source._subscribe(self)

@@ -14,13 +14,12 @@ from ..base.calling import call, call_here
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
-from ..scheduling.channels import Job
+from ..scheduling.work import Job
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..scheduling.scope import ScopeState
 
 # Asking an abstract base class costs as much as a whole job, so fast paths look here first.
 _PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
@@ -48,7 +47,7 @@ def resolve(promise: Settleable, value: Any, context: Context | None = None) -> 
         _follow(promise, value)
     elif kind is CoroutineType:
         scope = promise._scope
-        _follow(promise, scope.registry.start_task(scope, value, _copy(context)))
+        _follow(promise, scope.loop.start_task(scope, value, _copy(context)))
     elif type(kind).__hash__ is not None and issubclass(kind, Adoptable):
         _follow_thenable(promise, value, _copy(context))
     else:
@@ -74,7 +73,7 @@ def _follow_thenable(promise: Settleable, thenable: object, context: Context) ->
         return
     if not callable(then):
         promise._settle(FULFILLED, thenable)
-    elif scope.stopped and not scope.drain.may_extend_chain(context):
+    elif not scope.may_queue_job(context):
         promise._abort("the thenable was cut off in an endless chain")
     else:
         scope.drain.add_microtask(ThenableCall(promise, then, context))
@@ -108,11 +107,9 @@ class ThenableCall(Job):
     __slots__ = ("_context", "_origin", "_promise", "_scope", "_then")
     _kind = WorkKind.THEN
 
-    _scope: ScopeState
-
     def __init__(self, promise: Settleable, then: Callable[..., object], context: Context) -> None:
         self._scope = promise._scope
-        self._origin = find_origin() if self._scope.loop.tracks_origins else None
+        self._origin = self._scope.loop.origin_here()
         self._promise = promise
         self._then = then
         self._context = context
@@ -148,7 +145,7 @@ class Resolvers:
             self._reject(error, (f"Raised by {name_of(fn)} ({role})",))
         else:
             if type(result) is CoroutineType:
-                scope.registry.start_task(scope, result, context).catch(self.reject)
+                scope.loop.start_task(scope, result, context).catch(self.reject)
 
     @enable_ki_protection
     def resolve(self, value: object = None) -> None:

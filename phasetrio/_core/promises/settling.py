@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from ..base.errors import NoLoopError, is_routine_abort, routine_abort
-from ..scheduling.channels import Job
+from ..scheduling.work import Job
 
 if TYPE_CHECKING:
     from types import TracebackType
@@ -38,7 +38,6 @@ class Reaction(Job):
 
     __slots__ = ()
 
-    _scope: ScopeState
     _source: Settleable
 
 
@@ -98,7 +97,7 @@ class Settleable:
         if loop.ended:
             self._loop_ended()
         elif loop.thread == get_ident():
-            self._scope.registry.share(self)
+            self._scope.loop.share(self)
         else:
             return False
         return True
@@ -136,7 +135,7 @@ class Settleable:
             if state == REJECTED and not self._handlers:
                 self._scope.drain.add_rejection(self)
         except BaseException as error:
-            self._scope.loop.guard.crash(error)
+            self._scope.loop.crash(error)
             raise
 
     def _settle_like(self, source: Settleable) -> None:

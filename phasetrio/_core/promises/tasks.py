@@ -18,17 +18,17 @@ from ..base.calling import check_callable, interruptible
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
-from ..scheduling.channels import Job
-from ..scheduling.current import CURRENT
+from ..scheduling.current import CURRENT, scope_here
 from ..scheduling.handle import NO_CONTEXT, Handle
 from ..scheduling.lifecycle import CLOSED, OPEN
-from ..scheduling.scope import ScopeState, scope_here
+from ..scheduling.work import Job
 from .promise import Promise
 from .resolving import resolve
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
 
+    from ..scheduling.scope import ScopeState
     from ..scheduling.work import Work
 
 T = TypeVar("T")
@@ -135,7 +135,7 @@ class TaskHandle(Handle, Job):
             loop = self._scope.loop
             loop.check_thread()
             check_stack_room()
-            with loop.guard:
+            with loop.crash_on_error:
                 self._fn = None
                 self._cancel_scope.cancel()
 
@@ -160,7 +160,7 @@ class TaskHandle(Handle, Job):
             return
         scope.drain.blocked = True
         context, self._context = self._context, NO_CONTEXT
-        scope.loop.nurseries.start_soon(self._phase, context, self._main, self.name)
+        scope.loop.phase_tasks.start_soon(self._phase, context, self._main, self.name)
 
     def _may_start(self, parent: Handle, lived_on: bool) -> bool:
         """After a cancel, no timer or its like may start, and this is the start of one."""
@@ -199,7 +199,7 @@ class TaskHandle(Handle, Job):
 
     def _failed(self, error: BaseException) -> None:
         promise = self._finish()
-        if self._scope.loop.guard.errors:
+        if self._scope.loop.crashes:
             promise._loop_ended()
             raise error  # Its scope may have gone, but the loop's block is still there.
         if self._on_failure is not None:
@@ -233,7 +233,7 @@ def start_task(
         task = handle.promise
         handle.queue(dead=dead)
     except BaseException as error:
-        scope.loop.guard.crash(error)
+        scope.loop.crash(error)
         raise
     assert task is not None
     return task

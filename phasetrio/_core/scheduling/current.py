@@ -1,11 +1,21 @@
-"""The current scope, which is a context variable."""
+"""The current scope, which is a context variable.
+
+A task or a callback inherits it from whoever started it, as it does the rest of its context.
+"""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from ..base.errors import NoLoopError
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .loop_state import LoopState
+    from .observer import Observer
+    from .scope import ScopeState
 
 
 class _NoScope:
@@ -24,25 +34,55 @@ class _NoScope:
     check_can_schedule = check_can_set_timeout = check_usable
 
 
-NO_SCOPE: Any = _NoScope()
+NO_SCOPE = cast("ScopeState", _NoScope())
 
-# It holds an `ScopeState`. Read it through the functions in `scope`, which say so.
-CURRENT: ContextVar[Any] = ContextVar("phasetrio scope", default=NO_SCOPE)
+CURRENT = ContextVar("phasetrio scope", default=NO_SCOPE)
+
+# The current scope, unchecked. It is bound once here, because `CURRENT.get()` in another
+# module would build a method object at every call.
+scope_here = CURRENT.get
 
 
-def make_current(scope: Any) -> None:
-    """Until `restore_current`. The scope keeps the token."""
+def usable_scope() -> ScopeState:
+    """The current scope. Raises if there is none, if it has exited, or on another thread."""
+    scope = scope_here()
+    scope.check_usable()
+    return scope
+
+
+def live_scope() -> ScopeState | None:
+    """The current scope, closed or not, if its loop is running on this thread."""
+    scope = scope_here()
+    return scope if scope is not NO_SCOPE and scope.loop.runs_here() else None
+
+
+def live_loop() -> LoopState | None:
+    scope = live_scope()
+    return None if scope is None else scope.loop
+
+
+def observers_here() -> Sequence[Observer]:
+    scope = scope_here()
+    return () if scope is NO_SCOPE else scope.loop.observers
+
+
+def make_current(scope: ScopeState) -> None:
     scope.context_token = CURRENT.set(scope)
 
 
-def restore_current(scope: Any) -> None:
+def restore_current(scope: ScopeState) -> None:
+    """Undo `make_current`.
+
+    Blocks in one context usually nest. But pytest-trio runs a test's fixtures in tasks that share
+    a context, and those end in any order. If a block that was entered after ours is still open,
+    it must stay current. So it takes over our token, and restores our predecessor when it exits.
+    """
     token, scope.context_token = scope.context_token, None
-    # Blocks in one context usually nest. But pytest-trio runs a test's fixtures in tasks that
-    # share one, and those end in any order. Then the block entered after ours takes our token.
-    later = CURRENT.get()
-    while later is not scope and getattr(later, "context_token", None) is not None:
-        if later.context_token.old_value is scope:
+    assert token is not None
+    later = scope_here()
+    while later is not scope and (later_token := getattr(later, "context_token", None)):
+        if later_token.old_value is scope:
             later.context_token = token
             return
-        later = later.context_token.old_value
+        later = later_token.old_value
     CURRENT.reset(token)

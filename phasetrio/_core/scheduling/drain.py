@@ -12,23 +12,25 @@ from __future__ import annotations
 
 from itertools import repeat
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from trio.lowlevel import cancel_shielded_checkpoint
 
 from ..base.calling import call_each
 from ..base.parking import ParkingSpot
 from .chains import ChainCounter
-from .channels import Job, JobChannel, Tick, TickEntry
-from .instruments import INSTRUMENT_COST, Flusher
+from .channels import JobChannel
+from .handle import run_close_callbacks_now
+from .jobs import Tick, TickEntry
+from .wake_log import INSTRUMENT_COST
 
 if TYPE_CHECKING:
     from collections import deque
-    from collections.abc import Callable
     from contextvars import Context
 
     from .loop_state import LoopState
-    from .work import Work, WorkScope
+    from .scope import ScopeState
+    from .work import AnyPromise, Job, Work
 
 # A drain that has run this many jobs more than it began with yields to trio.
 _JOBS_PER_YIELD = 10_000
@@ -37,23 +39,15 @@ _JOBS_PER_YIELD = 10_000
 _ENDLESS = 25
 
 
-class Rejected(Protocol):
-    @property
-    def _scope(self) -> WorkScope: ...
-    def _report_if_unhandled(self) -> None: ...
-
-
 class Drain:
-    def __init__(self, loop: LoopState, flusher: Flusher, on_endless: Callable[[], object]) -> None:
+    def __init__(self, loop: LoopState) -> None:
         self.loop = loop
-        self.flusher = flusher
-        self._on_endless = on_endless
+        self.flusher = loop.trio_run.flusher
         self.ticks: JobChannel[TickEntry] = JobChannel()
         self.microtasks: JobChannel[Job] = JobChannel()
         self.flushes: dict[Job, None] = {}
-        self._rejections: list[Rejected] = []
-        self._scopes_to_check: dict[WorkScope, None] = {}
-        self.ticks_run = self.microtasks_run = 0
+        self._rejections: list[AnyPromise] = []
+        self._scopes_to_check: dict[ScopeState, None] = {}
 
         self.busy = False
         self.blocked = False
@@ -66,7 +60,7 @@ class Drain:
         self._budget: int | None = None
         self._chains: ChainCounter | None = None
         self._observed_turn: Work | None = None
-        self._loop_task = loop.guard.loop_task
+        self._loop_task = loop.loop_task
         self._wake_when_done = self._yielding = False
         self._yields = 0
 
@@ -92,7 +86,7 @@ class Drain:
         channel = self.microtasks
         channel.batch.append(job)
         if self.loop.observers:
-            with self.loop.guard:
+            with self.loop.crash_on_error:
                 self.loop.notify_queued(job)
         if not channel.sent:
             self.send(channel)
@@ -104,15 +98,15 @@ class Drain:
             if not self.busy:
                 self.request()
         except BaseException as error:
-            self.loop.guard.crash(error)
+            self.loop.crash(error)
             raise
 
-    def add_rejection(self, promise: Rejected) -> None:
+    def add_rejection(self, promise: AnyPromise) -> None:
         if self.attended or not self.closed:
             self._rejections.append(promise)
             self.request()
 
-    def check_done_later(self, scope: WorkScope) -> None:
+    def check_done_later(self, scope: ScopeState) -> None:
         self._scopes_to_check[scope] = None
         self.request()
 
@@ -146,7 +140,7 @@ class Drain:
         """
         loop = self.loop
         self._wake_when_done = only_once
-        while (self.busy or not (only_once or loop.ended)) and not loop.guard.errors:
+        while (self.busy or not (only_once or loop.ended)) and not loop.crashes:
             if self._yielding:
                 self._yielding = False
                 await cancel_shielded_checkpoint()
@@ -196,7 +190,7 @@ class Drain:
             if result is not None:
                 Tick(*batch.popleft()).returned(result)
         left = length_hint(countdown)
-        self.ticks_run += budget - left
+        self.loop.meter.ticks += budget - left
         return left
 
     def _run_microtasks(self, batch: deque[Job], budget: int) -> int:
@@ -210,7 +204,7 @@ class Drain:
             if not batch or self.blocked:
                 break
         left = length_hint(countdown)
-        self.microtasks_run += budget - left
+        self.loop.meter.microtasks += budget - left
         return left
 
     def _run_afterwards(self) -> None:
@@ -276,7 +270,7 @@ class Drain:
                 promise._report_if_unhandled()
             else:
                 self._rejections.append(promise)
-        self._on_endless()
+        run_close_callbacks_now([each for each in list(self.loop.scopes.active) if each.stopped])
         if len(ticks) + len(microtasks) == len(other_ticks) + len(other_jobs):
             for scope in [scope for scope in list(self._scopes_to_check) if scope.stopped]:
                 del self._scopes_to_check[scope]
@@ -321,7 +315,7 @@ class Drain:
         jobs, budget = self.microtasks.batch, self._budget
         if jobs and budget and self._in_progress is self.microtasks and jobs[0]._wakes_a_task:
             self._budget = budget - 1  # The fast path of `run`, for one turn after another.
-            self.microtasks_run += 1
+            self.loop.meter.microtasks += 1
             jobs.popleft()._run()
             if not self.blocked:
                 self._enlist()

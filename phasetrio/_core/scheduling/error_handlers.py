@@ -4,25 +4,18 @@ from __future__ import annotations
 
 from contextvars import copy_context
 from types import CoroutineType
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
 from ..base.calling import call, check_optional_callables
 from ..base.origins import name_of
 from ..base.tracebacks import add_notes, hide_our_frames
 from .current import CURRENT, NO_SCOPE
-from .lifecycle import CLOSED, State
+from .lifecycle import CLOSED
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .registry import ScopeRegistry
-
-
-class _HandledScope(Protocol):
-    state: State
-    registry: ScopeRegistry[Any]
-
-    def fail(self, error: BaseException) -> None: ...
+    from .scope import ScopeState
 
 
 class ErrorHandlers:
@@ -43,7 +36,7 @@ class ErrorHandlers:
         check_optional_callables(on_error, on_rejection)
         return cls(on_error, on_rejection)
 
-    def handle(self, scope: _HandledScope, error: BaseException, promise: object) -> bool:
+    def handle(self, scope: ScopeState, error: BaseException, promise: object) -> bool:
         """Call the handler for this error, or this promise's. Return False if there is none."""
         args: tuple[object, ...]
         handler, args = self._on_error, (error,)
@@ -69,5 +62,5 @@ class ErrorHandlers:
             if scope.state is CLOSED:
                 result.close()  # The loop has ended, and can run no task.
                 return False
-            scope.registry.start_task(scope, result, context, on_failure=handler_failed)
+            scope.loop.start_task(scope, result, context, on_failure=handler_failed)
         return True

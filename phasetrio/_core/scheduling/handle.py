@@ -16,14 +16,15 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call, check_callable
 from ..base.origins import Origin, find_origin, name_of
 from ..base.safety import check_stack_room
+from .current import scope_here
 from .lifecycle import OPEN
-from .scope import ScopeState, scope_here
 from .work import Work
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from .registry import StartedTask
+    from .scope import ScopeState
+
 
 H = TypeVar("H", bound="Handle")
 
@@ -47,8 +48,6 @@ class Handle(Work):
     """Something scheduled, which its scope waits for and can cancel."""
 
     __slots__ = ("__weakref__", "_args", "_context", "_fn", "_refd", "_scope")
-
-    _scope: ScopeState
 
     def __init__(
         self, scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...] = ()
@@ -105,7 +104,7 @@ class Handle(Work):
             if type(fn) is CancelAwareCallback:
                 fn.on_cancel()
         except BaseException as error:
-            scope.loop.guard.crash(error)
+            scope.loop.crash(error)
             raise
         self._args = ()
         self._context = NO_CONTEXT
@@ -122,7 +121,7 @@ class Handle(Work):
             self._refd = True
             if self in scope.handles:
                 scope.refs += 1
-                with scope.loop.guard:
+                with scope.loop.crash_on_error:
                     scope.loop.wake()
         return self
 
@@ -133,7 +132,7 @@ class Handle(Work):
         if self._refd and self in scope.handles:
             scope.loop.check_thread()
             check_stack_room()
-            with scope.loop.guard:
+            with scope.loop.crash_on_error:
                 refd, self._refd = self._refd, False
                 scope.drop_ref(refd)
         self._refd = False
@@ -185,6 +184,9 @@ class Handle(Work):
     def _withdraw(self) -> None:
         """Leave that queue, on being cancelled."""
 
+    def _run_if_close_callback(self) -> None:
+        """See `run_close_callbacks_now`."""
+
     def _is_due(self) -> bool:
         """Asked at the last moment, since an earlier callback may have changed things."""
         return self._fn is not None
@@ -210,7 +212,7 @@ class Handle(Work):
             if scope.state is not OPEN:
                 self.cancel()
         except BaseException as error:
-            scope.loop.guard.crash(error)
+            scope.loop.crash(error)
             raise
         return self
 
@@ -228,9 +230,8 @@ class Handle(Work):
             del scope.handles[self]
             scope.drop_ref(self._refd)
 
-    def _call(
-        self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]
-    ) -> StartedTask | None:
+    def _call(self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]) -> Any:
+        """Call the user's function and report its error. If it is async, return its `Task`."""
         try:
             result = call(context, fn, args)
         except BaseException as error:
@@ -245,6 +246,12 @@ def start_handle(make: Callable[..., H], fn: object, *args: object) -> H:
     scope = scope_here()
     scope.check_can_schedule()
     return make(scope, fn, *args)._start()
+
+
+def run_close_callbacks_now(scopes: list[ScopeState]) -> None:
+    """For when the close phase will never come: after a crash, or behind an endless chain."""
+    for handle in [handle for scope in scopes for handle in list(scope.handles)]:
+        handle._run_if_close_callback()
 
 
 def clear_timeout(handle: Handle | None) -> None:

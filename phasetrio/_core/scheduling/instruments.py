@@ -1,41 +1,34 @@
-"""Flushes the job queues of a run's loops at checkpoints.
+"""The trio instruments that the loops of one trio run share.
 
-A task cannot do this: trio shuffles each batch, so it would come before the checkpointing
-task's next step only half the time. An instrument always does. But even an idle one slows
-every task's every step, so it is installed only while some loop needs it.
+An instrument is called at every step of every task, which slows down tasks that have nothing
+to do with us. So each of these is installed only while it is needed.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
 
 import trio
 
+from ..base.errors import LOGGER, NoLoopError
 from ..base.safety import never_raising
+from .wake_log import INSTRUMENT_COST, WakeLog
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .drain import Drain
     from .loop_state import LoopState
 
-# Installing an instrument costs about as much as this many idle calls to it.
-INSTRUMENT_COST = 40
 
-
-class Flushable(Protocol):
-    loop: LoopState
-
-    def run(self) -> None: ...
-    def end_turn(self) -> None: ...
-
-
-class _Hook(trio.abc.Instrument):
-    """Calls `fn` at every step, from `install` until that has long had nothing to do."""
+class _StepHook(trio.abc.Instrument):
+    """Calls `fn` at every step, from `install` until it has long had nothing to do."""
 
     def __init__(
         self, name: str, fn: Callable[[object], None], on_error: Callable[[BaseException], None]
     ) -> None:
-        self.idle_steps_left = 0  # Not installed, at 0.
+        self.idle_steps_left = 0  # At 0, it is not installed.
         setattr(self, name, never_raising(fn, on_error))  # Trio drops an instrument that raises.
 
     def install(self) -> None:
@@ -52,11 +45,23 @@ class _Hook(trio.abc.Instrument):
 
 
 class Flusher:
+    """Runs a drain between two of trio's steps.
+
+    A task that queues a tick must find it done after its next checkpoint::
+
+        next_tick(log.append, "tick")
+        await trio.lowlevel.checkpoint()
+        assert log == ["tick"]
+
+    The obvious way is to wake a task that runs the drain. But trio shuffles the tasks of each
+    pass, so that task would come first only half the time. An instrument always comes first.
+    """
+
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self.waiting: dict[Flushable, None] = {}
-        self.in_turn: Flushable | None = None  # Waits for the end of the step in progress.
-        self.before_steps = _Hook("before_task_step", self._flush, on_error)
-        self.after_steps = _Hook("after_task_step", self._end_turn, on_error)
+        self.waiting: dict[Drain, None] = {}
+        self.in_turn: Drain | None = None
+        self.before_steps = _StepHook("before_task_step", self._flush, on_error)
+        self.after_steps = _StepHook("after_task_step", self._end_turn, on_error)
 
     def _flush(self, _: object) -> None:
         if not self.waiting:
@@ -64,13 +69,13 @@ class Flusher:
             if self.waiting:  # A finalizer has just queued a job.
                 self.before_steps.install()
             return
-        # A snapshot, or two loops that feed each other would never yield.
+        # Take a snapshot, or two loops that queue jobs for each other would never yield.
         waiting, self.waiting = self.waiting, {}
         for drain in waiting:
             try:
                 drain.run()
             except BaseException as error:
-                drain.loop.guard.crash(error)
+                drain.loop.crash(error)
 
     def _end_turn(self, _: object) -> None:
         drain, self.in_turn = self.in_turn, None
@@ -80,4 +85,78 @@ class Flusher:
         try:
             drain.end_turn()
         except BaseException as error:
-            drain.loop.guard.crash(error)
+            drain.loop.crash(error)
+
+
+class TaskHooks(trio.abc.Instrument):
+    """Calls functions when particular tasks have stepped, or have exited.
+
+    Trio has no callback for a nursery's closing, so a nursery's scope finds out with these.
+    """
+
+    def __init__(
+        self,
+        name: Literal["after_task_step", "task_exited"],
+        on_error: Callable[[BaseException], None],
+    ) -> None:
+        self._by_task: dict[trio.lowlevel.Task, dict[object, Callable[[], None]]] = {}
+        setattr(self, name, never_raising(self._call_hooks, on_error))
+
+    def add(self, task: trio.lowlevel.Task, key: object, fn: Callable[[], None]) -> None:
+        if not self._by_task:
+            trio.lowlevel.add_instrument(self)
+        self._by_task.setdefault(task, {})[key] = fn
+
+    def discard(self, task: trio.lowlevel.Task, key: object) -> None:
+        del self._by_task[task][key]
+        if not self._by_task[task]:
+            del self._by_task[task]
+            if not self._by_task:
+                trio.lowlevel.remove_instrument(self)
+
+    def _call_hooks(self, task: trio.lowlevel.Task) -> None:
+        if task in self._by_task:
+            for fn in list(self._by_task[task].values()):
+                fn()
+
+
+class TrioRun:
+    """What the loops of one trio run share."""
+
+    def __init__(self) -> None:
+        self.loops: dict[LoopState, None] = {}
+        self.shared_loop: LoopState | None = None  # For a nursery that has no other to join.
+        # Each nursery's `Scope` in each loop, for as long as the nursery lives.
+        self.nursery_scopes: WeakKeyDictionary[trio.Nursery, tuple[Any, ...]] = WeakKeyDictionary()
+        self.flusher = Flusher(self._crash_every_loop)
+        self.step_hooks = TaskHooks("after_task_step", self._crash_every_loop)
+        self.exit_hooks = TaskHooks("task_exited", self._crash_every_loop)
+        self.wake_log = WakeLog()
+
+    def _crash_every_loop(self, error: BaseException) -> None:
+        for loop in self.loops:
+            loop.crash(error)
+        if not self.loops:
+            LOGGER.error("An error was raised after the last loop had ended", exc_info=error)
+
+
+_TRIO_RUN = trio.lowlevel.RunVar[TrioRun]("phasetrio")
+
+
+def this_run() -> TrioRun:
+    try:
+        return _TRIO_RUN.get()
+    except RuntimeError:
+        raise NoLoopError(
+            "no trio run is on this thread. Get the scope on its nursery's own thread, and "
+            "from here use scope.call_threadsafe(fn, *args)"
+        ) from None
+    except LookupError:
+        run = TrioRun()
+        _TRIO_RUN.set(run)
+        return run
+
+
+def running_loops() -> list[LoopState]:
+    """Every loop of this trio run, oldest first."""
+    return list(this_run().loops)

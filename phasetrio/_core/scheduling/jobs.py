@@ -1,22 +1,28 @@
-"""`next_tick` and `queue_microtask`: jobs in the current scope."""
+"""`next_tick` and `queue_microtask`, and the jobs that they queue."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVarTuple
 
+import attrs
 from trio.lowlevel import enable_ki_protection
 
-from ..base.calling import check_callable
-from ..base.origins import find_origin
-from .channels import Microtask, Tick
-from .scope import ScopeState, scope_here
+from ..base.calling import call, check_callable
+from ..base.kinds import WorkKind
+from ..base.origins import Origin, find_origin
+from .current import scope_here
+from .work import Job
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from .scope import ScopeState
 
 Ts = TypeVarTuple("Ts")
+
+# Making an object would be a third of the cost of a tick, so a queued tick is a bare tuple.
+TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, "ScopeState"]
 
 
 @enable_ki_protection
@@ -37,13 +43,14 @@ def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
 def queue_tick(
     scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...], context: Context
 ) -> None:
-    loop, entry = scope.loop, (fn, args, context, scope)
-    with loop.guard:
+    loop = scope.loop
+    entry: TickEntry = fn, args, context, scope
+    with loop.crash_on_error:
         if loop.tracks_origins:
             tick = Tick(*entry, find_origin())
             loop.notify_queued(tick)
-            entry = tick.as_entry()  # type: ignore[assignment]
-        if not scope.stopped or scope.drain.may_extend_chain(context):
+            entry = tick.run_observed, (), Context(), scope
+        if scope.may_queue_job(context):
             scope.drain.add_tick(entry)
 
 
@@ -55,7 +62,69 @@ def queue_microtask(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     if scope.fast_thread != get_ident() or not callable(fn):
         check_callable(fn)
         scope.check_can_schedule()
-        if scope.stopped and not scope.drain.may_extend_chain(context):
+        if not scope.may_queue_job(context):
             return
-        origin = find_origin() if scope.loop.tracks_origins else None
+        origin = scope.loop.origin_here()
     scope.drain.add_microtask(Microtask(fn, args, context, scope, origin))
+
+
+@attrs.define(eq=False, weakref_slot=False)
+class Microtask(Job):
+    _kind = WorkKind.MICROTASK
+
+    _fn: Callable[..., object]
+    _args: tuple[Any, ...]
+    _context: Context
+    _scope: ScopeState
+    _origin: Origin | None = None
+
+    def _subject(self) -> object:
+        return self._fn
+
+    def _run(self) -> None:
+        try:
+            result = call(self._context, self._fn, self._args)
+        except BaseException as error:
+            self.failed(error)
+        else:
+            if result is not None:
+                self.returned(result)
+
+    def failed(self, error: BaseException) -> None:
+        self._scope.report(error, self._error_notes(self._fn))
+
+    def returned(self, result: object) -> None:
+        self._scope.spawn_if_async(result, self._context, self)
+
+
+class Tick(Microtask):
+    """A tick as an object. One is made only for observers, an error or an async function."""
+
+    __slots__ = ()
+    _kind = WorkKind.TICK
+
+    @enable_ki_protection
+    def run_observed(self) -> None:
+        loop = self._scope.loop
+        try:
+            loop.run_observed(self, self._run)
+        except BaseException as error:  # It is ours, but the drain would report it as the user's.
+            loop.crash(error)
+
+
+@attrs.define(eq=False)
+class Report(Job):
+    """Reports an error later, for code that must not call the user's ``on_error`` itself."""
+
+    _kind = WorkKind.MICROTASK
+
+    _scope: ScopeState
+    _error: BaseException
+    _notes: tuple[str, ...]
+    _origin: Origin | None = None
+
+    def _subject(self) -> object:
+        return "(reports an error)"
+
+    def _run(self) -> None:
+        self._scope.report(self._error, self._notes)

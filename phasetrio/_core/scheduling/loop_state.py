@@ -1,104 +1,101 @@
-"""What all the parts of one loop share."""
+"""`LoopState`: the inside of a `Loop`, which all of its parts share.
+
+It holds data, and runs nothing. `loop/running.py` makes one and has the task that runs it.
+"""
 
 from __future__ import annotations
 
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from weakref import WeakKeyDictionary
 
+import attrs
 import trio
 
+from ..base.clock import Clock
 from ..base.errors import NoLoopError
 from ..base.kinds import Phase
+from ..base.origins import Origin, find_origin
 from ..base.parking import ParkingSpot
 from ..base.statistics import Meter
+from .drain import Drain
+from .instruments import this_run
+from .phase_tasks import PhaseTasks
+from .scope import ScopeRegistry
 
 if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-    from contextvars import Context
-    from weakref import WeakKeyDictionary
+    from collections.abc import Callable
 
-    from ..base.clock import Clock
-    from ..base.origins import Origin
-    from .observer import WorkObserver
+    from .handle import Handle
+    from .observer import Observer
+    from .scope import ScopeState
+    from .work import AnyPromise, Job, Work
 
-
-class PhaseNurseries(Protocol):
-    def start_soon(
-        self, phase: Phase, context: Context, async_fn: Callable[[], Awaitable[object]], name: str
-    ) -> None: ...
+Q = TypeVar("Q")
 
 
-class CrashHandler:
-    """``with loop.guard:`` goes around a change that an error would leave half done.
+class Queues(Protocol):
+    """The phases' queues by class, as in ``queues[TimerQueue]``. It is really a dict."""
 
-    After such an error the loop's records cannot be trusted, so it *crashes*: its task
-    wakes, on a clean stack, and shuts everything down without them.
-    """
+    def __getitem__(self, kind: type[Q], /) -> Q: ...
 
-    def __init__(self) -> None:
-        self.errors: list[BaseException] = []
-        self.loop_task = ParkingSpot()  # Where it waits.
-        self._trio_token = trio.lowlevel.current_trio_token()
+
+@attrs.frozen
+class _CrashOnError:
+    _loop: LoopState
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
-            self.crash(error)
-
-    def crash(self, error: BaseException) -> None:
-        self.errors.append(error)
-        self.wake_loop()
-
-    def wake_loop(self) -> None:
-        """Worth repeating while there are errors, since `crash` may have run out of stack."""
-        with suppress(trio.RunFinishedError, OSError):
-            self._trio_token.run_sync_soon(self.loop_task.unpark)
+            self._loop.crash(error)
 
 
 class LoopState:
-    def __init__(
-        self,
-        clock: Clock,
-        nurseries: PhaseNurseries,
-        guard: CrashHandler,
-        startup: float,
-        debug: bool,
-    ) -> None:
-        self.clock = clock
-        self.seconds = clock.seconds
-        self.nurseries = nurseries
+    # Promises and phases are built on this folder, so it cannot import them. `new_loop` sets these.
+    queues: Queues
+    start_task: Callable[..., Any]  # `promises.tasks.start_task`
+    register_immediates: Callable[[], None]  # `ImmediateQueue.register_all`
+
+    root: ScopeState
+    script_scope: ScopeState  # The scope of the main script. It is the root, except in a test.
+
+    def __init__(self, *, startup: float, debug: bool, is_implicit: bool) -> None:
         self.startup = startup
         self.debug = debug
-        self.thread = threading.get_ident()
+        self.is_implicit = is_implicit  # `open_scope` started it, since there was no loop.
+        self.public: Any = None  # Its `Loop`, once somebody has asked for that.
+
+        self.trio_run = this_run()
         self.trio_token = trio.lowlevel.current_trio_token()
-        self.guard = guard
-        self.meter = Meter(clock)
+        self.thread = threading.get_ident()
+        self.clock = Clock()
+        self.meter = Meter(self.clock)
+        self.scopes = ScopeRegistry()
+        self.phase_tasks = PhaseTasks(self)
+        self.loop_task = ParkingSpot()  # Where the task "phasetrio loop" waits.
+        self.drain = Drain(self)
 
         self.phase = Phase.MAIN
         self.iteration = 0
         self.ended = False
-        self.script_is_waiting = False  # A new main script wants the loop to start again.
         self.sleep_scope: trio.CancelScope | None = None  # While it sleeps, or is about to.
         self.slice_ends = 0.0  # By the stopwatch: when a long phase must let other tasks run.
+        self.next_script: ParkingSpot | None = None  # A test that waits to start the loop again.
 
-        self.observers: tuple[WorkObserver[Any], ...] = ()
-        self.tracks_origins = debug  # Scheduling takes the general path, and notes its origin.
-        self.origins: WeakKeyDictionary[Any, Origin] | None = None
+        # A task outside the loop's block can await one of its promises, and so can another
+        # loop. They would wait for ever once the loop had ended, so `end` wakes them.
+        self.waiting_tasks: dict[Job, None] = {}
+        self._shared_promises: WeakKeyDictionary[AnyPromise, None] | None = None
 
-    def wake(self) -> None:
-        """Make a sleeping loop look again at what it has to do."""
-        sleep_scope = self.sleep_scope
-        if sleep_scope is not None:
-            self.sleep_scope = None
-            sleep_scope.cancel()
+        self.crashes: list[BaseException] = []
+        self.crash_on_error = _CrashOnError(self)
 
-    def end(self) -> None:
-        self.ended = True
-        self.meter.note_end()
-        self.wake()
+        self.observers: tuple[Observer, ...] = ()
+        self.tracks_origins = debug  # If so, no fast path is taken.
+        self.origins: WeakKeyDictionary[Handle, Origin] | None = None
 
     def runs_here(self) -> bool:
         return not self.ended and self.thread == threading.get_ident()
@@ -110,7 +107,70 @@ class LoopState:
                 "scope.call_threadsafe(fn, *args), and schedule from inside fn"
             )
 
-    def notify_queued(self, work: object) -> None:
+    def wake(self) -> None:
+        """Make a sleeping loop look again at what it has to do."""
+        sleep_scope = self.sleep_scope
+        if sleep_scope is not None:
+            self.sleep_scope = None
+            sleep_scope.cancel()
+
+    def share(self, promise: AnyPromise) -> None:
+        """Note that another loop is waiting for one of our promises."""
+        if self._shared_promises is None:
+            self._shared_promises = WeakKeyDictionary()
+        self._shared_promises[promise] = None
+
+    def end(self) -> None:
+        self.ended = True
+        self.meter.note_end()
+        self.wake()
+        for promise in list(self._shared_promises or ()):
+            promise._loop_ended()
+        for job in list(self.waiting_tasks):
+            job._abandon()
+
+    # Errors in our own code
+
+    def crash(self, error: BaseException) -> None:
+        """Shut the loop down, because an error has left one of our changes half done.
+
+        A signal handler can raise in any line of ours. If that happens between adding a handle
+        and counting its ref, say, the count is wrong and the scope might never exit. So such
+        a change goes inside ``with loop.crash_on_error``. Hot paths use ``try`` and call this,
+        which costs nothing until there is an error.
+
+        The caller's stack may be nearly full, so the loop's own task does the shutting down.
+        """
+        self.crashes.append(error)
+        self.wake_if_crashed()
+
+    def wake_if_crashed(self) -> None:
+        """`crash` may itself run out of stack, so this is repeated before the loop waits."""
+        if self.crashes:
+            with suppress(trio.RunFinishedError, OSError):
+                self.trio_token.run_sync_soon(self.loop_task.unpark)
+
+    # Observers
+
+    def observe(self, observer: Observer) -> None:
+        if observer not in self.observers:
+            self._set_observers((*self.observers, observer))
+        observer.opened(self)
+
+    def stop_observing(self, observer: Observer) -> None:
+        self._set_observers(tuple(each for each in self.observers if each is not observer))
+
+    def _set_observers(self, observers: tuple[Observer, ...]) -> None:
+        self.observers = observers
+        self.tracks_origins = self.debug or bool(observers)
+        for scope in list(self.scopes.active):
+            scope.choose_path()
+
+    def origin_here(self) -> Origin | None:
+        """The user's line that led to this call, if anybody wants to know."""
+        return find_origin() if self.tracks_origins else None
+
+    def notify_queued(self, work: Work) -> None:
         for observer in self.observers:
             observer.queued(work)
 
@@ -118,7 +178,7 @@ class LoopState:
         for observer in self.observers:
             observer.raised(error)
 
-    def run_observed(self, work: object, run: Callable[..., object], *args: object) -> None:
+    def run_observed(self, work: Work, run: Callable[..., object], *args: object) -> None:
         observers = self.observers
         for observer in observers:
             observer.started(work)

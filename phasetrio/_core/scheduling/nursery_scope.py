@@ -24,8 +24,9 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Coroutine
 
     from .error_handlers import ErrorHandlers
-    from .registry import ScopeRegistry
-    from .task_watch import TaskWatch
+    from .instruments import TaskHooks
+    from .loop_state import LoopState
+
 
 T = TypeVar("T")
 
@@ -42,15 +43,15 @@ class NurseryScope(ScopeState):
 
     def __init__(
         self,
-        registry: ScopeRegistry[ScopeState],
+        loop: LoopState,
         nursery: trio.Nursery,
         parent: ScopeState,
         handlers: ErrorHandlers | None,
-        watch: TaskWatch,
+        watch: TaskHooks,
         *,
         is_external: bool,
     ) -> None:
-        super().__init__(registry, nursery, parent, handlers, is_external=is_external)
+        super().__init__(loop, nursery, parent, handlers, is_external=is_external)
         self._watch = watch
         self._watched_task: trio.lowlevel.Task | None = None
         self._has_keeper = False
@@ -126,7 +127,7 @@ class NurseryScope(ScopeState):
                 self.cancel()
                 self.want_keeper()  # A scope with nothing in it closes at once.
         except BaseException as error:
-            self.loop.guard.crash(error)
+            self.loop.crash(error)
             raise
         return True
 

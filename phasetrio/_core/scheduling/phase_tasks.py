@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
 
     from ..base.kinds import Phase
-    from .loop_state import CrashHandler
+    from .loop_state import LoopState
 
     # Runs a phase, and returns the one to pass the token to, or None when the loop has ended.
     RunPhase = Callable[[Phase], Awaitable[Phase | None]]
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
 
 
 class PhaseTasks:
-    def __init__(self, guard: CrashHandler) -> None:
-        self._guard = guard
+    def __init__(self, loop: LoopState) -> None:
+        self._loop = loop
         self._token_holder: Phase | None = None
         self._ended = False
         self._parent: tuple[trio.Nursery, RunPhase] | None = None
@@ -76,7 +76,7 @@ class PhaseTasks:
     @enable_ki_protection
     async def _run(self, phase: Phase, run_phase: RunPhase) -> None:
         async with trio.open_nursery() as nursery:
-            with self._guard:
+            with self._loop.crash_on_error:
                 spot = self._spots[phase] = ParkingSpot()
                 self._nurseries[phase] = nursery
                 for start in self._early.pop(phase):

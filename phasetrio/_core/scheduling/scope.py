@@ -8,6 +8,8 @@ the drain is done.
 
 from __future__ import annotations
 
+import threading
+from collections import deque
 from types import CoroutineType, NoneType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary, ref
@@ -21,18 +23,28 @@ from ..base.origins import own_task
 from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
 from ..base.tracebacks import add_notes
-from .current import CURRENT, NO_SCOPE
 from .lifecycle import CANCELLED, CLOSED, FINISHED, OPEN, TRANSITIONS, Change
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine, Iterable
-    from contextvars import Context
+    from contextvars import Context, Token
 
     from .error_handlers import ErrorHandlers
-    from .registry import Abortable, ScopeRegistry, StartedTask
-    from .work import Work
+    from .handle import Handle
+    from .loop_state import LoopState
+    from .work import Job, Work
 
 T = TypeVar("T")
+
+
+class ScopeRegistry:
+    def __init__(self) -> None:
+        self.active: dict[ScopeState, None] = {}
+        self.external: dict[ScopeState, None] = {}
+        self.out_of_work: dict[ScopeState, None] = {}
+        self.cancelling: deque[ScopeState] = deque()
+        self.lock = threading.RLock()
+        self.inbound_calls = 0
 
 
 class ScopeState:
@@ -48,17 +60,17 @@ class ScopeState:
 
     def __init__(
         self,
-        registry: ScopeRegistry[ScopeState],
+        loop: LoopState,
         nursery: trio.Nursery | None,
         parent: ScopeState | None,
         handlers: ErrorHandlers | None = None,
         *,
         is_external: bool = False,
     ) -> None:
-        self.registry = registry
-        self.loop = registry.loop
-        self.queues = registry.queues
-        self.drain = drain = registry.drain
+        self.registry = loop.scopes
+        self.loop = loop
+        self.queues = loop.queues
+        self.drain = drain = loop.drain
         self.ticks = drain.ticks
         self.microtasks = drain.microtasks
         # Weakly, or a task that restarts itself would keep all its earlier selves alive.
@@ -69,14 +81,14 @@ class ScopeState:
         self._handlers = handlers
         self._is_external = is_external
         self.public: Callable[[], Any] = NoneType  # A weak reference to its `Scope`.
-        self.context_token: object = None  # While its block has it current.
+        self.context_token: Token[ScopeState] | None = None  # While its block has it current.
 
         self.state = OPEN
         self.fast_thread: int | None = None
-        self.handles: dict[Any, None] = {}  # Each is a `Handle`.
+        self.handles: dict[Handle, None] = {}
         self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
-        self.suspended: dict[Abortable, None] | None = None  # Async functions.
-        self._waiting_thens: WeakKeyDictionary[Abortable, None] | None = None
+        self.suspended: dict[Job, None] | None = None  # Async functions.
+        self._waiting_thens: WeakKeyDictionary[Job, None] | None = None
         self.inbound_calls = 0  # On their way from other threads. Under the registry's lock.
         self._errors: list[BaseException] | None = None
 
@@ -133,6 +145,9 @@ class ScopeState:
             "loop.root_scope, or open another with phasetrio.open_scope()"
         )
 
+    def may_queue_job(self, context: Context) -> bool:
+        return self.state is OPEN or self.drain.may_extend_chain(context)
+
     def add_ref(self) -> None:
         self.refs += 1
 
@@ -147,14 +162,13 @@ class ScopeState:
         else:
             self.drain.check_done_later(self)
 
-    def spawn_if_async(self, result: object, context: Context, work: Work) -> StartedTask | None:
+    def spawn_if_async(self, result: object, context: Context, work: Work) -> Any:
         """Spawn what an ``async def`` callback returned."""
         if type(result) is not CoroutineType:
             return None
-        task: StartedTask = self.registry.start_task(self, result, context.copy(), work)
-        return task
+        return self.loop.start_task(self, result, context.copy(), work)
 
-    def add_waiting_then(self, then: Abortable) -> None:
+    def add_waiting_then(self, then: Job) -> None:
         """Note a handler that waits, weakly: its promise may be garbage long before we exit."""
         if self._waiting_thens is None:
             self._waiting_thens = WeakKeyDictionary()
@@ -266,7 +280,7 @@ class ScopeState:
             self._keeper_left()
         except BaseException as error:
             self._keeper.leave()
-            self.loop.guard.crash(error)
+            self.loop.crash(error)
             raise
         raise_cancel, self._raise_cancel = self._raise_cancel, None
         if self.cancel_scope.cancel_called:
@@ -281,7 +295,7 @@ class ScopeState:
             self._raise_cancel = raise_cancel
             self.cancel()
         except BaseException as error:  # It would corrupt trio's own state.
-            self.loop.guard.crash(error)
+            self.loop.crash(error)
         return Abort.FAILED
 
     def _keeper_may_sleep(self) -> bool:
@@ -294,8 +308,7 @@ class ScopeState:
 
     def body_ended(self) -> None:
         """Give up the hold that a block has for its body."""
-        if self.loop.guard.errors:
-            self.loop.guard.wake_loop()
+        self.loop.wake_if_crashed()
         self.refs -= 1
         self._check_done_soon()
 
@@ -326,7 +339,7 @@ class ScopeState:
 
     def _stop(self) -> None:
         self.refs += 1  # So that the last handle to go asks for no check_done.
-        self.registry.list_all_handles()
+        self.loop.register_immediates()
         for handle in list(self.handles):
             handle.cancel()
         if self.state is CANCELLED:
@@ -406,7 +419,6 @@ class ScopeState:
         self._unregister()
         if self.parent is None:
             self.loop.end()
-            self.registry.end_waits()
 
     def _unregister(self) -> None:
         self.registry.active.pop(self, None)
@@ -423,19 +435,3 @@ class ScopeState:
         parent = self.parent
         while parent is not None and parent.parent is not None and parent.nursery is None:
             self.parent = parent = parent.parent
-
-
-# Bound once: on an imported name, `CURRENT.get()` builds a method object at every call.
-scope_here: Callable[[], ScopeState] = CURRENT.get
-
-
-def usable_scope() -> ScopeState:
-    scope = scope_here()
-    scope.check_usable()
-    return scope
-
-
-def live_scope() -> ScopeState | None:
-    """The current scope, closed or not, if its loop is running on this thread."""
-    scope = scope_here()
-    return scope if scope is not NO_SCOPE and scope.loop.runs_here() else None

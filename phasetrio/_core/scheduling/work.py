@@ -1,58 +1,36 @@
-"""Anything that a loop runs, and how tools and error messages describe it."""
+"""The base classes of everything that a loop runs.
+
+There are two kinds of work. A *handle* waits for one of the phases, can be cancelled, and holds
+its scope open; see `handle.py`. A *job* is a tick or a microtask, which the drain runs as soon
+as the current callback has ended; see `drain.py`.
+
+Some of these objects are public, so what the loop needs of them has private names.
+"""
 
 from __future__ import annotations
 
-import weakref
-from functools import partial
-from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, ClassVar, Protocol
-
-import attrs
 
 from ..base.origins import Origin, name_of
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from contextvars import Context
-
-    import trio
-
     from ..base.kinds import WorkKind
-    from .loop_state import LoopState
-
-
-class WorkScope(Protocol):
-    """A scope, as the code that runs its work sees it."""
-
-    loop: LoopState
-
-    @property
-    def nursery(self) -> trio.Nursery | None: ...
-    @property
-    def stopped(self) -> bool: ...
-    def report(self, error: BaseException, notes: Iterable[str] = ()) -> None: ...
-    def spawn_if_async(self, result: object, context: Context, work: Work) -> object: ...
-    def check_done(self) -> None: ...
+    from .scope import ScopeState
 
 
 class Work:
-    """A handle, a tick, a microtask, or a step of a task.
-
-    Some are public objects, so what the loop needs of them has private names.
-    """
-
     __slots__ = ()
 
     _kind: ClassVar[WorkKind]
-    _scope: WorkScope
+    _scope: ScopeState
     _origin: Origin | None
 
     def _subject(self) -> object:
-        """The user's function, or a string to show in its place."""
+        """What to name this after: the user's function, or a string to show in its place."""
         raise NotImplementedError
 
     def _delay(self) -> float | None:
-        """A timer's, in seconds."""
+        """A timer's delay, in seconds."""
         return None
 
     def _error_notes(self, fn: object) -> tuple[str, ...]:
@@ -61,42 +39,23 @@ class Work:
         return (note, f"Scheduled at {self._origin}") if self._origin else (note,)
 
 
-@attrs.frozen
-class Description:
-    kind: WorkKind
-    name: str
-    origin: Origin | None
-    loop: LoopState
-    function: weakref.ref[FunctionType] | None  # Tells namesakes apart.
-    delay: float | None
+class Job(Work):
+    __slots__ = ()
 
-    def __str__(self) -> str:
-        where = f", scheduled at {self.origin}" if self.origin else ""
-        return f"{self.kind} {self.name}{where}"
+    # True if `_run` only wakes a task, and so calls no function of the user's.
+    _wakes_a_task = False
 
+    def _run(self) -> None:
+        raise NotImplementedError
 
-def describe(work: Work) -> Description:
-    subject = fn = work._subject()
-    while issubclass(type(fn), partial | MethodType):  # `isinstance` fails on a dead proxy.
-        fn = fn.func if isinstance(fn, partial) else fn.__func__  # type: ignore[attr-defined]
-    function = weakref.ref(fn) if type(fn) is FunctionType else None
-    return Description(
-        kind_of(work), name_of(subject), origin_of(work), loop_of(work), function, work._delay()
-    )
+    def _abandon(self) -> None:
+        """For a job that is waiting for a promise: its scope or its loop has ended first."""
 
 
-def kind_of(work: Work) -> WorkKind:
-    return work._kind
+class AnyPromise(Protocol):
+    """What this folder needs of a promise. Promises are built on it, so it cannot import them."""
 
+    _scope: ScopeState
 
-def origin_of(work: Work) -> Origin | None:
-    return work._origin
-
-
-def loop_of(work: Work) -> LoopState:
-    return work._scope.loop
-
-
-def nursery_of(work: Work) -> trio.Nursery | None:
-    """The nursery that waits for this work. None for the shared loop's root, or after its exit."""
-    return work._scope.nursery
+    def _report_if_unhandled(self) -> None: ...
+    def _loop_ended(self) -> None: ...

@@ -6,7 +6,7 @@ take it from one that had opened another, whose timers would then land in the wr
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class FixtureScopes(trio.abc.Instrument):
     def __init__(self, parent: Task) -> None:
         self._parent = parent
-        self._scopes: dict[Task, object] = {}
+        self._scopes: dict[Task, Any] = {}
         self._before: object = None
 
     def before_task_step(self, task: Task) -> None:

@@ -9,7 +9,7 @@ import attrs
 import pytest
 import trio
 
-from ..._core import Loop, LoopBlock, MainScriptBlock, Promise, flush, running_engines
+from ..._core import Loop, LoopBlock, MainScriptBlock, Promise, flush, running_loops
 from .._runtime.runaway import bullets
 from .fixture_scopes import FixtureScopes
 
@@ -52,7 +52,7 @@ class TestLoop:
     async def run_body(self, test: Callable[[], object], scheduler: Scheduler) -> None:
         __tracebackhide__ = True
         returned = False
-        self._script = MainScriptBlock(running_engines()[0], self._options)
+        self._script = MainScriptBlock(running_loops()[0], self._options)
         async with self._script:
             scheduler.script_begins(trio.lowlevel.current_task())
             result = _call(test)

@@ -9,7 +9,7 @@ import outcome
 import trio
 from trio.testing import active_thread_count
 
-from ..._core import WorkKind, is_manual_clock, running_engines
+from ..._core import WorkKind, active_handles, is_manual_clock, running_loops
 from ..._trio_internals.stacks import has_signal_receiver
 from .._real_time import real_seconds
 from .outside import Outside, has_descriptors, other_threads
@@ -67,7 +67,7 @@ class DeadlockDetector:
             or bool(active_thread_count())
             or has_descriptors(statistics)
             or has_signal_receiver()
-            or any(handle.kind == WorkKind.SIGNAL for handle in _active_handles())
+            or any(handle.kind == WorkKind.SIGNAL for handle in _handles_of_every_loop())
             or any(thread is not self._waker.thread for thread in other_threads())
             # This comes last, since a thread may have made its call and ended just now.
             or bool(trio.lowlevel.current_statistics().run_sync_soon_queue_size)
@@ -77,12 +77,12 @@ class DeadlockDetector:
         text = f"Deadlock: {why}."
         if lines := [line for task in all_tasks() if (line := waiting_line(task))]:
             text += f"\nWaiting:{bullets(sorted(lines))}"
-        if handles := _active_handles():
+        if handles := _handles_of_every_loop():
             text += f"\nActive handles:{bullets(handles)}"
         if is_manual_clock(trio.lowlevel.current_clock()) and seconds_to_next_deadline() < math.inf:
             text += "\nThe clock is manual: move it with 'await phasetrio.testing.advance(...)'."
         self._stopper.stop_soon(text + advice)
 
 
-def _active_handles() -> list[Handle]:
-    return [handle for engine in running_engines() for handle in engine.handles()]
+def _handles_of_every_loop() -> list[Handle]:
+    return [handle for loop in running_loops() for handle in active_handles(loop)]

@@ -12,14 +12,14 @@ such a run is sure to meet the same choices as it would with the loop. That take
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import trio
 
-from ..._core import CURRENT, Observer, own_task
+from ..._core import CURRENT, LoopState, Observer, own_task
 
 if TYPE_CHECKING:
-    from ..._core import Engine, Work
+    from ..._core import Work
 
 
 class _LoopNeeded(BaseException):
@@ -36,7 +36,7 @@ class LoopUse(Observer):
     def queued(self, work: Work) -> None:
         self.is_needed = True
 
-    def opened(self, engine: Engine) -> None:
+    def opened(self, loop: LoopState) -> None:
         self.is_needed |= not self._has_loop
 
 
@@ -51,12 +51,12 @@ class _NoLoop:
 
 def stand_in_for_loop(use: LoopUse) -> None:
     """Call this in the main script's first step."""
-    CURRENT.set(_NoLoop(use))
+    CURRENT.set(cast("Any", _NoLoop(use)))
     trio.lowlevel.spawn_system_task(_make_two_steps, name="phasetrio loop")
 
 
 def is_loop_left_out() -> bool:
-    return type(CURRENT.get()) is _NoLoop
+    return type(cast("object", CURRENT.get())) is _NoLoop
 
 
 @own_task

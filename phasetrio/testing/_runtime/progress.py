@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ..._core import Timeout, running_engines
+from ..._core import Timeout, active_handles, running_loops
 from ..._trio_internals.scheduling import deadlines_around
 from ..._trio_internals.stacks import frames_of
 from .._real_time import cpu_seconds
@@ -51,8 +51,8 @@ class ProgressCheck:
 def _deadlines() -> Iterator[float]:
     for task in all_tasks():
         yield from filter(math.isfinite, deadlines_around(task))
-    for engine in running_engines():
-        for handle in engine.handles():
+    for loop in running_loops():
+        for handle in active_handles(loop):
             if isinstance(handle, Timeout) and math.isfinite(deadline := handle.deadline or 0):
                 yield deadline
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeGuard
 import trio
 from trio.testing import MockClock, wait_all_tasks_blocked
 
-from ..._core import SECOND, Delay, TimerQueue, live_engine, running_engines, to_seconds
+from ..._core import SECOND, Delay, TimerQueue, live_loop, running_loops, to_seconds
 from ..._trio_internals.deadlines import set_real_clock
 from .._real_time import real_seconds
 from .outside import OUTSIDE, PATIENCE, Outside
@@ -48,8 +48,8 @@ class _Settler(RunawayDetector):
         if max_iterations < 1:
             raise ValueError(f"max_iterations must be at least 1, not {max_iterations!r}")
         super().__init__(max_iterations, max(_MAX_JOBS, max_iterations), self._give_up)
-        live_engine()  # This tells a run that was made without its loop that we need it.
-        self._engines = running_engines()
+        live_loop()  # This tells a run that was made without its loop that we need it.
+        self._loops = running_loops()
         self._outside = OUTSIDE.get() or Outside(PATIENCE)
         OUTSIDE.set(self._outside)
         self._wait = trio.CancelScope()
@@ -57,15 +57,15 @@ class _Settler(RunawayDetector):
 
     def __enter__(self) -> _Settler:
         self._outside.settling += 1
-        for engine in self._engines:
-            engine.observe(self)
-            engine.state.wake()
+        for loop in self._loops:
+            loop.observe(self)
+            loop.wake()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._outside.settling -= 1
-        for engine in self._engines:
-            engine.stop_observing(self)
+        for loop in self._loops:
+            loop.stop_observing(self)
 
     def _give_up(self, complaint: str) -> None:
         self._complaint = complaint
@@ -94,8 +94,8 @@ async def run_until_idle(max_iterations: int = 10_000) -> None:
     """
     __tracebackhide__ = True
     settler = _Settler(max_iterations)
-    if (engine := live_engine()) is not None:
-        engine.state.startup = 0
+    if (loop := live_loop()) is not None:
+        loop.startup = 0
     with settler, _going_no_further_than(trio.current_time()):
         await settler.settle()
 
@@ -157,13 +157,13 @@ def _next_live_deadline() -> float:
     """A loop's alarm is one of trio's deadlines, but it stays set when its timer is cleared."""
     deadlines = []
     with ExitStack() as stack:
-        for engine in running_engines():
-            if (sleep := engine.state.sleep_scope) is not None:
+        for loop in running_loops():
+            if (sleep := loop.sleep_scope) is not None:
                 alarm, sleep.deadline = sleep.deadline, math.inf
                 stack.callback(setattr, sleep, "deadline", alarm)
-                for timers in engine.registry.queues[TimerQueue].lists.values():
+                for timers in loop.queues[TimerQueue].lists.values():
                     if (span := timers.span()) is not None:
-                        deadlines.append(max(alarm, engine.state.clock.to_trio(span[0])))
+                        deadlines.append(max(alarm, loop.clock.to_trio(span[0])))
         return min([trio.current_time() + seconds_to_next_deadline(), *deadlines])
 
 

@@ -195,7 +195,7 @@ async def test_a_crash_of_the_shared_loop_is_raised_in_its_scopes_and_the_next_i
     with pytest.RaisesGroup(Struck):
         async with pt.open_nursery(), pt.open_nursery():
             crashed = pt.current_loop()
-            pt._core.current_engine().observe(Broken())
+            pt._core.live_loop().observe(Broken())
             pt.set_immediate(nothing)
             await pt.timers.sleep(60)
     async with pt.open_nursery():

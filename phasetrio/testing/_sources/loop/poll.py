@@ -10,13 +10,11 @@ import trio
 
 from ...._core import (
     NEVER,
-    Dispatcher,
     Handle,
     ImmediateQueue,
-    Poller,
+    LoopState,
+    PollPhase,
     ThreadJob,
-    ThreadJobs,
-    TimerQueue,
     WorkKind,
     kind_of,
     with_repeats,
@@ -63,21 +61,18 @@ class _Kinds:
         return ",".join(self.first + [WorkKind.THREAD.value] * self.jobs + self.last)
 
 
-class ChosenPoll:
-    """A source of ready I/O that serves in a chosen order.
+class ChosenPoll(PollPhase):
+    """A poll phase that serves in a chosen order.
 
     Each thread job is held back until its turn, so that its effects are in order too.
     """
 
-    def __init__(self, dispatcher: Dispatcher, stalls: Stalls) -> None:
-        self._dispatcher = dispatcher
+    def __init__(
+        self, loop: LoopState, stalls: Stalls, time: StallingTime, held: list[ThreadJob]
+    ) -> None:
+        super().__init__(loop)
         self._stalls = stalls
-        self._loop = dispatcher.loop
-        self._poller = dispatcher.queues[Poller]
-        self._timers = dispatcher.queues[TimerQueue]
-        held, time = dispatcher.queues[ThreadJobs].held, self._timers.time
-        assert held is not None
-        assert isinstance(time, StallingTime)
+        self._loop = loop
         self._held = held
         self._time = time
         self._script = time.script
@@ -89,9 +84,9 @@ class ChosenPoll:
         return bool(self._held) or self._poller.has_work()
 
     def could_come_between_timers(self) -> bool:
-        return bool(self._held or self._dispatcher.queues[ImmediateQueue].waiting)
+        return bool(self._held or self._loop.queues[ImmediateQueue].waiting)
 
-    async def poll(self) -> None:
+    async def run(self) -> None:
         dispatcher, timers, now = self._dispatcher, self._timers, self._time.now
         self._script.poll_is_due()
         slept = False

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ...._core import (
-    SEAMS,
-    USUAL_SEAMS,
-    Dispatcher,
-    Engine,
     Handle,
+    LoopState,
     Observer,
-    Seams,
+    Poller,
+    ThreadJob,
+    ThreadJobs,
     TimerQueue,
     Work,
     WorkKind,
@@ -34,7 +33,7 @@ class LoopChoices(Source):
         observe_loops(scheduler, SlotWatch(scheduler, loop.mark_dependent))
         observe_loops(scheduler, _LoopCount(scheduler))
         if scheduler.deadlines is not None:  # Otherwise the clock is not one that we can stall.
-            scheduler.main.context.run(SEAMS.set, loop.take_seams)
+            observe_loops(scheduler, loop)
 
 
 class _LoopCount(Observer):
@@ -42,14 +41,14 @@ class _LoopCount(Observer):
         self._chooser = scheduler.chooser
         self._loops = 0
 
-    def opened(self, engine: Engine) -> None:
+    def opened(self, loop: LoopState) -> None:
         self._loops += 1
         if self._loops > 1:
             self._chooser.lose_control("a second loop")
 
 
 class _FirstLoop(Observer):
-    """Makes the loop's replaceable parts. As its observer, tells them of other callbacks."""
+    """Replaces the loop's time base and poll phase, and tells them of other callbacks."""
 
     _time: StallingTime
     _poll: ChosenPoll
@@ -58,9 +57,10 @@ class _FirstLoop(Observer):
         self._scheduler = scheduler
         self._stalls: Stalls | None = None
 
-    def take_seams(self) -> Seams:
+    def opened(self, loop: LoopState) -> None:
         if self._stalls is not None:
-            return USUAL_SEAMS
+            loop.stop_observing(self)
+            return
         deadlines = self._scheduler.deadlines
         assert deadlines is not None
 
@@ -68,20 +68,14 @@ class _FirstLoop(Observer):
             deadlines.stalled_by_loop += milliseconds
 
         stalls = self._stalls = Stalls(self._scheduler.chooser, note_stall)
-
-        def make_time_base(timers: TimerQueue) -> StallingTime:
-            script = ScriptView(timers, self._scheduler.style.script_owns)
-            self._time = StallingTime(
-                timers, stalls, script, lambda: self._poll.could_come_between_timers()
-            )
-            deadlines.seconds_to_timers = self._time.seconds_to_timers
-            return self._time
-
-        def make_ready_source(dispatcher: Dispatcher) -> ChosenPoll:
-            self._poll = ChosenPoll(dispatcher, stalls)
-            return self._poll
-
-        return Seams(make_time_base, make_ready_source, holds_thread_jobs=True, observer=self)
+        timers = loop.queues[TimerQueue]
+        script = ScriptView(timers, self._scheduler.style.script_owns)
+        self._time = timers.time = StallingTime(
+            timers, stalls, script, lambda: self._poll.could_come_between_timers()
+        )
+        deadlines.seconds_to_timers = self._time.seconds_to_timers
+        loop.queues[ThreadJobs].held = held = list[ThreadJob]()
+        self._poll = loop.queues[Poller].phase = ChosenPoll(loop, stalls, self._time, held)
 
     def mark_dependent(self) -> None:
         if self._stalls is not None:

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from ...._core import MILLISECOND, NEVER, SECOND, Handle, Nanos, TimerList, TimerQueue, describe
+from ...._core import (
+    MILLISECOND,
+    NEVER,
+    SECOND,
+    Handle,
+    Nanos,
+    TimeBase,
+    TimerList,
+    TimerQueue,
+    describe,
+)
 from ..._runtime.virtual_time import is_virtual
 from ..._search.kinds import ARM, PERIOD, TIMERS, WAIT
 from .symbolic import Bound, Instant
@@ -28,7 +38,7 @@ def name_handle(handle: Handle) -> str:
     return f"{kind} {description.name}{line}"
 
 
-class StallingTime:
+class StallingTime(TimeBase):
     """A time base that stalls before each clock reading on which the order depends."""
 
     def __init__(
@@ -38,6 +48,7 @@ class StallingTime:
         script: ScriptView,
         has_other_work: Callable[[], bool],
     ) -> None:
+        super().__init__(timers.loop.clock)
         clock = trio.lowlevel.current_clock()
         assert is_virtual(clock)
         self._timers = timers
@@ -45,7 +56,6 @@ class StallingTime:
         self.script = script
         self._has_other_work = has_other_work
         self._clock = clock
-        self._read_clock = timers.loop.clock.now
         self._now = Instant.of(int(self._read_clock()), stalls.shifts[0], self._compared)
         self.first_in_phase = False
         self._arming = False

@@ -12,7 +12,8 @@ from collections import deque
 
 import trio
 
-from ..scheduling.instruments import INSTRUMENT_COST
+# Installing an instrument and removing it costs about as much as this many calls to it.
+INSTRUMENT_COST = 40
 
 
 class WakeLog(trio.abc.Instrument):
@@ -36,22 +37,22 @@ class WakeLog(trio.abc.Instrument):
 class WakeLogReader:
     """One loop's check task is alone if `task` is both of `last_two`."""
 
-    __slots__ = ("_log", "_passes_sat_out", "last_two", "task")
+    __slots__ = ("_extra_passes", "_log", "last_two", "task")
 
     def __init__(self, log: WakeLog) -> None:
         self._log = log
-        self._passes_sat_out = 0
+        self._extra_passes = 0
         self.last_two = log.last_two
         self.task: object = self  # Never in the log, which is not on yet.
 
-    def note_pass_sat_out(self) -> None:
-        self._passes_sat_out += 1
-        if self._passes_sat_out == INSTRUMENT_COST:
+    def note_extra_pass(self) -> None:
+        self._extra_passes += 1
+        if self._extra_passes == INSTRUMENT_COST:
             self.task = trio.lowlevel.current_task()
             self._log.add_reader(self)
 
     def stop(self) -> None:
-        self._passes_sat_out = 0
+        self._extra_passes = 0
         if self.task is not self:
             self.task = self
             self._log.remove_reader(self)
