@@ -157,9 +157,9 @@ class _KeptBlock(Block[T]):
         self._scope = loop.root
         nursery.start_soon(run_loop, loop, name="phasetrio loop")
         register_loop(loop, options)
-        loop.drain.reserve_turn()
+        loop.drain.wait_for_step()
         await self._start_keeper(nursery)
-        loop.drain.begin_turn(_MainScript(loop.root))
+        loop.drain.begin_step(_MainScript(loop.root))
         return loop
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
@@ -205,15 +205,16 @@ class ScopeBlock(_KeptBlock[Scope]):
             self._handlers,
             is_external=not is_inside(nursery, loop.root.nursery),
         )
-        # Waiting for the keeper must not end the main script, or a task's turn in the drain.
-        flusher = loop.drain.flusher
-        in_turn, flusher.in_turn = flusher.in_turn, None
+        # Entering a scope must not end the main script, or any other step that a drain is
+        # waiting for. So that drain waits for the step that follows our own wait.
+        drain = loop.trio_run.flusher.forget_this_step()
+        if drain is not None:
+            drain.wait_for_step()
         try:
             await self._start_keeper(nursery)
         finally:
-            if in_turn is not None:
-                flusher.in_turn = in_turn
-                flusher.after_steps.install()
+            if drain is not None:
+                drain.begin_step(None)
         return self._public
 
 
@@ -239,7 +240,7 @@ class MainScriptBlock(_KeptBlock[Scope]):
         await spot.park(stay_parked)
         loop.script_scope = self._scope
         loop.startup = options.startup
-        loop.drain.begin_turn(_MainScript(self._scope))
+        loop.drain.begin_step(_MainScript(self._scope))
         return self._public
 
     def owns(self, handle: Handle) -> bool:

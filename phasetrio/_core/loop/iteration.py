@@ -36,7 +36,7 @@ class Iteration:
         self._order = self._phases()
         self._batch: Batch = ()
 
-    def _phases(self) -> Iterator[tuple[Phase, Batch]]:
+    def _phases(self) -> Iterator[Phase]:
         """Node's diagram. A phase with nothing to do is skipped, to save a pass of trio's."""
         loop, queues = self._loop, self._loop.queues
         may_sleep, poll_has_work = self._dispatcher.may_sleep, self._poll.has_work
@@ -46,40 +46,47 @@ class Iteration:
         while not loop.ended:
             if loop.next_script is not None:
                 loop.iteration = 0
-                yield MAIN, ()
+                yield MAIN
             loop.iteration += 1
             if timers.alarm_has_rung():
-                yield TIMERS, timers.take()
+                self._batch = timers.take()
+                yield TIMERS
             if loop.scopes.out_of_work and loop.iteration > 1:
                 self._check_scopes()  # Node, too, looks for signs of life only here.
             if pending.waiting:
-                yield PENDING, pending.take()
+                self._batch = pending.take()
+                yield PENDING
             if idle.waiting:
-                yield IDLE, idle.take()
+                self._batch = idle.take()
+                yield IDLE
             if prepare.waiting:
-                yield PREPARE, prepare.take()
+                self._batch = prepare.take()
+                yield PREPARE
             if may_sleep() or poll_has_work():
-                yield POLL, ()
+                yield POLL
             if check.waiting:
                 check.begin_phase()
-                yield CHECK, ()
+                yield CHECK
             if close.waiting:
-                yield CLOSE, close.take()
+                self._batch = close.take()
+                yield CLOSE
 
     def _check_scopes(self) -> None:
         scopes, self._loop.scopes.out_of_work = self._loop.scopes.out_of_work, {}
         for scope in scopes:
             scope.check_done()
 
-    def _advance(self) -> Phase | None:
-        for self._loop.phase, self._batch in self._order:  # noqa: B020
-            return self._loop.phase
-        return None
+    def _enter(self, phase: Phase | None) -> Phase | None:
+        if phase is not None:
+            self._loop.phase = phase
+        return phase
 
     def first_phase(self) -> Phase | None:
         """After the main script, which needs a task of its own only if the loop must wait."""
         timers = self._loop.queues[TimerQueue]
-        return self._advance() if self._startup_deadline(timers.time.now()) is None else MAIN
+        if self._startup_deadline(timers.time.now()) is not None:
+            return MAIN
+        return self._enter(next(self._order, None))
 
     def _startup_deadline(self, began: Nanos) -> Nanos | None:
         """The last deadline within `startup` of the script's end, unless it has passed."""
@@ -93,7 +100,7 @@ class Iteration:
         """Run a phase, and again if it is next. Returns the one that follows."""
         loop, wakes, stopwatch = self._loop, self._wakes, self._loop.clock.stopwatch
         immediates, last_woken = self._loop.queues[ImmediateQueue], wakes.last_two
-        step_began = stopwatch()
+        drain, step_began = loop.drain, stopwatch()
         try:
             while True:
                 if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
@@ -102,7 +109,9 @@ class Iteration:
                     step_began = stopwatch()
                 loop.slice_ends = step_began + TIME_SLICE
                 if phase is CHECK:
-                    if not immediates.run_fast():
+                    if drain.enter_phase() and immediates.run_fast():
+                        drain.leave_phase()
+                    else:
                         await self._dispatcher.serve(immediates.rest())
                 elif phase is POLL:
                     await self._poll.run()
@@ -111,9 +120,9 @@ class Iteration:
                 else:
                     await self._dispatcher.serve(self._batch)
 
-                following = self._advance()
+                following = next(self._order, None)
                 if following is not phase:
-                    return following
+                    return self._enter(following)
                 # Other tasks must get to run in every iteration. But if none is runnable, a pass
                 # would only look for I/O and deadlines, and those can wait a few microseconds.
                 alone = last_woken[0] is last_woken[1] is wakes.task and loop.clock.is_real
@@ -126,13 +135,17 @@ class Iteration:
     async def _start_up(self) -> None:
         """Let the main script drain, then wait for any timer that is about to be due."""
         loop, dispatcher = self._loop, self._dispatcher
-        await dispatcher.wait_until_ready(None)
+        await self._finish_drain()
         if loop.next_script is not None:
             script, loop.next_script = loop.next_script, None
-            self._loop.drain.reserve_turn()
+            loop.drain.wait_for_step()
             script.unpark()
-            await dispatcher.wait_until_ready(None)
+            await self._finish_drain()
         began = self._loop.queues[TimerQueue].time.now()
         while (until := self._startup_deadline(began)) is not None:
             await dispatcher.sleep(until, trio.sleep_forever)
-        await dispatcher.wait_until_ready(None)
+        await self._finish_drain()
+
+    async def _finish_drain(self) -> None:
+        self._loop.drain.run()
+        await self._loop.drain.wait_until_done()

@@ -76,10 +76,10 @@ async def run_loop(loop: LoopState) -> None:
             try:
                 iteration = Iteration(loop)
                 loop.phase_tasks.start(nursery, iteration.run_phase)
-                await loop.drain.supply_steps(only_once=True)  # For the main script.
+                await loop.drain.keep_going(until_done=True)  # For the main script.
                 loop.phase_tasks.pass_token(iteration.first_phase())
-                await loop.drain.supply_steps()
-                loop.drain.closed = True
+                await loop.drain.keep_going()
+                loop.drain.close()
             except GeneratorExit:
                 raise  # Trio itself has crashed, and this coroutine is being collected.
             except BaseException as error:
@@ -115,7 +115,7 @@ def _shut_down(loop: LoopState, error: BaseException) -> None:
     root, active, drain = loop.root, loop.scopes.active, loop.drain
     attempt(loop.notify_raised, error)
     observers, loop.observers = loop.observers, ()  # One of them may be what failed.
-    drain.closed = drain.attended = True
+    attempt(drain.hold_after_crash)
     loop.scopes.cancelling.clear()
     attempt(loop.register_immediates)
     scopes = list(active)
@@ -133,7 +133,7 @@ def _shut_down(loop: LoopState, error: BaseException) -> None:
     for scope in [*reversed({**dict.fromkeys(scopes), **active}), root]:
         attempt(scope.close)
     attempt(drain.run_after_crash)
-    drain.attended = False
+    attempt(drain.close)
     for observer in observers:
         attempt(observer.ended, loop)
 

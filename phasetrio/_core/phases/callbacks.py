@@ -156,7 +156,7 @@ def is_owed_close_callback(scope: ScopeState) -> bool:
     A dead handle still gets one, to free what it was given. But one made by a close
     callback does not, or reconnecting on close would never end.
     """
-    in_close_callback = scope.loop.phase is Phase.CLOSE and scope.drain.is_running_code()
+    in_close_callback = scope.loop.phase is Phase.CLOSE and scope.drain.is_running_the_caller()
     return scope.state is not CLOSED and not (scope.stopped and in_close_callback)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
+from ..scheduling.drain import IN_PHASE
 from .callbacks import CloseQueue, IdleQueue, PendingQueue
 from .immediates import ImmediateQueue
 from .poller import Poller, with_repeats
@@ -19,37 +20,33 @@ if TYPE_CHECKING:
     from ..scheduling.handle import Handle
     from ..scheduling.loop_state import LoopState
 
-
 # What one phase has to run. None asks for a drain and nothing else.
 Batch: TypeAlias = "Iterable[Handle | None]"
 
-# A long phase gives other tasks a turn this often, in seconds.
+# A phase with many callbacks would starve trio's other tasks, so it yields this often, in seconds.
 TIME_SLICE = 0.005
 
 
 class Dispatcher:
     def __init__(self, loop: LoopState) -> None:
-        self.loop = loop
-        self._drain = loop.drain
+        self._loop = loop
         self._immediates = loop.queues[ImmediateQueue]
         self._awake_for = [loop.queues[kind] for kind in (PendingQueue, IdleQueue, CloseQueue)]
 
     async def serve(self, batch: Batch) -> None:
         """Run callbacks, with a drain before each and after the last."""
-        loop, drain, stopwatch = self.loop, self._drain, self.loop.clock.stopwatch
-        drain.attended = True
+        loop, drain, stopwatch = self._loop, self._loop.drain, self._loop.clock.stopwatch
+        drain.enter_phase()
         served = 0
         for handle in batch:
-            if drain.busy:
-                drain.run()
-                if drain.busy:
-                    await self.wait_until_ready(handle)
+            if drain.state is not IN_PHASE and not drain.enter_phase():
+                await self._wait_until_ready(handle)
             if handle is None:
                 continue
             if not handle._scope.listening:
-                await self.wait_until_ready(handle)
+                await self._wait_until_ready(handle)
             if stopwatch() >= loop.slice_ends:
-                await self.wait_until_ready(handle, give_turn=True)
+                await self._wait_until_ready(handle, must_yield=True)
                 loop.slice_ends = stopwatch() + TIME_SLICE
             # `_fn` is read last, since a finalizer may cancel the handle during any call.
             if handle._is_due() and (fn := handle._fn) is not None:
@@ -59,39 +56,41 @@ class Dispatcher:
                 else:
                     handle._fire(fn)
         loop.meter.callbacks[loop.phase] += served
-        while drain.busy:
-            await self.wait_until_ready(None)
-        drain.attended = False
+        if drain.state is not IN_PHASE and not drain.enter_phase():
+            await self._wait_until_ready(None)
+        drain.leave_phase()
 
-    async def wait_until_ready(self, handle: Handle | None, *, give_turn: bool = False) -> None:
-        """Return when the drain is done, and `handle`'s scope can notify of cancellation."""
-        drain = self._drain
-        attended, drain.attended = drain.attended, False
+    async def _wait_until_ready(self, handle: Handle | None, *, must_yield: bool = False) -> None:
+        """Return when the drain is done, and we know whether `handle`'s scope is cancelled.
+
+        Only a parked cancel watcher can tell us that, and a nursery's scope may not have one yet.
+        """
+        drain = self._loop.drain
         drain.run()
-        if give_turn:
+        drain.leave_phase()
+        if must_yield:
             await cancel_shielded_checkpoint()
         while True:
-            if drain.busy:
-                await drain.when_done.park()
-            elif handle is not None and _must_listen_first(handle):
+            await drain.wait_until_done()
+            if handle is not None and _needs_cancel_watcher(handle):
                 await handle._scope.listen()
-                await trio.lowlevel.checkpoint_if_cancelled()  # By a crash.
-            elif not drain.busy:
-                break
-        drain.attended = attended
+                await trio.lowlevel.checkpoint_if_cancelled()  # Only a crash cancels a phase.
+            elif drain.enter_phase():
+                return
 
     def may_sleep(self) -> bool:
-        if self._immediates.keeps_poll_awake() or self.loop.ended or self.loop.next_script:
+        loop = self._loop
+        if self._immediates.keeps_poll_awake() or loop.ended or loop.next_script is not None:
             return False
         for queue in self._awake_for:
             if queue.waiting:
                 return False
-        out_of_work = self.loop.scopes.out_of_work
+        out_of_work = loop.scopes.out_of_work
         return not out_of_work or all(scope.refs for scope in list(out_of_work))
 
     async def sleep(self, until: Nanos, wait: Callable[[], Awaitable[object]]) -> None:
         """Await ``wait()``, until a time or until the loop is woken."""
-        loop = self.loop
+        loop = self._loop
         loop.wake_if_crashed()
         loop.meter.note_sleeping()
         with trio.CancelScope(deadline=loop.clock.deadline_for(until)) as loop.sleep_scope:
@@ -101,6 +100,11 @@ class Dispatcher:
         loop.slice_ends = loop.clock.stopwatch() + TIME_SLICE
 
 
+def _needs_cancel_watcher(handle: Handle) -> bool:
+    scope = handle._scope
+    return not scope.listening and not scope.stopped and handle._fn is not None
+
+
 class PollPhase:
     """Decides what the poll phase serves, and when. The explorer has a subclass."""
 
@@ -108,10 +112,8 @@ class PollPhase:
         self._dispatcher = Dispatcher(loop)
         self._poller = loop.queues[Poller]
         self._timers = loop.queues[TimerQueue]
-
-    def has_work(self) -> bool:
-        """Whether a loop that must not sleep needs a poll phase all the same."""
-        return self._poller.has_work()
+        # Whether a loop that must not sleep needs a poll phase all the same.
+        self.has_work: Callable[[], bool] = self._poller.has_work
 
     async def run(self) -> None:
         """Sleep until something is ready or a timer is due, and serve what is ready."""
@@ -127,8 +129,3 @@ class PollPhase:
         is_unchanged = self._timers.alarm is alarm and not self._poller.completions
         if is_unchanged and self._dispatcher.may_sleep():
             await self._poller.wait()
-
-
-def _must_listen_first(handle: Handle) -> bool:
-    scope = handle._scope
-    return not scope.listening and not scope.stopped and handle._fn is not None

@@ -17,6 +17,7 @@ from trio.lowlevel import enable_ki_protection
 from ..base.calling import call, check_callable
 from ..base.kinds import Phase, WorkKind
 from ..scheduling.current import scope_here
+from ..scheduling.drain import IN_PHASE
 from ..scheduling.handle import NO_CONTEXT, Handle
 
 if TYPE_CHECKING:
@@ -142,13 +143,12 @@ class ImmediateQueue:
     def run_fast(self) -> bool:
         """The fast path of serving `rest`. It returns False if that must take over."""
         drain, stopwatch, slice_ends = self._drain, self._stopwatch, self._loop.slice_ends
-        was_attended, drain.attended = drain.attended, True
         served = 0
         for handle in self._unrun:
             scope = handle._scope
             if (
                 handle._registered
-                or drain.busy
+                or drain.state is not IN_PHASE
                 or scope.fast_thread is None
                 or (served and stopwatch() >= slice_ends)
             ):
@@ -170,11 +170,10 @@ class ImmediateQueue:
                 scope.drop_ref()
             handle._args = ()
             handle._context = NO_CONTEXT
-            if drain.busy:
-                drain.run()
+            if drain.state is not IN_PHASE:
+                drain.enter_phase()
         self._loop.meter.callbacks[_CHECK] += served
-        drain.attended = was_attended
-        return self._first_slow is None and not drain.busy
+        return self._first_slow is None and drain.state is IN_PHASE
 
     def rest(self) -> Iterator[Immediate]:
         while (handle := self._first_slow or next(self._unrun, None)) is not None:

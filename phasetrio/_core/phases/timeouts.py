@@ -131,7 +131,8 @@ class Timeout(Timer):
         scope = self._scope
         if delay is None and scope.fast_thread == get_ident():
             timers = scope.queues[TimerQueue]
-            start = timers.read_clock()
+            read_clock = timers.read_clock  # Python 3.11 calls a local much sooner.
+            start = read_clock()
             if (following := self._next) is not None:  # The fast path of `_restart`.
                 previous = following._previous = self._previous
                 previous._next = following

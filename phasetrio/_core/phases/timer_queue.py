@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 from ..base.calling import call
 from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
 from ..base.kinds import Phase, WorkKind
+from ..scheduling.drain import IN_PHASE
 from ..scheduling.handle import Handle
 from .time_base import TimeBase
 
@@ -201,10 +202,10 @@ class TimerQueue:
         served = 0
         while stopwatch() < slice_ends:
             timer = ring._next
-            if timer is ring or timer is None or drain.busy or timer._kind is not timeout:
+            if timer is ring or timer is None or timer._kind is not timeout:
                 break
             scope = timer._scope
-            if scope.fast_thread is None or timer._deadline > now:
+            if drain.state is not IN_PHASE or scope.fast_thread is None or timer._deadline > now:
                 break
             ring._next = following = timer._next
             following._previous = ring

@@ -18,6 +18,7 @@ from trio.lowlevel import (
 )
 
 from ..base.kinds import WorkKind
+from ..base.origins import find_origin
 from ..base.safety import check_stack_room
 from ..scheduling.current import live_scope, scope_here, usable_scope
 from .settling import FULFILLED, PENDING, Reaction, Settleable
@@ -45,7 +46,7 @@ class ResumeTask(Reaction):
 
     def __init__(self, scope: ScopeState) -> None:
         self._scope = scope
-        self._origin = scope.loop.origin_here()
+        self._origin = find_origin() if scope.loop.tracks_origins else None
         self._task = current_task()
         self._wakes_a_task = True  # Until it has done so, or the wait is cancelled.
         self._parked = True
@@ -56,8 +57,7 @@ class ResumeTask(Reaction):
 
     def _run(self) -> None:
         if self._wakes_a_task:
-            drain = self._scope.drain
-            drain.blocked = not drain.closed
+            self._scope.drain.wait_for_step()
             if self._parked:
                 reschedule(self._task)
             self._wakes_a_task = False
@@ -81,15 +81,14 @@ class ResumeTask(Reaction):
 
     def stop_flushing(self, _: object) -> Abort:
         self._wakes_a_task, self._cancelled = False, True
-        self._scope.drain.flushes.pop(self, None)
+        self._scope.drain.remove_flush(self)
         return Abort.SUCCEEDED
 
     def early_step_cancelled(self) -> Generator[Any, Any, None]:
         drain, was_woken = self._scope.drain, not self._wakes_a_task
         self.stop_awaiting()
-        drain.step_came()
         if was_woken:  # A cancelled await has no resume, so let the drain go first.
-            drain.begin_turn(None)
+            drain.begin_step(None)
             yield from cancel_shielded_checkpoint().__await__()
 
     def interrupted(self, error: BaseException) -> None:
@@ -126,19 +125,17 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
     waiting[resume] = None
     try:
         promise._subscribe(resume)
-        if fast and drain.ticks.batch and drain.flusher.in_turn is drain:
-            # Be the step before which the drain runs. If that wakes us, it has saved a pass.
-            resume._parked, drain.step_is_coming = False, True
+        if fast and scope.ticks.batch and drain.end_step_early():
+            resume._parked = False
             try:
                 yield from checkpoint().__await__()
             except (Cancelled, KeyboardInterrupt):
                 yield from resume.early_step_cancelled()
                 raise
             resume._parked = True
-            drain.step_came()
         if resume._wakes_a_task:
             yield from wait_task_rescheduled(resume.stop_awaiting).__await__()
-        drain.begin_turn(resume)
+        drain.begin_step(resume)
     except BaseException as error:
         resume.interrupted(error)
         raise
@@ -158,11 +155,11 @@ async def flush() -> None:
     scope = usable_scope()
     check_stack_room()
     resume, drain, waiting = ResumeTask(scope), scope.drain, scope.loop.waiting_tasks
-    drain.flushes[resume] = waiting[resume] = None
+    waiting[resume] = None
     try:
-        drain.request()
+        drain.add_flush(resume)
         await wait_task_rescheduled(resume.stop_flushing)
-        drain.begin_turn(resume)
+        drain.begin_step(resume)
     except BaseException as error:
         resume.interrupted(error)
         raise

@@ -175,7 +175,7 @@ class Promise(Settleable, Generic[T_co]):
     @enable_ki_protection
     def with_resolvers() -> tuple[Promise[Any], Callable[..., None], Reject]:
         """Return ``(promise, resolve, reject)``. Only the first call of either counts."""
-        promise: Promise[Any] = pending_promise()
+        promise = pending_promise()
         resolvers = Resolvers(promise)
         return promise, resolvers.resolve, resolvers.reject
 

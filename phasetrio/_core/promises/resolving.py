@@ -39,7 +39,7 @@ def is_plain(value: object) -> bool:
 def resolve(promise: Settleable, value: Any, context: Context | None = None) -> None:
     """`context` is for whatever `value` may go on to run. By default it is the current one."""
     kind = type(value)  # Not `isinstance`, which a dead proxy would fail.
-    if is_plain(value):
+    if value is None or is_plain(value):
         promise._settle(FULFILLED, value)
     elif value is promise:
         promise._reject(TypeError("a promise cannot be resolved with itself"))
@@ -155,7 +155,7 @@ class Resolvers:
         scope = promise._scope
         if scope.fast_thread != get_ident():
             scope.loop.check_thread()
-        if promise._reactions is not None and not scope.drain.busy:
+        if promise._reactions is not None and scope.drain.is_done():
             check_stack_room()
         self._promise = None
         try:

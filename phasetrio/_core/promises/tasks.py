@@ -155,10 +155,9 @@ class TaskHandle(Handle, Job):
 
     def _run(self) -> None:
         scope = self._scope
-        if scope.drain.closed:
+        if not scope.drain.wait_for_step():
             self._discard()
             return
-        scope.drain.blocked = True
         context, self._context = self._context, NO_CONTEXT
         scope.loop.phase_tasks.start_soon(self._phase, context, self._main, self.name)
 
@@ -182,7 +181,7 @@ class TaskHandle(Handle, Job):
     @enable_ki_protection
     async def _main(self) -> None:
         """An error of our own goes to the phase's nursery, and so crashes the loop."""
-        self._scope.drain.begin_turn(self)
+        self._scope.drain.begin_step(self)
         if self._parent is not None and not self._may_start(*self._parent):
             self._discard()
             return

@@ -1,41 +1,58 @@
-"""Jobs, and the memory channels that carry them to the drain."""
+"""The trio memory channels that carry ticks and microtasks to the drain.
+
+The obvious way is to send each job as a message. But a send and a receive cost about as much as
+all the rest of a tick. So a message is a *batch*: a deque that is sent with its first job. Later
+jobs join that batch, even while the drain is emptying it, until the drain is done::
+
+    next_tick(a)    # Appends to the batch, and sends it.
+    next_tick(b)    # Only appends.
+    ...             # The drain receives the batch, runs a and b, and ends the batch.
+    next_tick(c)    # Appends, and sends it again.
+
+Code that queues a job uses `batch` and `send`. The drain reaches a job only through `receive`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import trio
 
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-
 T = TypeVar("T")
+
+NO_JOBS: deque[Any] = deque(maxlen=0)
 
 
 class JobChannel(Generic[T]):
-    """A memory channel that carries jobs a batch at a time.
-
-    A send and a receive cost ten times an append, so a batch is sent with its
-    first job, and later jobs join it until the drain is done.
-    """
-
-    __slots__ = ("batch", "receive", "received", "send", "sent")
-
-    receive: Callable[[], deque[T]]
+    __slots__ = ("_ends", "_received", "batch", "sent")
 
     def __init__(self) -> None:
         self.batch: deque[T] = deque()
         self.sent = False
-        self.received: deque[T] | None = None
-        self.send: Callable[[deque[T]], None] | None = None  # Until `open`.
+        self._received: deque[T] | None = None
+        # The channel is opened at the first job, since many loops never have one.
+        self._ends: tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]] | None = None
 
-    def open(self) -> Callable[[deque[T]], None]:
-        """Left until the first job, since a loop that is there for a timer may have none."""
-        ends: tuple[trio.MemorySendChannel[deque[T]], trio.MemoryReceiveChannel[deque[T]]]
-        ends = trio.open_memory_channel(math.inf)
-        if self.send is None:
-            self.send, self.receive = ends[0].send_nowait, ends[1].receive_nowait
-        return self.send
+    def send(self) -> None:
+        self.sent = True
+        if self._ends is None:
+            self._ends = trio.open_memory_channel(math.inf)
+        self._ends[0].send_nowait(self.batch)
+
+    def receive(self) -> deque[T]:
+        """The batch that is being drained. It is empty if none has been sent."""
+        if self._received is None:
+            if not self.sent:
+                return NO_JOBS
+            assert self._ends is not None
+            self._received = self._ends[1].receive_nowait()
+        return self._received
+
+    def end_batch(self) -> bool:
+        """Have the next job send a new message. False if a finalizer has just added a job."""
+        if self.batch:
+            return False
+        self.sent, self._received = False, None
+        return True

@@ -23,25 +23,24 @@ if TYPE_CHECKING:
 
 
 class _StepHook(trio.abc.Instrument):
-    """Calls `fn` at every step, from `install` until it has long had nothing to do."""
+    """Calls `fn` at every step, from `install` until that has long had nothing to do."""
 
     def __init__(
         self, name: str, fn: Callable[[object], None], on_error: Callable[[BaseException], None]
     ) -> None:
-        self.idle_steps_left = 0  # At 0, it is not installed.
+        self.steps_left = 0  # At 0, it is not installed.
         setattr(self, name, never_raising(fn, on_error))  # Trio drops an instrument that raises.
 
     def install(self) -> None:
-        if not self.idle_steps_left:
-            trio.lowlevel.add_instrument(self)
-        self.idle_steps_left = INSTRUMENT_COST
+        trio.lowlevel.add_instrument(self)
+        self.steps_left = INSTRUMENT_COST
 
     def note_idle_step(self) -> None:
-        if self.idle_steps_left > 1:
-            self.idle_steps_left -= 1
+        if self.steps_left > 1:
+            self.steps_left -= 1
         else:
             trio.lowlevel.remove_instrument(self)
-            self.idle_steps_left = 0
+            self.steps_left = 0
 
 
 class Flusher:
@@ -58,32 +57,50 @@ class Flusher:
     """
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
-        self.waiting: dict[Drain, None] = {}
-        self.in_turn: Drain | None = None
-        self.before_steps = _StepHook("before_task_step", self._flush, on_error)
-        self.after_steps = _StepHook("after_task_step", self._end_turn, on_error)
+        self._scheduled: dict[Drain, None] = {}
+        self._in_step: Drain | None = None
+        self._before_steps = _StepHook("before_task_step", self._run_scheduled, on_error)
+        self._after_steps = _StepHook("after_task_step", self._end_step, on_error)
 
-    def _flush(self, _: object) -> None:
-        if not self.waiting:
-            self.before_steps.note_idle_step()
-            if self.waiting:  # A finalizer has just queued a job.
-                self.before_steps.install()
+    def run_before_next_step(self, drain: Drain) -> None:
+        self._scheduled[drain] = None
+        if not self._before_steps.steps_left:
+            self._before_steps.install()
+        self._before_steps.steps_left = INSTRUMENT_COST
+
+    def notify_after_this_step(self, drain: Drain) -> None:
+        """Call `drain.end_step` when the current task next yields."""
+        self._in_step = drain
+        if not self._after_steps.steps_left:
+            self._after_steps.install()
+        self._after_steps.steps_left = INSTRUMENT_COST
+
+    def forget_this_step(self) -> Drain | None:
+        """Undo `notify_after_this_step`. Returns the drain that had asked, if any."""
+        drain, self._in_step = self._in_step, None
+        return drain
+
+    def _run_scheduled(self, _: object) -> None:
+        if not self._scheduled:
+            self._before_steps.note_idle_step()
+            if self._scheduled:  # A finalizer has just queued a job.
+                self._before_steps.install()
             return
         # Take a snapshot, or two loops that queue jobs for each other would never yield.
-        waiting, self.waiting = self.waiting, {}
-        for drain in waiting:
+        scheduled, self._scheduled = self._scheduled, {}
+        for drain in scheduled:
             try:
                 drain.run()
             except BaseException as error:
                 drain.loop.crash(error)
 
-    def _end_turn(self, _: object) -> None:
-        drain, self.in_turn = self.in_turn, None
+    def _end_step(self, _: object) -> None:
+        drain, self._in_step = self._in_step, None
         if drain is None:
-            self.after_steps.note_idle_step()
+            self._after_steps.note_idle_step()
             return
         try:
-            drain.end_turn()
+            drain.end_step()
         except BaseException as error:
             drain.loop.crash(error)
 

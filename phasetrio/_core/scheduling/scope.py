@@ -313,13 +313,13 @@ class ScopeState:
         self._check_done_soon()
 
     def _check_done_soon(self) -> None:
-        if self.drain.busy or not (self.refs or self._is_quiet()):
+        if not self.drain.is_done() or not (self.refs or self._is_quiet()):
             self.drain.check_done_later(self)  # Its jobs may yet change what is ref'd.
         else:
             self.check_done()  # With nothing to wait for, this saves a pass of trio's scheduler.
 
     def _is_quiet(self) -> bool:
-        busy = self.handles or self.suspended or self.drain.busy
+        busy = self.handles or self.suspended or not self.drain.is_done()
         return not busy and self.parent is not None
 
     def cancel(self) -> None:

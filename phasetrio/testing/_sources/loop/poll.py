@@ -71,6 +71,7 @@ class ChosenPoll(PollPhase):
         self, loop: LoopState, stalls: Stalls, time: StallingTime, held: list[ThreadJob]
     ) -> None:
         super().__init__(loop)
+        self.has_work = self._has_work
         self._stalls = stalls
         self._loop = loop
         self._held = held
@@ -79,7 +80,7 @@ class ChosenPoll(PollPhase):
         self._passed_over: set[Handle] = set()
         self.any_cleared = False  # Whether a handle has been, since we last looked at the jobs.
 
-    def has_work(self) -> bool:
+    def _has_work(self) -> bool:
         self._script.poll_is_due()
         return bool(self._held) or self._poller.has_work()
 
