@@ -23,11 +23,11 @@ def replace_start_methods(
     context. `trio.Nursery` cannot be subclassed, so we set the methods on the one instance.
     That works only as long as trio gives nurseries a ``__dict__``.
     """
-    vars(nursery).update(start_soon=start_soon, start=start)
+    nursery.start_soon, nursery.start = start_soon, start  # type: ignore[method-assign,assignment]
 
 
 def restore_start_methods(nursery: trio.Nursery) -> None:
-    del vars(nursery)["start_soon"], vars(nursery)["start"]
+    del nursery.start_soon, nursery.start
 
 
 def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:

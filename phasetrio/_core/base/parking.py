@@ -17,10 +17,10 @@ def stay_parked(_: object) -> Abort:
 
 
 class ParkingSpot:
-    __slots__ = ("_task",)
+    __slots__ = ("task",)
 
     def __init__(self) -> None:
-        self._task: Task | None = None
+        self.task: Task | None = None
 
     async def park(
         self,
@@ -31,30 +31,24 @@ class ParkingSpot:
 
         `unless` is asked once the task is parked, so that it can miss no `unpark`.
         """
-        self.take()
+        self.task = current_task()
         try:
             if unless is not None and unless():
                 self.unpark()
             await wait_task_rescheduled(abort or self._abort)
         finally:
-            self._task = None
-
-    def take(self) -> None:
-        self._task = current_task()
-
-    def leave(self) -> None:
-        self._task = None
+            self.task = None
 
     def unpark(self) -> None:
-        task = self._task
+        task = self.task
         if task is not None:
-            self._task = None
+            self.task = None
             try:
                 reschedule(task)
             except BaseException:
-                self._task = task  # For whoever cleans up.
+                self.task = task  # For whoever cleans up.
                 raise
 
     def _abort(self, _: object) -> Abort:
-        task, self._task = self._task, None
+        task, self.task = self.task, None
         return Abort.FAILED if task is None else Abort.SUCCEEDED

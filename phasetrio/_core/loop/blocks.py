@@ -15,11 +15,12 @@ from ..base.kinds import WorkKind
 from ..base.parking import ParkingSpot, stay_parked
 from ..base.safety import OPERATION_FRAMES, check_stack_room
 from ..base.tracebacks import flat_group, leaves
+from ..scheduling.cancel_watcher import PARKED
 from ..scheduling.current import make_current, restore_current
 from ..scheduling.error_handlers import ErrorHandlers
 from ..scheduling.scope import ScopeState
 from ..scheduling.work import Work
-from .finding import is_inside, loop_to_join, parent_in
+from .finding import is_inside, loop_to_join, new_scope
 from .options import LoopOptions
 from .public import Loop, Scope, public_loop, public_scope, usable_loop
 from .running import new_loop, register_loop, run_loop
@@ -118,29 +119,30 @@ class Block(Generic[T]):
         """Never called, but `with` looks for it before it calls `__enter__`."""
 
 
-class _KeptBlock(Block[T]):
-    """Its scope has a keeper throughout, and its errors leave in one flat group."""
+class _WatchedBlock(Block[T]):
+    """Its scope has a cancel watcher throughout, and its errors leave in one flat group."""
 
     def _body_raised(self, error: BaseException) -> None:
         super()._body_raised(error)
         list(leaves(error))  # Now, since a group that trio has split hides its context.
 
-    async def _start_keeper(self, nursery: trio.Nursery) -> None:
+    async def _start_watcher(self) -> None:
         scope = self._scope
         self._public = public_scope(scope)
         scope.add_ref()  # For the body.
-        scope.want_keeper()
-        # A keeper hears nothing before its first step, so the body waits for that.
-        listening = ParkingSpot()
-        nursery.start_soon(scope.keep, listening, name="phasetrio scope")
+        scope.register()
+        # The watcher notices no cancellation before its first step, so the body waits for that.
+        started = ParkingSpot()
+        scope.cancel_watcher.start(scope, started)
 
-        def wait_unless_keeper_failed(_: object) -> Abort:
+        def abort(_: object) -> Abort:
+            # If the watcher fails, it never wakes us. But trio then cancels our nursery.
             if scope.cancel_scope.cancel_called:
-                listening.unpark()
+                started.unpark()
             return Abort.FAILED
 
-        await listening.park(wait_unless_keeper_failed)
-        if not scope.listening:
+        await started.park(abort)
+        if scope.cancel_watcher.state is not PARKED:
             scope.cancel()
         make_current(scope)
 
@@ -158,7 +160,7 @@ class _KeptBlock(Block[T]):
         nursery.start_soon(run_loop, loop, name="phasetrio loop")
         register_loop(loop, options)
         loop.drain.wait_for_step()
-        await self._start_keeper(nursery)
+        await self._start_watcher()
         loop.drain.begin_step(_MainScript(loop.root))
         return loop
 
@@ -172,12 +174,13 @@ class _KeptBlock(Block[T]):
             errors.append(raised)
         if errors:
             return flat_group(errors)
-        if scope.cancel_scope.cancelled_caught:  # The keeper could not see past that.
+        if scope.cancel_scope.cancelled_caught:
+            # The watcher delivered only our own cancellation. There may be one further out too.
             await trio.lowlevel.checkpoint_if_cancelled()
         return None
 
 
-class LoopBlock(_KeptBlock[Loop]):
+class LoopBlock(_WatchedBlock[Loop]):
     def __init__(self, options: LoopOptions, loop: Loop | None = None) -> None:
         self._options = options
         self._loop = loop
@@ -188,7 +191,7 @@ class LoopBlock(_KeptBlock[Loop]):
         return public_loop(await self._start_loop(nursery, options, handlers), self._loop)
 
 
-class ScopeBlock(_KeptBlock[Scope]):
+class ScopeBlock(_WatchedBlock[Scope]):
     def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
         self._handlers = handlers
@@ -198,27 +201,21 @@ class ScopeBlock(_KeptBlock[Scope]):
         if loop is None:
             await self._start_loop(nursery, _DEFAULTS, self._handlers, is_implicit=True)
             return self._public
-        self._scope = ScopeState(
-            loop,
-            nursery,
-            parent_in(loop),
-            self._handlers,
-            is_external=not is_inside(nursery, loop.root.nursery),
-        )
+        self._scope = new_scope(ScopeState, loop, nursery, self._handlers)
         # Entering a scope must not end the main script, or any other step that a drain is
         # waiting for. So that drain waits for the step that follows our own wait.
         drain = loop.trio_run.flusher.forget_this_step()
         if drain is not None:
             drain.wait_for_step()
         try:
-            await self._start_keeper(nursery)
+            await self._start_watcher()
         finally:
             if drain is not None:
                 drain.begin_step(None)
         return self._public
 
 
-class MainScriptBlock(_KeptBlock[Scope]):
+class MainScriptBlock(_WatchedBlock[Scope]):
     """Starts a running loop again, from iteration 0, with this block's body as its main script.
 
     This is for a test, whose fixtures have the loop first. Its scope becomes `Loop.root_scope`,
@@ -234,7 +231,7 @@ class MainScriptBlock(_KeptBlock[Scope]):
         loop.root.check_usable()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
         self._scope = ScopeState(loop, nursery, loop.root, handlers)
-        await self._start_keeper(nursery)
+        await self._start_watcher()
         loop.next_script = spot = ParkingSpot()
         loop.wake()
         await spot.park(stay_parked)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 from contextvars import Context
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -19,7 +19,11 @@ from .options import LoopOptions
 from .running import new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
+    from ..scheduling.error_handlers import ErrorHandlers
     from ..scheduling.loop_state import LoopState
+
+
+S = TypeVar("S", bound=ScopeState)
 
 
 def is_inside(inner: trio.Nursery | None, outer: trio.Nursery | None) -> bool:
@@ -46,13 +50,17 @@ def loop_to_join(nursery: trio.Nursery) -> LoopState | None:
     return loop
 
 
-def parent_in(loop: LoopState) -> ScopeState:
-    """The parent for a new scope. Its errors go there once it has exited."""
-    current = live_scope()
-    if current is None or current.loop is not loop:
-        return loop.root
-    current.skip_exited_parents()
-    return current
+def new_scope(
+    cls: type[S], loop: LoopState, nursery: trio.Nursery, handlers: ErrorHandlers | None
+) -> S:
+    """A scope whose parent is the current scope, if that is in `loop`, and otherwise the root."""
+    parent = live_scope()
+    if parent is None or parent.loop is not loop:
+        parent = loop.root
+    else:
+        parent.skip_exited_parents()
+    is_external = not is_inside(nursery, loop.root.nursery)
+    return cls(loop, nursery, parent, handlers, is_external)
 
 
 class _SharedRoot(ScopeState):
@@ -76,7 +84,8 @@ def shared_loop() -> LoopState:
         options = LoopOptions(startup=0)
         loop = new_loop(options, lambda loop: _SharedRoot(loop, None, None))
         loop.root.add_ref()  # So that it lasts until it is cancelled.
-        loop.root.want_keeper()
+        loop.root.register()
+        loop.root.cancel_watcher.want()
         try:
             trio.lowlevel.spawn_system_task(
                 _run_shared, loop, name="phasetrio shared loop", context=Context()
@@ -99,7 +108,7 @@ async def _run_shared(loop: LoopState) -> None:
         with loop.root.cancel_scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(run_loop, loop, name="phasetrio loop")
-                await loop.root.keep()
+                await loop.root.cancel_watcher.run(loop.root)
     except BaseExceptionGroup as group:
         errors = group.split(trio.Cancelled)[1]
         if errors is not None:

@@ -1,4 +1,4 @@
-"""Scopes that a trio nursery owns: `open_nursery` and `scope_of`."""
+"""`open_nursery` and `scope_of`. Their scopes are explained in `scheduling/nursery_scope.py`."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from ..._trio_internals.tasks import replace_start_methods, restore_start_method
 from ..scheduling.current import CURRENT, make_current
 from ..scheduling.error_handlers import ErrorHandlers
 from ..scheduling.instruments import this_run
-from ..scheduling.nursery_scope import NurseryScope, OwnNurseryScope
+from ..scheduling.nursery_scope import NurseryScope
 from .blocks import Block
-from .finding import is_inside, loop_to_join, parent_in, shared_loop
+from .finding import loop_to_join, new_scope, shared_loop
 from .public import Loop, Scope, check_loop, public_scope, usable_loop
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
     from ..scheduling.loop_state import LoopState
+    from ..scheduling.scope import ScopeState
     from .options import ErrorHandler, RejectionHandler
 
 
@@ -55,8 +56,8 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")
     check_loop(loop)
     table = this_run().nursery_scopes
-    scopes: tuple[Scope, ...] = table.get(nursery, ())
-    if scopes and loop is None and type(scopes[0]._state) is OwnNurseryScope:
+    scopes: tuple[Scope, ...] = table.get(nursery, ())  # One for each loop.
+    if scopes and loop is None and _made_the_nursery(scopes[0]._state):
         scope = scopes[0]
     else:
         state = _loop_for(nursery, loop)
@@ -64,20 +65,14 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
             if scope._state.loop is state:
                 break
         else:
-            outside = not is_inside(nursery, state.root.nursery)
-            scope = public_scope(
-                NurseryScope(
-                    state,
-                    nursery,
-                    parent_in(state),
-                    None,
-                    state.trio_run.step_hooks,
-                    is_external=outside,
-                )
-            )
+            scope = public_scope(new_scope(NurseryScope, state, nursery, None))
             table[nursery] = (*scopes, scope)
     scope._state.check_usable()
     return scope
+
+
+def _made_the_nursery(scope: ScopeState) -> bool:
+    return isinstance(scope, NurseryScope) and scope.made_the_nursery
 
 
 def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:
@@ -85,7 +80,7 @@ def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:
 
 
 class _NurseryBlock(Block[trio.Nursery]):
-    _scope: OwnNurseryScope
+    _scope: NurseryScope
 
     def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
@@ -94,15 +89,8 @@ class _NurseryBlock(Block[trio.Nursery]):
     async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
         self._nursery = nursery
         loop = _loop_for(nursery, self._loop)
-        scope = self._scope = OwnNurseryScope(
-            loop,
-            nursery,
-            parent_in(loop),
-            self._handlers,
-            loop.trio_run.exit_hooks,
-            is_external=not is_inside(nursery, loop.root.nursery),
-        )
-        scope.open()
+        scope = self._scope = new_scope(NurseryScope, loop, nursery, self._handlers)
+        scope.body_began()
         loop.trio_run.nursery_scopes[nursery] = (public_scope(scope),)
         replace_start_methods(nursery, self._start_soon, self._start)
         make_current(scope)
@@ -130,5 +118,5 @@ class _NurseryBlock(Block[trio.Nursery]):
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
         restore_start_methods(self._nursery)
         with self._scope.loop.crash_on_error:
-            self._scope.block_exited()
+            self._scope.nursery_closed()  # At most a timeout with no cancel watcher is left.
         return raised

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
+from ..scheduling.cancel_watcher import PARKED
 from ..scheduling.drain import IN_PHASE
 from .callbacks import CloseQueue, IdleQueue, PendingQueue
 from .immediates import ImmediateQueue
@@ -43,7 +44,7 @@ class Dispatcher:
                 await self._wait_until_ready(handle)
             if handle is None:
                 continue
-            if not handle._scope.listening:
+            if handle._scope.cancel_watcher.state is not PARKED:
                 await self._wait_until_ready(handle)
             if stopwatch() >= loop.slice_ends:
                 await self._wait_until_ready(handle, must_yield=True)
@@ -73,8 +74,8 @@ class Dispatcher:
         while True:
             await drain.wait_until_done()
             if handle is not None and _needs_cancel_watcher(handle):
-                await handle._scope.listen()
-                await trio.lowlevel.checkpoint_if_cancelled()  # Only a crash cancels a phase.
+                handle._scope.ensure_watcher_for_callback()
+                await trio.lowlevel.checkpoint()  # Only a crash cancels a phase.
             elif drain.enter_phase():
                 return
 
@@ -102,7 +103,7 @@ class Dispatcher:
 
 def _needs_cancel_watcher(handle: Handle) -> bool:
     scope = handle._scope
-    return not scope.listening and not scope.stopped and handle._fn is not None
+    return scope.cancel_watcher.state is not PARKED and not scope.stopped and handle._fn is not None
 
 
 class PollPhase:

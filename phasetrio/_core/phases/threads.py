@@ -181,9 +181,9 @@ class _LateCall(ThreadsafeCall):
 def call_threadsafe(scope: ScopeState, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
     check_callable(fn)
     check_stack_room()
-    loop, registry = scope.loop, scope.registry
+    loop, registry = scope.loop, scope.loop.scopes
     if loop.runs_here():
-        scope.wake_keeper()  # Only this thread can hold a nursery open.
+        scope.ensure_watcher()  # Only this thread can hold a nursery open.
     with registry.lock:
         if scope.has_exited():
             raise ScopeClosedError(
@@ -204,17 +204,19 @@ def _deliver(
 ) -> None:
     if scope.loop.ended:
         return
-    scope.wake_keeper()
-    with scope.registry.lock:
-        scope.registry.inbound_calls -= 1
+    scope.ensure_watcher()
+    with scope.loop.scopes.lock:
+        scope.loop.scopes.inbound_calls -= 1
         cancelled = not scope.inbound_calls
         scope.inbound_calls -= not cancelled
     if not scope.stopped:
         context.run(_queue_call, ThreadsafeCall, scope, fn, args)
     elif not (cancelled or scope.cancel_scope.cancel_called):
         context.run(_queue_call, _LateCall, scope.nearest_open(), fn, args)
-    if scope.root.stopped:
-        scope.drain.check_done_later(scope.root)  # It may have been waiting for this call alone.
+    if scope.loop.root.stopped:
+        scope.drain.check_done_later(
+            scope.loop.root
+        )  # It may have been waiting for this call alone.
 
 
 def _queue_call(

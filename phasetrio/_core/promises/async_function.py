@@ -16,6 +16,7 @@ from ..base.calling import call
 from ..base.errors import routine_abort
 from ..base.kinds import WorkKind
 from ..base.origins import Origin, name_of
+from ..scheduling.cancel_watcher import PARKED
 from ..scheduling.current import scope_here
 from ..scheduling.lifecycle import CANCELLED
 from .awaiting import DRIVER
@@ -108,7 +109,9 @@ class AsyncCall(Promise[T], Reaction):
             scope.suspended.pop(self, None)
         source = self._source
         del self._source
-        if self._interrupted or not (scope.listening or scope.may_run_handlers()):
+        # While the watcher is parked, our scope has not closed. So a `finally` block can await.
+        is_parked = scope.cancel_watcher.state is PARKED
+        if self._interrupted or not (is_parked or scope.may_run_handlers()):
             self._interrupted = False
             source._lose_handler()
             self._step(routine_abort("the async function's scope ended while it waited"))

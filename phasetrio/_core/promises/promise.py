@@ -117,9 +117,11 @@ class Promise(Settleable, Generic[T_co]):
         then._context = copy_context()
         if not (failed is None and scope.fast_thread == get_ident() and callable(ok)):
             then._check()
-        elif self._state == FULFILLED and scope.microtasks.sent:  # The fast path of `_wait_for`.
+        elif (
+            self._state == FULFILLED and (microtasks := scope.microtasks).sent
+        ):  # The fast path of `_wait_for`.
             then._source = self
-            scope.microtasks.batch.append(then)
+            microtasks.batch.append(then)
             return then
         then._wait_for(self)
         return then

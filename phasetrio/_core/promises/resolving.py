@@ -14,6 +14,7 @@ from ..base.calling import call, call_here
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
+from ..scheduling.drain import IDLE, IN_PHASE
 from ..scheduling.work import Job
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
@@ -39,7 +40,7 @@ def is_plain(value: object) -> bool:
 def resolve(promise: Settleable, value: Any, context: Context | None = None) -> None:
     """`context` is for whatever `value` may go on to run. By default it is the current one."""
     kind = type(value)  # Not `isinstance`, which a dead proxy would fail.
-    if value is None or is_plain(value):
+    if is_plain(value):
         promise._settle(FULFILLED, value)
     elif value is promise:
         promise._reject(TypeError("a promise cannot be resolved with itself"))
@@ -155,8 +156,8 @@ class Resolvers:
         scope = promise._scope
         if scope.fast_thread != get_ident():
             scope.loop.check_thread()
-        if promise._reactions is not None and scope.drain.is_done():
-            check_stack_room()
+        if promise._reactions is not None and scope.drain.state in (IDLE, IN_PHASE):
+            check_stack_room()  # The first job of a drain calls into trio.
         self._promise = None
         try:
             resolve(promise, value)

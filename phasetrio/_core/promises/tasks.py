@@ -222,8 +222,7 @@ def start_task(
 ) -> Task[T]:
     """Queue a task's first step. `parent` is the callback that it is the rest of."""
     try:
-        if not scope.listening:
-            scope.wake_keeper()
+        scope.ensure_watcher()
         if context.get(CURRENT) is not scope:
             context.run(CURRENT.set, scope)
         handle = TaskHandle(

@@ -9,7 +9,8 @@ jobs join that batch, even while the drain is emptying it, until the drain is do
     ...             # The drain receives the batch, runs a and b, and ends the batch.
     next_tick(c)    # Appends, and sends it again.
 
-Code that queues a job uses `batch` and `send`. The drain reaches a job only through `receive`.
+Code that queues a job uses `batch` and `send`. The drain reaches a job only through what
+it has `received`.
 """
 
 from __future__ import annotations
@@ -26,12 +27,12 @@ NO_JOBS: deque[Any] = deque(maxlen=0)
 
 
 class JobChannel(Generic[T]):
-    __slots__ = ("_ends", "_received", "batch", "sent")
+    __slots__ = ("_ends", "batch", "received", "sent")
 
     def __init__(self) -> None:
         self.batch: deque[T] = deque()
         self.sent = False
-        self._received: deque[T] | None = None
+        self.received: deque[T] = NO_JOBS
         # The channel is opened at the first job, since many loops never have one.
         self._ends: tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]] | None = None
 
@@ -43,16 +44,14 @@ class JobChannel(Generic[T]):
 
     def receive(self) -> deque[T]:
         """The batch that is being drained. It is empty if none has been sent."""
-        if self._received is None:
-            if not self.sent:
-                return NO_JOBS
+        if self.sent and self.received is NO_JOBS:
             assert self._ends is not None
-            self._received = self._ends[1].receive_nowait()
-        return self._received
+            self.received = self._ends[1].receive_nowait()
+        return self.received
 
     def end_batch(self) -> bool:
         """Have the next job send a new message. False if a finalizer has just added a job."""
         if self.batch:
             return False
-        self.sent, self._received = False, None
+        self.sent, self.received = False, NO_JOBS
         return True

@@ -340,8 +340,8 @@ class Drain:
             ticks, microtasks = NO_JOBS, self._microtasks_begun
             if not microtasks:
                 self._microtasks_begun = NO_JOBS
-                if not (ticks := self.ticks.receive()):
-                    if not (microtasks := self.microtasks.receive()):
+                if not (ticks := self.ticks.received or self.ticks.receive()):
+                    if not (microtasks := self.microtasks.received or self.microtasks.receive()):
                         self._run_after_jobs()
                         continue
                     self._microtasks_begun = microtasks

@@ -117,7 +117,7 @@ class Handle(Work):
             if self.active:
                 scope.loop.check_thread()
                 check_stack_room()
-                scope.wake_keeper()
+                scope.ensure_watcher()
             self._refd = True
             if self in scope.handles:
                 scope.refs += 1

@@ -6,6 +6,7 @@ It holds data, and runs nothing. `loop/running.py` makes one and has the task th
 from __future__ import annotations
 
 import threading
+from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
@@ -22,7 +23,6 @@ from ..base.statistics import Meter
 from .drain import Drain
 from .instruments import this_run
 from .phase_tasks import PhaseTasks
-from .scope import ScopeRegistry
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -41,6 +41,24 @@ class Queues(Protocol):
     def __getitem__(self, kind: type[Q], /) -> Q: ...
 
 
+@attrs.define(eq=False)
+class ScopeRegistry:
+    """The scopes of one loop. The dicts are sets that keep their order."""
+
+    # Those that have a cancel watcher, or anything to cancel.
+    active: dict[ScopeState, None] = attrs.Factory(dict)
+    # Those outside the loop's block that are holding the loop open.
+    external: dict[ScopeState, None] = attrs.Factory(dict)
+    # Those whose refs have reached zero. They are checked after the next timers phase.
+    out_of_work: dict[ScopeState, None] = attrs.Factory(dict)
+    cancelling: deque[ScopeState] = attrs.Factory(deque)  # See `ScopeState.cancel`.
+
+    # A scope could exit between accepting a call from another thread and running it. So the
+    # thread counts its call, and the scope checks that count, under this lock.
+    lock: threading.RLock = attrs.Factory(threading.RLock)
+    inbound_calls: int = 0
+
+
 @attrs.frozen
 class _CrashOnError:
     _loop: LoopState
@@ -54,6 +72,15 @@ class _CrashOnError:
 
 
 class LoopState:
+    # Python reads attributes more slowly from an instance dict as large as this would be.
+    __slots__ = (
+        *("queues", "start_task", "register_immediates", "root", "script_scope", "__weakref__"),
+        *("startup", "debug", "is_implicit", "public", "trio_run", "trio_token", "thread"),
+        *("clock", "meter", "scopes", "phase_tasks", "loop_task", "drain", "phase", "iteration"),
+        *("ended", "sleep_scope", "slice_ends", "next_script", "waiting_tasks", "_shared_promises"),
+        *("crashes", "crash_on_error", "observers", "tracks_origins", "origins"),
+    )
+
     # Promises and phases are built on this folder, so it cannot import them. `new_loop` sets these.
     queues: Queues
     start_task: Callable[..., Any]  # `promises.tasks.start_task`

@@ -1,28 +1,37 @@
-"""The inside of a scope: what it owns, how it hears of cancellation, and how it ends.
+"""`ScopeState`: the inside of a `Scope`. It owns handles, takes their errors, and decides its end.
 
-A scope's nursery has a *keeper* task asleep in it. The keeper holds the nursery open, and
-trio calls its abort function from inside any `cancel()` that reaches it, which is how a
-scope hears of cancellation at once. Each step towards the end is taken by `check_done`, when
-the drain is done.
+A nursery waits for its tasks, and a scope must wait for its callbacks in the same way. It counts
+*refs*: one for each ref'd handle, and one for the body of its block. Its cancel watcher holds the
+nursery open meanwhile (see `cancel_watcher.py`), so the block exits when the scope stops that task.
+
+The obvious moment to stop it is when the count reaches zero, but that is too soon::
+
+    set_timeout(lambda: next_tick(set_timeout, print, 1), 1)
+
+The count is zero after the first timer, and then the tick sets another. So reaching zero only
+asks for `check_done` to be called later. That takes the scope through `lifecycle.py`'s states:
+
+1. In an open scope with no refs, `_finish` cancels the unref'd handles. A cancellation does the
+   same to all the handles, at once, in `cancel`.
+2. Cancelled tasks unwind, and close callbacks run. The last to go asks for another check.
+3. `_finalize` aborts whatever still waits for a promise, and closes the scope.
+
+This class serves `open_loop` and `open_scope`, whose blocks start the cancel watcher on entry.
+`nursery_scope.py` has the subclass for scopes that cannot always have one.
 """
 
 from __future__ import annotations
 
-import threading
-from collections import deque
 from types import CoroutineType, NoneType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary, ref
 
 import trio
-from trio.lowlevel import Abort, enable_ki_protection, wait_task_rescheduled
 
-from ..._trio_internals.tasks import mark_cancellation_caught
 from ..base.errors import ScopeClosedError
-from ..base.origins import own_task
-from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
 from ..base.tracebacks import add_notes
+from .cancel_watcher import PARKED, CancelWatcher
 from .lifecycle import CANCELLED, CLOSED, FINISHED, OPEN, TRANSITIONS, Change
 
 if TYPE_CHECKING:
@@ -37,25 +46,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class ScopeRegistry:
-    def __init__(self) -> None:
-        self.active: dict[ScopeState, None] = {}
-        self.external: dict[ScopeState, None] = {}
-        self.out_of_work: dict[ScopeState, None] = {}
-        self.cancelling: deque[ScopeState] = deque()
-        self.lock = threading.RLock()
-        self.inbound_calls = 0
-
-
 class ScopeState:
-    """A scope that has its keeper from first to last: a loop's root, or an `open_scope`."""
-
     __slots__ = (
-        *("registry", "loop", "queues", "drain", "ticks", "microtasks"),
-        *("_nursery", "cancel_scope", "parent", "root", "_handlers", "_is_external"),
-        *("public", "context_token", "state", "fast_thread", "handles", "refs"),
-        *("suspended", "_waiting_thens", "inbound_calls", "_errors"),
-        *("listening", "_keeper_wanted", "_keeper", "_raise_cancel"),
+        *("loop", "queues", "drain", "ticks", "microtasks"),
+        *("_nursery", "cancel_scope", "parent", "_is_external", "public", "context_token"),
+        *("state", "cancel_watcher", "fast_thread", "_handlers", "_errors"),
+        *("handles", "refs", "suspended", "_waiting_thens", "inbound_calls"),
     )
 
     def __init__(
@@ -64,44 +60,45 @@ class ScopeState:
         nursery: trio.Nursery | None,
         parent: ScopeState | None,
         handlers: ErrorHandlers | None = None,
-        *,
         is_external: bool = False,
     ) -> None:
-        self.registry = loop.scopes
         self.loop = loop
-        self.queues = loop.queues
-        self.drain = drain = loop.drain
-        self.ticks = drain.ticks
-        self.microtasks = drain.microtasks
-        # Weakly, or a task that restarts itself would keep all its earlier selves alive.
+        # These four are copied from the loop, to save the fast paths a lookup.
+        self.queues, self.drain = loop.queues, loop.drain
+        self.ticks, self.microtasks = loop.drain.ticks, loop.drain.microtasks
+
+        # A task's context refers to its scope. If that referred to the nursery strongly, a task
+        # that restarts itself would keep all of its predecessors alive.
         self._nursery: Callable[[], trio.Nursery | None] = ref(nursery) if nursery else NoneType
         self.cancel_scope = trio.CancelScope() if nursery is None else nursery.cancel_scope
-        self.parent = parent
-        self.root: ScopeState = self if parent is None else parent.root
-        self._handlers = handlers
-        self._is_external = is_external
+        self.parent = parent  # It takes our errors once we have exited. A loop's root has none.
+        self._is_external = is_external  # Its nursery is outside the loop's block.
         self.public: Callable[[], Any] = NoneType  # A weak reference to its `Scope`.
         self.context_token: Token[ScopeState] | None = None  # While its block has it current.
 
         self.state = OPEN
-        self.fast_thread: int | None = None
-        self.handles: dict[Handle, None] = {}
-        self.refs = 0  # Ref'd handles, and whatever else has called `hold`.
-        self.suspended: dict[Job, None] | None = None  # Async functions.
-        self._waiting_thens: WeakKeyDictionary[Job, None] | None = None
-        self.inbound_calls = 0  # On their way from other threads. Under the registry's lock.
+        self.cancel_watcher = CancelWatcher()
+        self.fast_thread: int | None = None  # See `choose_path`.
+        self._handlers = handlers
         self._errors: list[BaseException] | None = None
 
-        self.listening = False  # The keeper is asleep, so no cancellation can go unheard.
-        self._keeper_wanted = False
-        self._keeper = ParkingSpot()
-        self._raise_cancel: trio.lowlevel.RaiseCancelT | None = None
+        self.handles: dict[Handle, None] = {}
+        self.refs = 0
+        self.suspended: dict[Job, None] | None = None  # Async functions that await a promise.
+        self._waiting_thens: WeakKeyDictionary[Job, None] | None = None
+        self.inbound_calls = 0  # From other threads, and not yet here. See `ScopeRegistry.lock`.
 
     @property
     def nursery(self) -> trio.Nursery | None:
         return self._nursery()
 
-    # State
+    @property
+    def stopped(self) -> bool:
+        return self.state is not OPEN
+
+    def has_exited(self) -> bool:
+        """Whether it is too late for a call from another thread. Any thread may ask."""
+        return self.state is FINISHED or self.state > CANCELLED
 
     def _change(self, change: Change) -> bool:
         """The only place that sets `state`. Returns whether that made a difference."""
@@ -110,25 +107,23 @@ class ScopeState:
         self.fast_thread = None
         return self.state is not before
 
-    def choose_path(self) -> None:
-        fast = self.listening and self.state is OPEN and not self.loop.tracks_origins
-        self.fast_thread = self.loop.thread if fast else None
-
-    @property
-    def stopped(self) -> bool:
-        return self.state is not OPEN
-
-    def has_exited(self) -> bool:
-        """Safe to ask from any thread."""
-        return self.state is FINISHED or self.state > CANCELLED
-
     # Scheduling
+
+    def choose_path(self) -> None:
+        """Decide whether scheduling may take its fast paths.
+
+        Before it schedules, the general path checks the thread, the scope's state, the cancel
+        watcher and the observers, which together cost more than a tick. So we work out the answer
+        here, and a fast path needs one test: ``scope.fast_thread == get_ident()``.
+        """
+        is_plain = self.state is OPEN and self.cancel_watcher.state is PARKED
+        self.fast_thread = self.loop.thread if is_plain and not self.loop.tracks_origins else None
 
     def check_usable(self) -> None:
         if not self.loop.ended:
             self.loop.check_thread()
         if self.state is CLOSED or self.loop.ended:
-            self._refuse()
+            self._raise_closed()
 
     def check_can_schedule(self) -> None:
         """The general path of anything that schedules begins here."""
@@ -136,74 +131,68 @@ class ScopeState:
         check_stack_room()
 
     def check_can_set_timeout(self) -> None:
-        """`check_can_schedule`, for a handle whose cancellation nobody could be waiting for."""
+        """The same, for a timeout whose cancellation nothing else could be waiting for."""
         self.check_can_schedule()
 
-    def _refuse(self) -> NoReturn:
+    def _raise_closed(self) -> NoReturn:
         raise ScopeClosedError(
             "this scope has exited. Schedule on one that is still open, such as "
             "loop.root_scope, or open another with phasetrio.open_scope()"
         )
 
     def may_queue_job(self, context: Context) -> bool:
+        """A stopped scope's jobs still run, unless they are an endless chain: see `chains.py`."""
         return self.state is OPEN or self.drain.may_extend_chain(context)
 
-    def add_ref(self) -> None:
-        self.refs += 1
-
-    def drop_ref(self, refs: int = 1) -> None:
-        self.refs -= refs
-        if self.refs:
-            return
-        if self.state is OPEN:
-            # Like a Node process, a scope sees its iteration out.
-            self.registry.out_of_work[self] = None
-            self.loop.wake()
-        else:
-            self.drain.check_done_later(self)
+    def may_run_handlers(self) -> bool:
+        """Whether a promise may call one of our `then` handlers, or resume an async function."""
+        self.ensure_watcher()
+        return self.state <= CANCELLED
 
     def spawn_if_async(self, result: object, context: Context, work: Work) -> Any:
-        """Spawn what an ``async def`` callback returned."""
-        if type(result) is not CoroutineType:
-            return None
-        return self.loop.start_task(self, result, context.copy(), work)
+        """If the callback `work` has returned a coroutine, run that, and return its `Task`."""
+        if type(result) is CoroutineType:
+            return self.loop.start_task(self, result, context.copy(), work)
+        return None
 
     def add_waiting_then(self, then: Job) -> None:
-        """Note a handler that waits, weakly: its promise may be garbage long before we exit."""
+        """Note a handler to abort at our end. Weakly, since its promise may be dropped first."""
         if self._waiting_thens is None:
             self._waiting_thens = WeakKeyDictionary()
         self._waiting_thens[then] = None
 
-    def has_waiters(self) -> bool:
-        return bool(self.suspended or self._waiting_thens)
+    def add_ref(self) -> None:
+        self.refs += 1
 
-    # For scopes whose keeper comes and goes
+    def drop_ref(self, count: int = 1) -> None:
+        """An unref'd handle passes 0 as it leaves, since a stopped scope waits for those too."""
+        self.refs -= count
+        if self.refs:
+            return
+        if self.state is OPEN:
+            # Node decides whether to exit only after the timers phase, and so do we.
+            self.loop.scopes.out_of_work[self] = None
+            self.loop.wake()
+        else:
+            self.drain.check_done_later(self)
 
-    def wake_keeper(self) -> None:
-        """Get a keeper if there is none, for work that skips `check_can_schedule`."""
+    # These do nothing here, because our cancel watcher is always parked. See `NurseryScope`.
 
-    async def listen(self) -> None:
-        """Take a step towards `listening`."""
-        await trio.lowlevel.cancel_shielded_checkpoint()
-
-    def notice_closing(self) -> None:
-        """Catch up on an end that was missed while not listening."""
-
-    def notice_cancellation(self) -> None:
-        """Catch up on a cancellation of our own cancel scope, likewise."""
+    def ensure_watcher(self) -> None: ...
+    def ensure_watcher_for_callback(self) -> None: ...
+    def watcher_is_parking(self) -> None: ...
+    def watcher_has_left(self) -> None: ...
+    def notice_cancellation(self) -> None: ...
+    def notice_closing(self) -> None: ...
+    def _root_is_waiting(self) -> None: ...
 
     def wrap_task(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        """What a task should await in order to run `coroutine`."""
         return coroutine
-
-    def may_run_handlers(self) -> bool:
-        """Whether a `then` handler may run."""
-        self.wake_keeper()
-        return self.state <= CANCELLED
 
     # Errors
 
     def report(self, error: BaseException, notes: Iterable[str] = ()) -> None:
+        """Take a callback's error. It goes to ``on_error`` if there is one, or fails the scope."""
         self.loop.notify_raised(error)
         self._handle_error(error, notes, None)
 
@@ -219,13 +208,14 @@ class ScopeState:
             scope.fail(error)
 
     def fail(self, error: BaseException) -> None:
+        """Cancel the scope, and have its block raise `error`."""
         self.nearest_open()._take_error(error)
 
     def _take_error(self, error: BaseException) -> None:
         self._errors = self._errors or []
         self._errors.append(error)
         self.cancel_scope.cancel()
-        self.cancel()
+        self.cancel()  # In case the cancel watcher is not parked.
 
     def pop_errors(self) -> list[BaseException]:
         errors, self._errors = self._errors, None
@@ -240,94 +230,29 @@ class ScopeState:
     def _can_take_error(self) -> bool:
         return self.state is not CLOSED
 
-    # The keeper
+    # Starting
 
     def register(self) -> None:
-        """Join the registry. A scope outside the loop's block then holds the loop open."""
-        registry, root = self.registry, self.root
-        registry.active[self] = None
-        if self._is_external and self not in registry.external:
-            registry.external[self] = None
+        """Become one of the loop's active scopes. An external one then holds the loop open."""
+        scopes, root = self.loop.scopes, self.loop.root
+        scopes.active[self] = None
+        if self._is_external and self not in scopes.external:
+            scopes.external[self] = None
             root.refs += 1
-            # Too late to be evicted with the others. A scope inside one of them is clean-up.
+            # A cancelled loop has cancelled its external scopes, and this one came too late for
+            # that. But a scope that is opened inside one of those is their clean-up, and may run.
             if root.state >= CANCELLED and self.parent is root:
                 self.force_cancel()
 
-    def want_keeper(self) -> None:
-        self.register()
-        self._keeper_wanted = True
-
-    def _dismiss_keeper(self) -> None:
-        self._keeper_wanted = self.listening = False
-        self.fast_thread = None
-        self._keeper.unpark()
-        if self in self.registry.external:
-            del self.registry.external[self]
-            self.root.drop_ref()
-
-    @own_task
-    @enable_ki_protection
-    async def keep(self, when_listening: ParkingSpot | None = None) -> None:
-        try:
-            if when_listening is not None:
-                when_listening.unpark()
-                when_listening = None
-            while self._keeper_wanted and self._keeper_may_sleep():
-                self.listening = True
-                self.choose_path()
-                self._keeper.take()  # Not `park`, whose frame every open scope would hold.
-                await wait_task_rescheduled(self._hear_cancellation)
-            self._keeper_left()
-        except BaseException as error:
-            self._keeper.leave()
-            self.loop.crash(error)
-            raise
-        raise_cancel, self._raise_cancel = self._raise_cancel, None
-        if self.cancel_scope.cancel_called:
-            mark_cancellation_caught(self.cancel_scope)
-        elif raise_cancel is not None:
-            raise_cancel()
-        else:
-            await trio.lowlevel.checkpoint_if_cancelled()
-
-    def _hear_cancellation(self, raise_cancel: trio.lowlevel.RaiseCancelT) -> Abort:
-        try:
-            self._raise_cancel = raise_cancel
-            self.cancel()
-        except BaseException as error:  # It would corrupt trio's own state.
-            self.loop.crash(error)
-        return Abort.FAILED
-
-    def _keeper_may_sleep(self) -> bool:
-        return True
-
-    def _keeper_left(self) -> None:
-        """The keeper is about to end."""
-
-    # Ending
-
-    def body_ended(self) -> None:
-        """Give up the hold that a block has for its body."""
-        self.loop.wake_if_crashed()
-        self.refs -= 1
-        self._check_done_soon()
-
-    def _check_done_soon(self) -> None:
-        if not self.drain.is_done() or not (self.refs or self._is_quiet()):
-            self.drain.check_done_later(self)  # Its jobs may yet change what is ref'd.
-        else:
-            self.check_done()  # With nothing to wait for, this saves a pass of trio's scheduler.
-
-    def _is_quiet(self) -> bool:
-        busy = self.handles or self.suspended or not self.drain.is_done()
-        return not busy and self.parent is not None
+    # Cancellation
 
     def cancel(self) -> None:
-        """Runs inside trio's cancellation machinery, so it must run no user code."""
+        """The cancel watcher calls this from inside trio's `cancel()`, so it runs no user code."""
         if not self._change(Change.CANCEL):
             return
-        # Stopping cancels tasks, and so the scopes inside them: a queue keeps the stack flat.
-        queue = self.registry.cancelling
+        # Stopping cancels our tasks, which cancels the scopes inside them, and so on. Recursion
+        # could overflow the stack, so the outermost call does all the work, from a queue.
+        queue = self.loop.scopes.cancelling
         queue.append(self)
         if len(queue) == 1:
             while queue:
@@ -335,22 +260,25 @@ class ScopeState:
                 queue.popleft()
 
     def force_cancel(self) -> None:
+        """Cancel this scope because its loop is ending."""
         self.cancel_scope.cancel()
 
     def _stop(self) -> None:
-        self.refs += 1  # So that the last handle to go asks for no check_done.
+        """Cancel all that we own. The state has just changed from OPEN, or to CANCELLED."""
+        self.refs += 1  # Otherwise each handle that left might ask for `check_done`.
         self.loop.register_immediates()
         for handle in list(self.handles):
             handle.cancel()
         if self.state is CANCELLED:
             if self.inbound_calls:
-                with self.registry.lock:
-                    self.inbound_calls = 0  # They are dropped as they arrive.
-            self._abandon_suspended()
-            if self.parent is None:
-                # Nothing else would end them, and the loop cannot end before they do.
-                for external in list(self.registry.external):
-                    external.force_cancel()
+                with self.loop.scopes.lock:
+                    self.inbound_calls = 0  # They will be dropped as they arrive.
+            if self.suspended:
+                self._abandon_suspended()
+            if self is self.loop.root:
+                # Trio's cancellation doesn't reach them, and the loop cannot end before they do.
+                for scope in list(self.loop.scopes.external):
+                    scope.force_cancel()
         self.refs -= 1
         if not self.refs:
             self._stopped_with_no_refs()
@@ -358,8 +286,27 @@ class ScopeState:
     def _stopped_with_no_refs(self) -> None:
         self.drain.check_done_later(self)
 
+    # Ending
+
+    def body_ended(self) -> None:
+        """Drop the ref that a block holds for its body."""
+        self.loop.wake_if_crashed()
+        self.refs -= 1
+        self._check_done_soon()
+
+    def _check_done_soon(self) -> None:
+        if self.drain.is_done() and (self.refs or self._has_nothing_to_stop()):
+            self.check_done()  # No job can change the answer, so save a pass of trio's scheduler.
+        else:
+            self.drain.check_done_later(self)
+
+    def _has_nothing_to_stop(self) -> bool:
+        is_empty = not (self.handles or self.suspended)
+        return is_empty and self.drain.is_done() and self is not self.loop.root
+
     def check_done(self) -> None:
-        if self.refs or self not in self.registry.active:
+        """Take the next step towards the end, unless something still holds us open."""
+        if self.refs or self not in self.loop.scopes.active:
             return
         if self.state is OPEN:
             self._finish()
@@ -367,40 +314,37 @@ class ScopeState:
             self._finalize()
 
     def _finish(self) -> None:
-        """Nothing ref'd is left."""
-        with self.registry.lock:
+        with self.loop.scopes.lock:
             if self.inbound_calls:
-                return
+                return  # When the call has run, it will ask for another check.
             self._change(Change.RAN_OUT_OF_WORK)
-        if self._is_quiet():
+        if self._has_nothing_to_stop():
             self._finalize()
         else:
             self._stop()
 
     def _finalize(self) -> None:
-        if self.parent is None and not self._is_last():
-            return
+        if self is self.loop.root and not self._is_last():
+            return  # Each other scope asks for another check as it unregisters.
         self._change(Change.LAST_HANDLE_LEFT)
         self._abandon_thens()
         if self.suspended:
             self._abandon_suspended()
-            self.drain.check_done_later(self)
+            self.drain.check_done_later(self)  # They unwind as jobs.
         else:
             self.close()
 
     def _is_last(self) -> bool:
-        """The root ends last, and then the loop does."""
-        with self.registry.lock:
-            if len(self.registry.active) == 1 and not self.registry.inbound_calls:
-                self._change(Change.LAST_HANDLE_LEFT)
+        """The loop ends with its root, so the root waits for every other scope."""
+        scopes = self.loop.scopes
+        with scopes.lock:
+            if len(scopes.active) == 1 and not scopes.inbound_calls:
+                self._change(Change.LAST_HANDLE_LEFT)  # From now on, other threads are refused.
                 return True
-        for scope in list(self.registry.active):
+        for scope in list(scopes.active):
             if not scope.stopped:
                 scope._root_is_waiting()
         return False
-
-    def _root_is_waiting(self) -> None:
-        """The root has stopped, and waits for this scope."""
 
     def _abandon_suspended(self) -> None:
         for async_call in list(self.suspended or ()):
@@ -415,19 +359,29 @@ class ScopeState:
     def close(self) -> None:
         self._change(Change.CLOSE)
         self._abandon_thens()
-        self._dismiss_keeper()
+        self._release_nursery()
         self._unregister()
-        if self.parent is None:
+        if self is self.loop.root:
             self.loop.end()
 
+    def _release_nursery(self) -> None:
+        """Stop holding our nursery open, and the loop's too."""
+        self.fast_thread = None
+        self.cancel_watcher.stop()
+        if self in self.loop.scopes.external:
+            del self.loop.scopes.external[self]
+            self.loop.root.drop_ref()
+
     def _unregister(self) -> None:
-        self.registry.active.pop(self, None)
-        root = self.root
+        self.loop.scopes.active.pop(self, None)
+        root = self.loop.root
         if root.state is not OPEN and root is not self:
             self.drain.check_done_later(root)
 
+    # A task's context can keep a scope alive long after its exit. These two stop that scope
+    # from keeping a chain of others alive.
+
     def forget_block(self) -> None:
-        """After the exit, keep no other exited scope alive."""
         self._nursery, self._handlers = NoneType, None
         self.skip_exited_parents()
 

@@ -7,10 +7,11 @@ import pytest
 import trio
 from core_support import Log, nothing
 from injection import Program, Striker
+from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
 from phasetrio._core import live_loop
-from phasetrio._core.scheduling import drain
+from phasetrio._core.scheduling import cancel_watcher, drain
 
 
 def documented(module):
@@ -38,7 +39,7 @@ def test_the_drain_makes_the_transitions_in_its_table_and_no_others(monkeypatch)
     async def rare_cases():
         async with pt.open_loop():
             chain(20_000)
-            await trio.sleep(0.001)
+            await wait_all_tasks_blocked()
             late, resolve, _ = pt.Promise.with_resolvers()
             late.then()
             live_loop().drain.enter_phase()
@@ -51,6 +52,31 @@ def test_the_drain_makes_the_transitions_in_its_table_and_no_others(monkeypatch)
         Program(Striker(None, None), debug).run()
     trio.run(rare_cases)
     assert seen == documented(drain)
+
+
+def test_the_cancel_watcher_makes_the_transitions_in_its_table_and_no_others(monkeypatch):
+    async def rare_cases():
+        async with pt.open_loop():
+            async with trio.open_nursery() as nursery:
+                scope = pt.scope_of(nursery)
+                scope.set_timeout(nothing, 60)
+                nursery.cancel_scope.cancel()
+                with trio.CancelScope(shield=True):
+                    await trio.sleep(0.001)
+                scope.set_timeout(nothing, 60)
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            async with trio.open_nursery() as nursery:
+                nursery.cancel_scope.cancel()
+                pt.scope_of(nursery).set_timeout(nothing, 60)
+            async with trio.open_nursery() as nursery:
+                scope = pt.scope_of(nursery)
+            with pytest.raises(pt.ScopeClosedError):
+                scope.set_timeout(nothing, 60)
+
+    seen = record_transitions(monkeypatch, cancel_watcher.CancelWatcher)
+    Program(Striker(None, None), debug=False).run()
+    trio.run(rare_cases)
+    assert seen == documented(cancel_watcher)
 
 
 def test_no_module_sets_the_state_of_another():

@@ -406,6 +406,15 @@ async def test_it_holds_a_loop_that_it_joins_open(clock, shuffled):
     assert log == ["fired"]
 
 
+async def test_an_outer_nursery_exits_after_using_a_loop_that_is_already_cancelled(clock, shuffled):
+    async with trio.open_nursery() as outer, pt.open_loop() as loop:
+        loop.root_scope.cancel_scope.cancel()
+        with trio.CancelScope(shield=True):
+            await trio.sleep(1)
+        assert not pt.scope_of(outer).set_timeout(nothing, 1).active
+    assert now_ms() == 1000
+
+
 async def test_unrefd_tasks_hear_of_a_cancel_after_the_body_has_ended(clock, shuffled):
     async def child():
         task = pt.spawn(trio.sleep_forever).unref()
