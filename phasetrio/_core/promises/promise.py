@@ -17,7 +17,7 @@ from ..base.tracebacks import show_after
 from ..scheduling.current import scope_here
 from . import combinators
 from .awaiting import await_promise
-from .resolving import Adoptable, Resolvers, is_plain, resolve
+from .resolving import PLAIN_TYPES, Adoptable, Resolvers, resolve
 from .settling import FULFILLED, PENDING, REJECTED, Reaction, Settleable
 
 if TYPE_CHECKING:
@@ -117,11 +117,9 @@ class Promise(Settleable, Generic[T_co]):
         then._context = copy_context()
         if not (failed is None and scope.fast_thread == get_ident() and callable(ok)):
             then._check()
-        elif (
-            self._state == FULFILLED and (microtasks := scope.microtasks).sent
-        ):  # The fast path of `_wait_for`.
+        elif self._state == FULFILLED and scope.microtasks.sent:  # The fast path of `_wait_for`.
             then._source = self
-            microtasks.batch.append(then)
+            scope.microtasks.batch.append(then)
             return then
         then._wait_for(self)
         return then
@@ -155,7 +153,9 @@ class Promise(Settleable, Generic[T_co]):
     def resolve(value: Any = None) -> Promise[Any]:
         """A promise of `value`. A promise is returned as it is, and a coroutine is spawned."""
         scope = scope_here()
-        if scope.fast_thread == get_ident() and (value is None or is_plain(value)):
+        if scope.fast_thread == get_ident() and (
+            value is None or (type(kind := type(value)) is type and kind in PLAIN_TYPES)
+        ):
             promise: Promise[Any] = BarePromise()  # The fast path of `_promise_of`.
             promise._scope = scope
             promise._state = FULFILLED
@@ -329,7 +329,7 @@ class Then(BarePromise[T], Reaction):
         return "(passes the outcome on)" if handler is None else handler
 
     def _run(self) -> None:
-        source, scope, context = self._source, self._scope, self._context
+        source, context = self._source, self._context
         if source._state == FULFILLED:
             handler, argument = self._ok, source._value
         else:
@@ -337,7 +337,7 @@ class Then(BarePromise[T], Reaction):
         del self._source, self._ok, self._failed, self._context
         if handler is None:
             self._settle_like(source)
-        elif scope.fast_thread is None and not scope.may_run_handlers():
+        elif self._scope.fast_thread is None and not self._scope.may_run_handlers():
             self._skip(source)
         else:
             try:

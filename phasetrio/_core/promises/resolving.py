@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 # Asking an abstract base class costs as much as a whole job, so fast paths look here first.
-_PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
+PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
 
 
 class Adoptable(abc.ABC):  # noqa: B024
@@ -32,15 +32,10 @@ class Adoptable(abc.ABC):  # noqa: B024
     __slots__ = ()
 
 
-def is_plain(value: object) -> bool:
-    kind = type(value)
-    return type(kind) is type and kind in _PLAIN_TYPES  # A metaclass may forbid hashing.
-
-
 def resolve(promise: Settleable, value: Any, context: Context | None = None) -> None:
     """`context` is for whatever `value` may go on to run. By default it is the current one."""
     kind = type(value)  # Not `isinstance`, which a dead proxy would fail.
-    if is_plain(value):
+    if type(kind) is type and kind in PLAIN_TYPES:  # A metaclass may forbid hashing.
         promise._settle(FULFILLED, value)
     elif value is promise:
         promise._reject(TypeError("a promise cannot be resolved with itself"))

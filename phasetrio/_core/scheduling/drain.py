@@ -285,7 +285,7 @@ class Drain:
     def end_step(self) -> None:
         """The flusher calls this just after the step."""
         if self.state is not IN_STEP:
-            return  # The loop has crashed meanwhile.
+            return  # The step was ended early, or the loop has crashed.
         if self._observed_step is not None:
             work, self._observed_step = self._observed_step, None
             for observer in self.loop.observers:
@@ -312,7 +312,6 @@ class Drain:
         """
         if self.state is not IN_STEP or self._observed_step is not None:
             return False
-        self._flusher.forget_this_step()
         self.state = SCHEDULED
         self._flusher.run_before_next_step(self)
         return True
