@@ -98,7 +98,7 @@ class Socket(Endpoint):
         self._family, self._loopback, self._wildcard = _KINDS[kind]
         self._address: tuple[str, int] | None = None
         self._peer: Target | None = None
-        self._requests: deque[_Request] = deque()  # Served in order, so datagrams keep theirs.
+        self._requests: deque[_Request] = deque()  # One at a time, to keep datagrams in order.
         self._queued = self._reads = 0
         self._look_up: _core.Handle | None = None
         self._found: dict[str, Any] = {}  # Names' addresses, until the queue is empty.
@@ -234,7 +234,7 @@ class Socket(Endpoint):
         prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
 
     def _is_usable(self) -> bool:
-        """Closing by the scope is no mistake of the caller's, so that raises nothing."""
+        """It is not the caller's mistake if the scope has closed us, so that raises nothing."""
         self._resource.check_thread()
         if self._closed and not self._resource.stopped:
             raise OSError(errno.EBADF, "the socket is closed")

@@ -15,7 +15,7 @@ from phasetrio._trio_internals import scheduling, stacks, tasks
 from phasetrio._trio_internals.clocks import is_real_clock
 from phasetrio._trio_internals.deadlines import DeadlineWatch
 from phasetrio._trio_internals.probe import find_mismatch
-from phasetrio._trio_internals.starting import hearing_of_runs
+from phasetrio._trio_internals.starting import on_run_start
 from phasetrio.trace import record
 
 
@@ -30,7 +30,7 @@ def test_a_run_can_be_given_a_clock_however_it_was_imported():
     async def now():
         return trio.current_time()
 
-    with hearing_of_runs(give_clock):
+    with on_run_start(give_clock):
         assert run(now) == 0
     assert run(now) != 0
 

@@ -1,6 +1,7 @@
 """The loop itself. The rest of the package uses only what is exported here.
 
 Each folder imports only from those before it: base, scheduling, promises, phases, loop.
+``docs/architecture.md`` says where to start reading.
 """
 
 from .base.calling import check_callable

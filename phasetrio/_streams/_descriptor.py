@@ -51,7 +51,7 @@ class Descriptor:
         try:
             self._reader = resource.reader(file.fileno(), on_readable)
             self._writer = resource.writer(file.fileno(), on_writable)
-        except OSError:  # The loop's first needs a descriptor for the selector too.
+        except OSError:  # The selector needs a descriptor too, and there may be none left.
             file.close()
             raise
         _OPEN.add(self)
@@ -75,7 +75,10 @@ _OPEN: set[Descriptor] = set()
 
 
 def _close_inherited() -> None:
-    """A fork's copies would keep connections open, and its selector is still the parent's."""
+    """A forked child's copies of our sockets would keep their connections open.
+
+    The child must not unregister them, though, since it shares the parent's selector.
+    """
     for descriptor in list(_OPEN):
         descriptor.inherited = True
         descriptor.close()

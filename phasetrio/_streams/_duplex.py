@@ -26,7 +26,7 @@ class Duplex:
         self.after_close: Callback | None = None
         self._socket = socket
         self._end = end
-        self._unanswered: list[Callback] = []
+        self._pending_callbacks: list[Callback] = []
 
     def restrict(self, *, reads: bool, writes: bool) -> None:
         """A direction that the transport lacks counts as over from the start."""
@@ -60,7 +60,7 @@ class Duplex:
         abruptly = reset or error is not None or self.writable.size > 0
         if not self.readable.ended:
             self.readable.discard()
-        self._unanswered = self.writable.discard()
+        self._pending_callbacks = self.writable.discard()
         if error is not None:
             link.resource.tick(self._emit_error, error, peers_fault)
         while self.on_destroy:
@@ -79,10 +79,10 @@ class Duplex:
 
     @enable_ki_protection
     def _emit_error(self, error: BaseException, peers_fault: bool) -> None:
-        unheard = not self._socket.listener_count("error")
-        if unheard and self.readable.iterators:
+        is_unhandled = not self._socket.listener_count("error")
+        if is_unhandled and self.readable.iterators:
             self.link.events.emit(ERROR_MONITOR, error)  # The iterator will raise it.
-        elif unheard and peers_fault and self.on_client_error is not None:
+        elif is_unhandled and peers_fault and self.on_client_error is not None:
             self.on_client_error(error)
         else:
             self.link.events.emit("error", error)
@@ -90,7 +90,7 @@ class Duplex:
     @enable_ki_protection
     def _on_closed(self) -> None:
         link = self.link
-        callbacks, self._unanswered = self._unanswered, []
+        callbacks, self._pending_callbacks = self._pending_callbacks, []
         for callback in callbacks:
             link.events.call_back(callback, link.error or unsent_error())
         link.closed = True

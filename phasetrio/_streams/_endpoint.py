@@ -1,8 +1,11 @@
 """What sockets, servers and children share: a place in a scope, and a safe way to call users.
 
-Whatever the loop calls in them is protected from Ctrl-C, and reaches users only through a
-`ScopedEmitter`. That never raises, so no change of state is left half done. But a listener
-may do anything, so code that follows one looks at the state afresh.
+A listener's error must not escape into a socket's own code, or it would leave a change of state
+half done. So that code is protected from Ctrl-C, and calls listeners only through a
+`ScopedEmitter`, which gives their errors to the scope.
+
+A listener may still do anything to the socket, such as destroy it. So code that follows an
+`emit` must look at the state again.
 """
 
 import contextlib
@@ -23,7 +26,7 @@ Callback: TypeAlias = Callable[..., object]
 if sys.version_info >= (3, 14):
     from annotationlib import Format
 
-    _UNEVALUATED = {"annotation_format": Format.STRING}  # Or a name in one could raise.
+    _UNEVALUATED = {"annotation_format": Format.STRING}  # Evaluating one could raise.
 else:
     _UNEVALUATED: dict[str, Any] = {}
 
@@ -52,7 +55,7 @@ class Endpoint(EventEmitter):
     def _update_hold(self) -> None:
         raise NotImplementedError
 
-    if not TYPE_CHECKING:  # They would take this to mean that any attribute may be set.
+    if not TYPE_CHECKING:  # A type checker would take this to allow any attribute.
 
         def __setattr__(self, name, value):
             """Refuse Node's spelling of an attribute, which nothing would ever read."""
@@ -76,11 +79,11 @@ class ScopedEmitter:
 
     @enable_ki_protection
     def emit(self, name: Hashable, *args: object) -> None:
-        unheard = name == "error" and not self.emitter.listener_count(name)
+        is_unhandled = name == "error" and not self.emitter.listener_count(name)
         try:
             self.emitter.emit(name, *args)
         except BaseException as error:
-            self.resource.report(error, str(name), unheard=unheard and error is args[0])
+            self.resource.report(error, str(name), is_unhandled=is_unhandled and error is args[0])
 
     @enable_ki_protection
     def emit_close(self, *args: object) -> None:

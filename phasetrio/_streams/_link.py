@@ -77,7 +77,7 @@ class Waiters:
 
 
 def already(value: object) -> _core.Promise[Any]:
-    """A settled promise or, for a task that has no loop to make one, a mere awaitable."""
+    """A promise of `value`. If the caller has no loop to make one in, a coroutine instead."""
 
     async def give() -> object:
         await trio.lowlevel.checkpoint()

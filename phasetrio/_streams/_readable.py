@@ -193,7 +193,7 @@ class Chunks:
         return self
 
     def __anext__(self) -> Coroutine[Any, Any, Any]:
-        # No frame refers to `self`, or the traceback of a cancelled wait would keep it alive.
+        # The traceback of a cancelled wait would keep `self` alive, so this is not a method.
         return _next_chunk(self._source, self._leave)
 
     async def aclose(self) -> None:
@@ -206,7 +206,7 @@ async def _next_chunk(source: ReadableHalf, leave: Callable[[], object]) -> byte
     source.add_iterator()  # The caller may have dropped it, as in `anext(aiter(socket))`.
     try:
         await already(None)  # A checkpoint that an async function may use too.
-        # Once destroyed, this waits for "close", so as to be there for an "error" before it.
+        # A destroyed socket may still emit "error", which is ours to raise. So wait for "close".
         while not (source.inbox or source.ended or link.closed):
             await source.changes.wait()
         if source.inbox:
@@ -215,7 +215,7 @@ async def _next_chunk(source: ReadableHalf, leave: Callable[[], object]) -> byte
         source.remove_iterator()
     leave()
     if link.error is None and not source.ended:
-        # Or half a message would look like a whole one.
+        # If we just stopped, half a message would look like a whole one.
         raise ConnectionAbortedError(
             errno.ECONNABORTED, "the socket was destroyed before the peer had finished"
         )

@@ -1,8 +1,13 @@
-"""TLS, as `ssl.SSLObject` over another transport. Trio's ``SSLStream`` cannot half-close.
+"""TLS, as an `ssl.SSLObject` over another transport.
 
-Every whole record is decrypted as it arrives, so nothing that could be read is ever left
-in here, where the poll phase would not see it. A write counts as gone only once its
-ciphertext has, so callbacks and backpressure mean what they do over TCP.
+Trio's ``SSLStream`` would be the obvious choice. But it cannot half-close, and `Socket.end` must.
+
+The poll phase sees only the descriptor, so it would never learn of data that was waiting inside
+the `SSLObject`. So every whole record is decrypted as soon as it arrives.
+
+A write is reported as sent only when all of its ciphertext has gone. Until then the writer keeps
+offering the same bytes, and we remember how many of them are encrypted already. That makes write
+callbacks and backpressure mean the same as they do over TCP.
 """
 
 import contextlib
@@ -13,8 +18,9 @@ import attrs
 
 from ._transport import CHUNK, Receiver, Transport, first_chunk
 
-# A peer that asks for new keys and never reads the answers is no longer read, past this.
-_MOST_UNSENT = 4 * CHUNK
+# A peer could keep asking for new keys and never read our answers, which would pile up. So we stop
+# reading once this much is unsent.
+_MAX_UNSENT = 4 * CHUNK
 
 
 class TlsSession:
@@ -31,7 +37,7 @@ class TlsSession:
                 "ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)"
             )
         if context.check_hostname and hostname is None:
-            # `wrap_bio` would accept any name.
+            # Without a name, `wrap_bio` would accept a certificate for any host.
             raise ValueError("give server_hostname: the certificate must be checked against it")
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl_object = context.wrap_bio(self.incoming, self.outgoing, server_side, hostname)
@@ -129,7 +135,7 @@ class TlsTransport:
         return not self._unsent
 
     def _flush_replies(self) -> None:
-        """Send what the protocol has to say for itself. A peer that has gone needs none of it."""
+        """Send the protocol's own messages, such as alerts. It is no error if the peer has gone."""
         if self._outgoing.pending and not self._closed:
             try:
                 self._flush()
@@ -137,7 +143,7 @@ class TlsTransport:
                 self._encrypted = 0  # So the writer tries again, and meets the error.
 
     def _update_inner(self) -> None:
-        self._inner.set_reading(self._reading and len(self._unsent) < _MOST_UNSENT)
+        self._inner.set_reading(self._reading and len(self._unsent) < _MAX_UNSENT)
         self._inner.set_writing(bool(self._unsent) or (self._writing and not self._awaits_peer))
 
     def _on_writable(self) -> None:
@@ -155,7 +161,8 @@ class TlsTransport:
 
     def _on_eof(self) -> None:
         if self._secure:
-            # An ending, as in Node. OpenSSL is not told, or it would refuse to write as well.
+            # The peer closed without a close_notify, which Node takes as a normal end. We don't
+            # tell OpenSSL, because it would then refuse to write as well.
             self._session.missed_close_notify = True
             self._receiver.on_eof()
         else:
@@ -165,7 +172,7 @@ class TlsTransport:
     def _advance(self) -> None:
         if self._secure or self._shake_hands():
             self._decrypt()
-        # Last, so that it shares a packet with what listeners wrote, and Nagle delays neither.
+        # If we sent this first, Nagle's algorithm would delay what the listeners have just written.
         self._flush_replies()
 
     def _shake_hands(self) -> bool:

@@ -1,4 +1,4 @@
-"""The seam between a socket and whatever carries its bytes. No method of it blocks."""
+"""`Transport`: what a socket needs of whatever carries its bytes. None of its methods blocks."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -10,7 +10,7 @@ CHUNK = 65536
 
 @attrs.frozen
 class Receiver:
-    """What a transport calls: in poll, but for `on_closed`, which is last and in close."""
+    """What a transport calls, in the poll phase. `on_closed` comes last, in the close phase."""
 
     on_data: Callable[[bytes], None]
     on_eof: Callable[[], None]

@@ -1,4 +1,8 @@
-"""The transport over a trio stream: one task receives and one sends, and both post to poll."""
+"""The transport over a trio stream, for `net.from_stream`.
+
+A trio stream can only be awaited, and a transport must not block. So one task receives and one
+sends, and each posts its results to the poll phase.
+"""
 
 import contextlib
 import errno
@@ -22,7 +26,7 @@ def _as_socket_error(error: Exception) -> BaseException:
 
 
 class TrioStreamTransport:
-    """Each write returns 0 at first, and its size when it is offered again, once sent."""
+    """A write returns 0 and starts sending. Once that is done, the same write returns its size."""
 
     _receiver: Receiver
 

@@ -1,7 +1,7 @@
 """A socket's outgoing half.
 
-A write goes straight to the transport if it can. What is left waits in the outbox, and is
-sent in poll. Once the socket is ending and the outbox is empty, FIN is sent in pending.
+A write goes straight to the transport if it can. What is left waits in the outbox, and is sent in
+the poll phase. Once `end` has been called and the outbox is empty, the pending phase sends FIN.
 """
 
 import errno
@@ -19,7 +19,7 @@ from ._readable import ReadableHalf
 
 Data: TypeAlias = bytes | bytearray | memoryview | str
 
-_MOST_BUFFERS = 1024  # IOV_MAX, on Linux and the BSDs.
+_MAX_BUFFERS = 1024  # IOV_MAX, on Linux and the BSDs.
 
 
 def to_bytes(data: Data, encoding: str) -> bytes:
@@ -78,16 +78,16 @@ class WritableHalf:
             link.set_writing(True)
             return self._enqueue(memoryview(data)[sent:], callback)
         if callback is not None:
-            self._answer(callback)
+            self._call_back_soon(callback)
         return True
 
     def end(self, callback: Callback | None) -> None:
         if callback is not None:
             if self.finished:
                 error = BrokenPipeError(errno.EPIPE, "the socket has already finished")
-                self._answer(callback, error)
+                self._call_back_soon(callback, error)
             elif self._link.destroyed:
-                self._answer(callback, unsent_error())
+                self._call_back_soon(callback, unsent_error())
             else:
                 self._end_callbacks.append(callback)
         if self.is_open:
@@ -99,9 +99,9 @@ class WritableHalf:
     def flush(self) -> None:
         """Send from the outbox, and tell users how far that got."""
         link = self._link
-        answered: list[Callback] = []
+        completed: list[Callback] = []
         try:
-            while self._outbox and self._send_some(answered):
+            while self._outbox and self._send_some(completed):
                 link.note_progress()
         except BlockingIOError:
             pass
@@ -117,19 +117,19 @@ class WritableHalf:
                     self.needs_drain = False
                     self.drains.wake(True)
                     link.events.emit("drain")
-        for callback in answered:
+        for callback in completed:
             link.events.call_back(callback)
 
     def discard(self) -> list[Callback]:
-        """Drop what is unsent, and return the callbacks that have yet to be answered."""
-        unanswered = [callback for _, callback in self._outbox if callback is not None]
-        unanswered += self._end_callbacks
+        """Drop what is unsent, and return the callbacks that have yet to be called."""
+        pending = [callback for _, callback in self._outbox if callback is not None]
+        pending += self._end_callbacks
         _core.clear_timeout(self._shutdown)
         self._outbox.clear()
         self.size, self._end_callbacks, self._sending_thread = 0, [], None
-        return unanswered
+        return pending
 
-    def _answer(self, callback: Callback, error: OSError | None = None) -> None:
+    def _call_back_soon(self, callback: Callback, error: OSError | None = None) -> None:
         self._link.resource.tick(self._link.events.call_back, callback, error)
 
     def _write_later(self, data: bytes, callback: Callback | None) -> bool:
@@ -151,7 +151,7 @@ class WritableHalf:
         self, error: OSError, callback: Callback | None, *, peers_fault: bool = False
     ) -> bool:
         if callback is not None:
-            self._answer(callback, error)
+            self._call_back_soon(callback, error)
         self._link.destroy(error, peers_fault=peers_fault)
         return False
 
@@ -163,24 +163,25 @@ class WritableHalf:
         self.needs_drain = True
         return False
 
-    def _send_some(self, answered: list[Callback]) -> bool:
+    def _send_some(self, completed: list[Callback]) -> bool:
         outbox, transport = self._outbox, self._link.transport
         assert transport is not None
-        left = sent = transport.write_many([data for data, _ in islice(outbox, _MOST_BUFFERS)])
+        left = sent = transport.write_many([data for data, _ in islice(outbox, _MAX_BUFFERS)])
         self.size -= sent
         while outbox and len(outbox[0][0]) <= left:
             data, callback = outbox.popleft()
             left -= len(data)
             if callback is not None:
-                answered.append(callback)
+                completed.append(callback)
         if left:
             data, callback = outbox[0]
             outbox[0] = data[left:], callback
         return sent > 0
 
     def _begin_shutdown(self) -> None:
-        # Node would finish and close within this iteration, before a peer in the same loop
-        # could see FIN. Our pending phase is in the next, so FIN waits for the close phase.
+        # If the peer has ended too, Node closes within this iteration, before a peer in the same
+        # loop can see our FIN. Our pending phase is an iteration later. To keep the same order of
+        # events, FIN may then wait for the close phase.
         run = self._link.resource.run
         may_wait = self._readable.ended and run(_core.current_phase) is _core.Phase.POLL
         self._shutdown = run(_core.set_pending, self._shut_down, may_wait)

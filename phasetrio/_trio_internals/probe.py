@@ -14,7 +14,7 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 
 from . import scheduling, stacks
 from .deadlines import DeadlineWatch, is_pending
-from .starting import unheard
+from .starting import hiding_runs
 
 
 @cache
@@ -25,7 +25,7 @@ def find_mismatch() -> str | None:
     def run() -> None:
         clock = MockClock()
         try:
-            with unheard():
+            with hiding_runs():
                 trio.run(_probe, clock, found, clock=clock)
         except Exception:
             found.append("what its tasks wait for")

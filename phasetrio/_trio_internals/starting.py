@@ -26,7 +26,7 @@ _RUN: Any = getattr(getattr(trio, "_core", None), "_run", None)
 _lock = threading.Lock()
 _listeners: list[Listener] = []
 _restore = ExitStack()
-_IS_HEARD = ContextVar("phasetrio run is heard", default=True)
+_IS_VISIBLE = ContextVar("phasetrio run is visible", default=True)
 
 
 class StartingRun:
@@ -43,17 +43,17 @@ class StartingRun:
         return getattr(self._runner.main_task_outcome, "error", None)
 
 
-def can_hear_of_runs() -> bool:
+def can_see_runs_start() -> bool:
     fields = ("clock", "is_guest", "main_task_outcome")
     runner = getattr(_RUN, "Runner", None)
     return hasattr(_RUN, "unrolled_run") and all(hasattr(runner, name) for name in fields)
 
 
 @contextmanager
-def hearing_of_runs(listener: Listener) -> Iterator[None]:
+def on_run_start(listener: Listener) -> Iterator[None]:
     """Call `listener` in the thread of each run that starts, where it may add instruments."""
     with _lock:
-        if not _listeners and can_hear_of_runs():
+        if not _listeners and can_see_runs_start():
             _restore.callback(setattr, _RUN, "unrolled_run", _RUN.unrolled_run)
             _RUN.unrolled_run = _telling_listeners(_RUN.unrolled_run)
         _listeners.append(listener)
@@ -67,19 +67,19 @@ def hearing_of_runs(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def unheard() -> Iterator[None]:
+def hiding_runs() -> Iterator[None]:
     """Tell no listener of the runs that start in this block."""
-    token = _IS_HEARD.set(False)
+    token = _IS_VISIBLE.set(False)
     try:
         yield
     finally:
-        _IS_HEARD.reset(token)
+        _IS_VISIBLE.reset(token)
 
 
 def _telling_listeners(unrolled_run: Callable[..., object]) -> Callable[..., object]:
     def start(runner: Any, main: Main, *args: object, **kwargs: object) -> object:
         starting = StartingRun(runner, main)
-        for listener in list(_listeners) if _IS_HEARD.get() else ():
+        for listener in list(_listeners) if _IS_VISIBLE.get() else ():
             listener(starting)
         runner.clock = starting.clock
         return unrolled_run(runner, starting.main, *args, **kwargs)

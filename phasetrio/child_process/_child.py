@@ -1,7 +1,8 @@
 """`ChildProcess`.
 
-One task waits for the process and, however that wait ends, reaps it. It posts the exit to
-poll. A cancelled scope runs no more posts, so the task then tells of it in the close phase.
+A child must not outlive its scope. So one task waits for the process and, however that wait ends,
+stops and reaps it. The task then posts ``"exit"`` to the poll phase. A cancelled scope drops such
+posts, so in that case it emits ``"exit"`` and ``"close"`` from the close phase.
 """
 
 from __future__ import annotations
@@ -78,7 +79,7 @@ class ChildProcess(Endpoint):
         self._process: subprocess.Popen[bytes] | None = None
         self._status: tuple[int | None, int | None] = None, None
         self._stopping = trio.CancelScope()
-        self._ended = self._closed = False  # "exit" has been, or never will be; "close" has.
+        self._ended = self._closed = False  # Whether "exit", and "close", are behind us.
         self._events = ScopedEmitter(self, "process", lambda: self._task.cancel())
         self._resource = self._events.resource
         self._pipes: dict[str, Duplex] = {}
@@ -230,8 +231,8 @@ class ChildProcess(Endpoint):
         for duplex in self._pipes.values():
             self._resource.tick(duplex.readable.run_to_end)
         self._events.hold_scope(False)  # Its pipes do that now, if they are being read.
-        # Even if the pipes have closed, so that the phase is not left to a race. And after a
-        # failure, so that trying again on "close" is no endless chain of ticks.
+        # The pipes may or may not have closed by now, and the phase of "close" must not depend on
+        # that. After a failure, a listener that tries again must not starve the loop.
         if self._pipes or self._process is None:
             self._resource.on_close(self._close_if_done)
         else:

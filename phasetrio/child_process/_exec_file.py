@@ -79,7 +79,7 @@ class _Collector:
 
     def _stop(self) -> None:
         self._child.stop()
-        # Or a grandchild that has them too would hold back "close".
+        # A grandchild may have the pipes open too, which would hold back "close".
         self._child.stdout.destroy()
         self._child.stderr.destroy()
 
@@ -157,5 +157,5 @@ def exec_file(
         signal=signal,
     )
     if data is not None:
-        child.stdin.on("error", lambda _: None).end(data)  # It is free not to read it all.
+        child.stdin.on("error", lambda _: None).end(data)  # It need not read all of this.
     return _Collector(child, encoding, max_buffer, seconds, check).promise

@@ -35,7 +35,7 @@ class _Symbol(enum.Enum):
 #: Listeners for this event hear each ``"error"`` first, but do not count as handling it.
 ERROR_MONITOR: Final = _Symbol.ERROR_MONITOR
 
-# Node's spellings too, since a listener for a misspelt event would fail in silence.
+# A listener for the wrong spelling would never be called, so we emit Node's spellings too.
 _ADDING = ("new_listener", "newListener")
 _REMOVED = ("remove_listener", "removeListener")
 
@@ -106,7 +106,7 @@ class EventEmitter:
     _warned: frozenset[Hashable] = frozenset()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Here, because the `__init__` of a dataclass does not call ours.
+        # A subclass that is a dataclass does not call our `__init__`, so this is done here.
         self = super().__new__(cls)
         self._listeners = {}
         return self
@@ -250,11 +250,11 @@ class EventEmitter:
                     "so it needs a scope to run in"
                 )
                 raise
-        # The failure of an "error" listener is left unhandled, or it would feed itself.
+        # Emitting "error" for the failure of an "error" listener could go on for ever.
         if self._capture_rejections and name != "error" and isinstance(result, _core.Promise):
             result.catch(self._emit_rejection)
 
     def _emit_rejection(self, error: BaseException) -> None:
         if isinstance(error, _core.AbortError):
-            raise error  # The loop knows which aborts are routine.
+            raise error  # The loop ignores it if a cancellation caused it.
         _core.next_tick(self.emit, "error", error)

@@ -1,7 +1,8 @@
 """The listeners of one event.
 
-A few are a tuple that is replaced, never changed, so `emit` has its snapshot without
-copying. Many are a `ManyListeners`, where a change costs the same at any size.
+A listener may add or remove others, and an `emit` that is under way must not notice. Copying the
+list at each `emit` would be slow. So a few listeners are a tuple, which a change replaces. That
+would make adding many listeners quadratic, so many are a `ManyListeners`, which changes in place.
 """
 
 from __future__ import annotations

@@ -1,8 +1,10 @@
 """`on`: events for ``async for``.
 
-Waiting readers are served in order, each by a claim on one buffered event. The event
-leaves the buffer only when its reader runs, so a reader that is cancelled loses nothing.
-A claimed event is as good as delivered: the water marks and `close` leave it out.
+The obvious way is to hand each event straight to a waiting reader. But that reader may be
+cancelled before it runs, and the event would be lost. So a reader is only given a *claim* on a
+buffered event, in order, and takes the event when it runs. A cancelled reader's claim passes on.
+
+The water marks and `close` treat a claimed event as delivered already.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""What runs in a worker thread, and the way there. `phasetrio.node.fs` uses it too."""
+"""The file operations that run in a worker thread, and how they are started.
+
+`phasetrio.node.fs` uses them too.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ REPLACE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 _CHUNK = 512 * 1024  # As in Node, a signal is looked at between chunks of this size.
-_FIRST_APPEND = threading.Lock()  # Or two appends might both find the file empty.
+_FIRST_APPEND = threading.Lock()  # Without it, two appends might both find the file empty.
 
 
 def submit(name: str, work: Callable[[], T], callback: Callback[T] | None) -> Any:

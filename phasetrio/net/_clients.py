@@ -57,7 +57,7 @@ def connect(
             signal=signal,
         )
     except BaseException:
-        client.destroy()  # Or its scope would keep it.
+        client.destroy()  # Otherwise its scope would keep it.
         raise
 
 

@@ -41,21 +41,21 @@ class Connector:
         self._candidates: list[Candidate] = []
         self._failures: list[tuple[Candidate, OSError]] = []
         self._transport: DescriptorTransport | None = None
-        self._errand: _core.Handle | None = None  # A look-up, or a callback in pending.
+        self._pending_step: _core.Handle | None = None  # A look-up, or a callback in pending.
 
     def start(self) -> None:
         self._duplex.begin_connecting()
         self._duplex.on_destroy.append(self._stop)
         candidates = self._target.literal()
         if candidates is None:
-            self._errand = self._resource.run(self._target.look_up, self._on_looked_up)
+            self._pending_step = self._resource.run(self._target.look_up, self._on_looked_up)
         elif self._target.port is None:
             self._try(candidates)
         else:
             self._resource.tick(self._try, candidates)
 
     def _stop(self) -> None:
-        _core.clear_timeout(self._errand)
+        _core.clear_timeout(self._pending_step)
         if self._transport is not None:
             self._transport.descriptor.close()
             self._transport = None
@@ -79,7 +79,7 @@ class Connector:
             sock.connect(address)
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
-                self._errand = self._resource.run(_core.set_pending, self._failed, error)
+                self._pending_step = self._resource.run(_core.set_pending, self._failed, error)
                 return
         receiver = attrs.evolve(self._duplex.receiver, on_writable=lambda: self._check(sock))
         transport.start(receiver)

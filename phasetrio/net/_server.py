@@ -117,7 +117,7 @@ class Server(Endpoint):
         self._running = False  # From `listen` until it fails, or until `close`.
         self._closing = False  # "close" is due when the last connection goes.
         self._listener: Descriptor | None = None
-        self._errand: _core.Handle | None = None  # A look-up, or the back-off timer.
+        self._pending_step: _core.Handle | None = None  # A look-up, or the back-off timer.
         self._address: Address | None = None
         self._socket_file: str | None = None
         self._connections = 0
@@ -199,7 +199,7 @@ class Server(Endpoint):
 
         candidates = target.literal()
         if candidates is None:
-            self._errand = target.look_up(bind)
+            self._pending_step = target.look_up(bind)
         elif target.port is None:
             bind(outcome.Value(candidates))
         else:
@@ -337,7 +337,9 @@ class Server(Endpoint):
         elif error.errno in _OUT_OF_RESOURCES:
             assert self._listener is not None
             self._listener.set_reading(False)
-            self._errand = _core.set_timeout(self._listener.set_reading, _BACK_OFF, True).unref()
+            self._pending_step = _core.set_timeout(
+                self._listener.set_reading, _BACK_OFF, True
+            ).unref()
             if not self._starved:
                 self._starved = True
                 _core.LOGGER.error(
@@ -354,7 +356,7 @@ class Server(Endpoint):
 
     def _stop(self) -> None:
         self._running = False
-        _core.clear_timeout(self._errand)
+        _core.clear_timeout(self._pending_step)
         self._close_descriptor()
         self._events.forget_signal()
         self._events.resource.cancel()

@@ -1,4 +1,4 @@
-"""`Socket`: the public face of a connection, whose workings are in `_streams`."""
+"""`Socket`: the public methods of a connection. The work is done in `_streams`."""
 
 from __future__ import annotations
 
@@ -97,7 +97,7 @@ class Socket(Endpoint):
         self._begin(allow_half_open)
 
     def _begin(self, allow_half_open: bool) -> None:
-        """Start a life in the current scope. A socket that connects again has several."""
+        """Join the current scope. A socket that connects again does so once for each connection."""
         self._duplex = Duplex(self, self.end, allow_half_open=allow_half_open)
         self._sock: socket.socket | None = None
         self._tls: TlsSession | None = None

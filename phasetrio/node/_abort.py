@@ -91,7 +91,7 @@ class AbortSignal(events.EventEmitter):
     def throwIfAborted(self) -> None:
         """Raise the reason, if there is one, in an `~phasetrio.AbortError` if need be."""
         if isinstance(self.reason, BaseException):
-            # Or the traceback would grow with each call.
+            # Otherwise the traceback would grow with each call.
             raise self.reason.with_traceback(self._state.traceback)
         if self.aborted:
             raise _core.AbortError(self.reason)

@@ -1,10 +1,10 @@
 """`debounce` and `throttle`.
 
-A *burst* lasts while the main timer is active. That timer is ref'd only while a call
-is pending, so a mere cooling-off period never delays a scope's exit.
+Calls that come close together are a *burst*, which lasts while the main timer is active. That
+timer is ref'd only while a call is pending, so it never delays a scope's exit for nothing.
 
-Timers cannot fire while their caller keeps the loop busy, as the loop of a progress bar
-does. So each request reads the clock, and does the work of a timer that is overdue.
+A caller may make its requests in a tight loop, as a progress bar does, and then no timer can fire.
+So each request also reads the clock, and does the work of any timer that is overdue.
 """
 
 from __future__ import annotations
@@ -138,7 +138,7 @@ class Limited(Generic[P, R_co]):
 
     def _is_due(self, timer: Timeout | None, *, by: _core.Nanos = 0) -> bool:
         """Whether `timer` is at least `by` late, to the nearest nanosecond."""
-        # Never from inside the function: a slow one that calls itself would recurse.
+        # A slow function that calls itself would recurse, so nothing is due while it runs.
         if timer is None or self._running or (deadline := timer.deadline) is None:
             return False
         return (trio.current_time() - deadline) * _core.SECOND > by - 0.5
@@ -154,7 +154,7 @@ class Limited(Generic[P, R_co]):
             self._running = was_running
 
     def _invoke_for_timer(self, call: Call) -> None:
-        """An error goes to the scope, as the timer's would have, and not to a chance caller."""
+        """Do an overdue timer's work. An error goes to the scope, since the caller didn't ask."""
         try:
             self._invoke(call)
         except Exception as error:

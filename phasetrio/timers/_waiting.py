@@ -74,7 +74,7 @@ class _Ticks:
         self._closed = False
 
     async def aclose(self) -> None:
-        """Never needed, but `contextlib.aclosing` is a habit of trio's users."""
+        """This is never needed. It is here so that `contextlib.aclosing` works."""
         self._closed = True
 
     def __aiter__(self) -> Self:

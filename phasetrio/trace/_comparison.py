@@ -26,14 +26,14 @@ def write_comparison(
 ) -> None:
     """Write a page that opens where the runs part or, if they never do, at the error."""
     runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
-    parting = _parting(*runs) if passing is not None else None
+    parting = _first_difference(*runs) if passing is not None else None
     comparison = {"explanation": explanation, "schedule": schedule, "parting": parting}
     comparison["overtaken"] = None if parting is None else _overtaken(runs[0], runs[1], parting)
     page = render_page(title or Path(path).stem, runs, comparison)
     Path(path).write_text(page, encoding="utf-8")
 
 
-def _parting(failing: Snapshot, passing: Snapshot) -> int | None:
+def _first_difference(failing: Snapshot, passing: Snapshot) -> int | None:
     """The index of the first event that differs, of those that both have kept."""
     first = max(failing.dropped, passing.dropped)
     ours, theirs = (run.records[first - run.dropped :] for run in (failing, passing))
@@ -44,7 +44,7 @@ def _parting(failing: Snapshot, passing: Snapshot) -> int | None:
 
 
 def _overtaken(failing: Snapshot, passing: Snapshot, parting: int) -> int | None:
-    """Where the failing run got round to what the passing one did at their parting."""
+    """When the failing run did what the passing one did at their first difference."""
     expected = [_work(each) for each in passing.records[parting - passing.dropped :][:1]]
     later = failing.records[parting - failing.dropped :]
     index = next((each.event.index for each in later if _work(each) in expected), None)
@@ -58,6 +58,6 @@ def _work(record: QueueRecord) -> object:
 
 
 def _identity(record: QueueRecord) -> object:
-    """What is alike in two runs that go alike."""
+    """The parts of an event that are the same in two runs with the same order."""
     raised = [type(fault.error) for fault in record.faults]
     return _work(record), record.queued_by, record.event.cleared, record.event.waits_at, raised

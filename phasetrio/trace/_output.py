@@ -1,4 +1,8 @@
-"""Copies what the program prints, for the page."""
+"""Copies what the program prints, for the page.
+
+Replacing `sys.stdout` would miss code that already holds the stream, such as a logging handler.
+So we shadow the `write` method on the stream itself.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from ._recording import Recording
 
-# The allowance, in characters. A write is charged for its own upkeep too.
+# How many characters we keep. Each write counts for a few more, to cover its own record.
 _BASE, _PER_EVENT, _PER_WRITE = 100_000, 100, 20
 
 
@@ -58,7 +62,7 @@ class Output:
 
 
 class _Tap:
-    """Shadows a stream's `write`. The stream stays itself, for all who already hold it."""
+    """Stands in for one stream's `write`."""
 
     def __init__(self, output: Output, stream: Any, is_error: bool) -> None:
         self._output: Output | None = output
@@ -75,7 +79,8 @@ class _Tap:
         return written
 
     def remove(self) -> None:
-        # Recordings in different tasks end in any order: a buried tap waits for those above.
+        # Recordings in different tasks can end in any order. If another tap wraps this one, we only
+        # stop copying, and that one removes us both when it ends.
         self._output = None
         attributes = vars(self._stream)
         while isinstance(top := attributes.get("write"), _Tap) and top._output is None:

@@ -50,7 +50,7 @@ class ThreadState(threading.local):
 
     # A garbage collection can begin inside `__init__`, and it asks what is running. So every
     # attribute that it reads needs a default.
-    suspended = 0  # So many of `running` are turns of tasks that are not stepping now.
+    suspended = 0  # How many of `running` belong to tasks that are not stepping now.
     step: Step | None = None
 
     def __init__(self, numbers: Iterator[int]) -> None:
@@ -100,7 +100,7 @@ class Recording:
             self.count += 1
             self.records.append(record)
             if len(self.records) > self.limit:
-                # Or the chain of causes would keep every event alive.
+                # Otherwise the chain of causes would keep every event alive.
                 oldest = self.records.popleft()
                 oldest.cause = oldest.event.cause = oldest.event.cleared_by = None
 

@@ -1,4 +1,9 @@
-"""What a recording knows beyond its events: how each came to be queued, and what led to it."""
+"""`QueueRecord`: what a recording knows of how an event came to be queued.
+
+An `Event` says what ran, and when. To explain an order, `why` also needs to know when each piece
+of work joined its queue and what put it there. So a record is made when work is queued, and
+gets its event when the work starts.
+"""
 
 from __future__ import annotations
 
@@ -74,10 +79,10 @@ def due_at(deadline: float | None) -> int | None:
 
 @attrs.define(eq=False, kw_only=True)
 class QueueRecord:
-    """One stay in a queue. A handle gets a new record after each run, and at each refresh.
+    """One wait in a queue. A handle gets a new record after each run, and at each refresh.
 
-    Other events are known by index, so that they can be dropped. Times on trio's clock are
-    whole microseconds, so that the page can reckon with exactly the same numbers.
+    It refers to other events by index, since a reference would keep a dropped event alive. Times
+    on trio's clock are whole microseconds, so that the page computes with exactly the same numbers.
     """
 
     kind: str
@@ -86,7 +91,7 @@ class QueueRecord:
     function: weakref.ref[FunctionType] | None = None
     delay: float | None = None
     is_wrapper: bool = False  # The callback is the library's, and may call one of the user's.
-    is_turn: bool = False  # It is a step of a trio task, for which the loop waits.
+    is_turn: bool = False  # A *turn* is a step of a trio task that the drain waits for.
     heard: str = ""  # What such a callback emitted.
 
     # How it was queued.

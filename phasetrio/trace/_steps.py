@@ -1,4 +1,9 @@
-"""Turns the steps of trio's tasks into events."""
+"""Turns the steps of trio's tasks into events.
+
+Trio tells an instrument that a task has been woken, but not why. We work that out from the moment
+at which it happens: in another task's step, in trio's wait for I/O, or just after that wait, when
+deadlines expire. That is a `Wake`, and `why` depends on it.
+"""
 
 from __future__ import annotations
 
@@ -58,7 +63,7 @@ class StepRecorder(trio.abc.Instrument):
         self._tasks: WeakKeyDictionary[Task, _Progress] = WeakKeyDictionary()
         self._stepping: Task | None = None
         self._frame: FrameType | None = None
-        self._waker = Wake.UNSEEN  # What is at work, when no event is.
+        self._waker = Wake.UNSEEN  # What would explain a wake-up now, if no event is running.
         self._last_to_exit: QueueRecord | None = None
 
     def attach(self) -> None:
@@ -91,7 +96,7 @@ class StepRecorder(trio.abc.Instrument):
     def task_scheduled(self, task: Task) -> None:
         progress = self._progress(task)
         if task is self._stepping:
-            progress.wake = Wake.CHECKPOINT  # Its record is issued when the step has ended.
+            progress.wake = Wake.CHECKPOINT  # Its record is made when the step has ended.
         elif self._may_show(progress):
             progress.record = self._note_queued(task, progress, self._recording.current())
 

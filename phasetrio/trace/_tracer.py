@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import TrioToken, current_trio_token
 
 from .._core import OBSERVERS, LoopState, Observer, live_loop, running_loops
-from .._trio_internals.starting import StartingRun, hearing_of_runs
+from .._trio_internals.starting import StartingRun, on_run_start
 from ._loops import LoopRecorder
 from ._runs import RunLog
 from ._steps import StepRecorder
@@ -38,7 +38,7 @@ class Tracer(Observer):
     def start(self) -> None:
         gc.callbacks.append(self._recording.note_collection)
         if self.tasks:
-            self._hooks.enter_context(hearing_of_runs(self._run_starts))
+            self._hooks.enter_context(on_run_start(self._run_starts))
         if self.tasks and trio.lowlevel.in_trio_run():
             self.follow_tasks()
             for loop in running_loops():

@@ -1,1 +1,1 @@
-"""What every part needs: errors, time, and the state that the parts of a loop share."""
+"""Helpers that know nothing of a loop: errors, time, names and parking."""

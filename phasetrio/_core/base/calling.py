@@ -1,7 +1,11 @@
 """The one place where users' functions are called.
 
-The rest of the loop defers Ctrl-C to a checkpoint. Only below these frames can it
-strike at once, which is what stops a blocking callback.
+Ctrl-C must be able to stop a callback that blocks, but must not interrupt our own bookkeeping.
+Trio decides that by looking up the stack for the nearest frame that is marked either way. The
+rest of the loop is marked as protected, and the functions here are marked as not.
+
+They do the same job in different shapes, because building a tuple of arguments, or making one
+more call, would be a large part of the cost of a callback.
 """
 
 from __future__ import annotations
@@ -23,7 +27,7 @@ def check_callable(fn: object) -> None:
     if callable(fn):
         return
     if isinstance(fn, CoroutineType):
-        fn.close()  # One error is enough: spare the "never awaited" warning.
+        fn.close()  # Otherwise a "never awaited" warning would follow our error.
         raise TypeError(
             f"expected a function, but got the coroutine object {fn.__name__}(...). "
             f"Pass {fn.__name__} itself, without calling it, and then its arguments"
@@ -52,9 +56,13 @@ def call_each(
     calls: deque[tuple[Callable[..., object], tuple[Any, ...], Context, Any]],
     countdown: Iterator[None],
 ) -> object:
-    """Like `call`, with no frame for each. One that raises, or is async, stays queued."""
+    """Run ticks from the front of `calls`, one for each item of `countdown`.
+
+    If one raises or returns a coroutine, we put it back and stop, so that the drain can tell
+    whose error or coroutine that is.
+    """
     for _ in countdown:
-        fn, args, context, _scope = entry = calls.popleft()
+        fn, args, context, _ = entry = calls.popleft()
         try:
             if not args:
                 result = context.run(fn)

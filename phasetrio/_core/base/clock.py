@@ -1,4 +1,8 @@
-"""The loop's view of trio's clock, in whole nanoseconds."""
+"""The loop's view of trio's clock, in whole nanoseconds.
+
+Trio's times are floats, in which two timers that should be due together can differ in the last
+bit, and so run in either order. This module converts between the two.
+"""
 
 from __future__ import annotations
 
@@ -28,10 +32,12 @@ class Clock:
         self.is_real = is_real_clock(source)
         self.seconds = source.current_time
         self.now: Callable[[], Nanos]
-        self.stopwatch: Callable[[], float]  # Seconds from any origin: cheaper still.
+        self.stopwatch: Callable[
+            [], float
+        ]  # Seconds from any origin, for timing a stretch of work.
         if self.is_real:
-            # Trio's own clock is real time plus an offset, and asking it costs three times
-            # as much. Of a few estimates, the greatest was the least disturbed.
+            # Trio's default clock is `perf_counter` plus an offset, and is three times slower to
+            # read. Time passes between our two readings, so the largest difference is the best.
             self._offset = max(source.current_time() - perf_counter() for _ in range(3))
             self.now = perf_counter_ns
             self.stopwatch = perf_counter
@@ -47,9 +53,10 @@ class Clock:
         """The trio deadline that wakes a sleeper when `now` has reached `time`."""
         if time == NEVER:
             return math.inf
-        # A clock that is moved by hand adds up in floating point: 0.7 + 0.1 is short of 0.8.
+        # A test that jumps by 0.7 and by 0.1 falls just short of 0.8, so aim slightly early.
         deadline = (time - 0.25 if is_manual_clock(self._source) else time) / SECOND
-        # After some weeks a float is coarser than a nanosecond, and may round down.
+        # After some weeks a float is coarser than a nanosecond. It must not round down, or we
+        # would wake with nothing due.
         while round(deadline * SECOND) < time:
             deadline = math.nextafter(deadline, math.inf)
         return deadline + self._offset

@@ -1,4 +1,4 @@
-"""Time inside the loop is whole nanoseconds, so that equal deadlines compare equal."""
+"""Turns users' delays into whole nanoseconds, the unit of time inside the loop."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LONGER_THAN_ANY_RUN = 1e18
 
 def to_seconds(delay: Delay) -> float:
     if not isinstance(delay, (float, int)):
-        # Most programs never come here, and need not load these.
+        # These are imported late, since most programs only ever pass plain numbers.
         from datetime import timedelta
         from numbers import Real
 
@@ -40,11 +40,12 @@ def to_duration(delay: Delay) -> Nanos:
     seconds = max(0.0, to_seconds(delay))
     if seconds == math.inf:
         return NEVER
-    # To nanoseconds first: in floating point, 0.007 * 1000 is a little over 7.
+    # In floating point 0.007 * 1000 is a little over 7, and would round up to 8. So we round to
+    # the nearest nanosecond first.
     return max(1, -(-round(seconds * SECOND) // MILLISECOND)) * MILLISECOND
 
 
-# `to_duration`, remembered. A lookup costs a third as much as `functools.lru_cache`.
+# A cache for `to_duration`. `functools.lru_cache` would cost three times as much as a lookup here.
 DURATIONS: dict[float, Nanos] = {}
 
 

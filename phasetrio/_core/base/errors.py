@@ -45,7 +45,11 @@ class AggregateError(Exception):
 
 
 def routine_abort(message: str) -> AbortError:
-    """Make an abort that follows from cancellation, and so never counts as unhandled."""
+    """Make an `AbortError` that never counts as an unhandled rejection.
+
+    Cancelling a scope rejects its pending promises. Nobody is expected to handle that, and
+    reporting it would turn every cancellation into an error.
+    """
     error = AbortError(message)
     error._routine = True
     return error

@@ -33,7 +33,7 @@ class Origin:
 
 
 def find_origin() -> Origin | None:
-    """The nearest caller that is the user's, if the user is behind this call at all."""
+    """The line that called into phasetrio. None if trio did, as it does for our own tasks."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and is_our_frame(frame):
         frame = frame.f_back
@@ -56,7 +56,7 @@ _OWN_CODE: set[CodeType] = set()
 
 
 def own_task(async_fn: F) -> F:
-    """Mark an async function whose tasks are the library's own, and not the user's."""
+    """Mark an async function whose tasks are ours, so that tools can leave them out."""
     _OWN_CODE.add(async_fn.__code__)
     return async_fn
 

@@ -1,4 +1,7 @@
-"""`ParkingSpot`: a `trio.lowlevel.ParkingLot` for one task, at a fraction of the cost."""
+"""`ParkingSpot`: a `trio.lowlevel.ParkingLot` for just one task.
+
+The loop parks a task at every change of phase, and a real `ParkingLot` costs several times more.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +30,10 @@ class ParkingSpot:
         abort: Callable[[RaiseCancelT], Abort] | None = None,
         unless: Callable[[], bool] | None = None,
     ) -> None:
-        """Wait for `unpark`. Cancellation ends the wait, unless `abort` is given to notify of it.
+        """Wait for `unpark`. A cancellation ends the wait, unless `abort` decides otherwise.
 
-        `unless` is asked once the task is parked, so that it can miss no `unpark`.
+        Checking a condition and then parking could miss an `unpark` that a finalizer makes in
+        between. `unless` is checked when the task is in the spot already, so it cannot.
         """
         self.task = current_task()
         try:
@@ -46,7 +50,7 @@ class ParkingSpot:
             try:
                 reschedule(task)
             except BaseException:
-                self.task = task  # For whoever cleans up.
+                self.task = task  # So that the clean-up after a crash can try again.
                 raise
 
     def _abort(self, _: object) -> Abort:

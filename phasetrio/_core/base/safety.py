@@ -1,4 +1,8 @@
-"""Defences against errors that strike our own code: from the stack's limit, or a signal."""
+"""Defences against errors that can be raised in any line of ours.
+
+A `RecursionError` can come from any call, and a signal handler can raise between any two lines.
+`LoopState.crash` deals with those that get past these.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +21,12 @@ OPERATION_FRAMES = 30
 
 
 def check_stack_room(frames: int = OPERATION_FRAMES) -> None:
-    """Raise `RecursionError` now, if it might otherwise strike halfway through a change."""
+    """Raise `RecursionError` now, if it might otherwise come halfway through a change."""
     try:
+        # Really making the calls is slow, so first see whether the stack is deep at all.
         sys._getframe(sys.getrecursionlimit() // 4)
     except ValueError:
-        return  # The stack is shallow.
+        return
     _descend(frames)
 
 
@@ -33,10 +38,10 @@ def _descend(frames: int) -> None:
 def never_raising(
     fn: Callable[[Any], T], on_error: Callable[[BaseException], T]
 ) -> Callable[[Any], T]:
-    """Wrap a function that trio calls, and cannot cope with an error from.
+    """Wrap a function that trio calls, and whose error would break trio's scheduler.
 
-    A plain wrapper could be struck on its way in, before its ``try``. A generator is
-    resumed inside it.
+    The obvious wrapper is a function with a ``try`` in it. But an error can be raised as that
+    function is entered, before the ``try``. A generator resumes inside its ``try``.
     """
     calls = _call_for_ever(fn, on_error)
     next(calls)

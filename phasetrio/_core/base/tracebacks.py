@@ -1,4 +1,9 @@
-"""The shape in which users' exceptions leave a scope."""
+"""Shapes the exceptions that leave a scope.
+
+An error in a nested scope passes through several nurseries of ours, and each would wrap it in
+another `ExceptionGroup`. The user wrote none of those, so we give them one flat group, without
+our frames. The notes and the context of each group that we take apart go to its members.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +19,9 @@ if TYPE_CHECKING:
 
 _SCOPE_GROUP = "Exceptions from a phasetrio scope"
 
-# An exception that is raised again and again has a traceback that grows for ever, and a chain
-# of them a history that does. Looking no further than this keeps the cost linear.
-_FAR_ENOUGH = 32
+# One exception may be raised again and again, and its traceback then grows each time. So can a
+# chain of contexts. Walking all of either would make the total cost quadratic.
+_MAX_DEPTH = 32
 
 
 def _entries(error: BaseException) -> Iterator[TracebackType]:
@@ -34,10 +39,10 @@ def hide_our_frames(error: BaseException) -> None:
         in_a_row = 0 if is_our_frame(entry.tb_frame) else in_a_row + 1
         if in_a_row:
             kept.append(entry)
-        if in_a_row == _FAR_ENOUGH:
+        if in_a_row == _MAX_DEPTH:
             break
     if 0 < len(kept) < len(entries):
-        # New entries, since setting `tb_next` walks all that follows, to look for a cycle.
+        # We make new entries, since setting `tb_next` walks the whole rest of the traceback.
         traceback = entries[-1].tb_next
         for entry in reversed(kept):
             traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
@@ -46,7 +51,7 @@ def hide_our_frames(error: BaseException) -> None:
 
 def add_notes(error: BaseException, notes: Iterable[str]) -> None:
     for note in notes:
-        # Not `add_note`, which a frozen dataclass refuses.
+        # `add_note` would fail on an exception that is a frozen dataclass.
         known = vars(error).setdefault("__notes__", [])
         if isinstance(known, list) and note not in known:
             known.append(note)
@@ -61,7 +66,7 @@ def _earlier(error: BaseException) -> BaseException | None:
 def _history(error: BaseException | None) -> dict[int, BaseException]:
     """An error and those that its traceback shows before it, by id."""
     history: dict[int, BaseException] = {}
-    while error is not None and id(error) not in history and len(history) < _FAR_ENOUGH:
+    while error is not None and id(error) not in history and len(history) < _MAX_DEPTH:
         history[id(error)] = error
         error = _earlier(error)
     return history
@@ -87,7 +92,7 @@ def _is_users_group(group: BaseExceptionGroup[BaseException]) -> bool:
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
-    """Take plain groups apart, passing down what they said. A subclass stays whole."""
+    """Take groups apart. A subclass of `ExceptionGroup` may carry data, so it stays whole."""
     if not isinstance(error, BaseExceptionGroup) or not _is_plain_group(error):
         yield error
         return
@@ -112,11 +117,11 @@ def _adds_nothing(earlier: BaseException, members: list[BaseException]) -> bool:
 
 
 def flat_group(errors: Iterable[BaseException]) -> BaseExceptionGroup[BaseException]:
-    """One group in which each error stands once, however many ways it came."""
+    """One group with each error once, although it may have reached us in several ways."""
     unique: dict[int | None, BaseException] = {}
     for error in errors:
         for leaf in leaves(error):
-            # One Cancelled says it all, and each nested scope would add its own.
+            # Each nested scope adds a `Cancelled` of its own, and one is enough.
             unique.setdefault(None if isinstance(leaf, trio.Cancelled) else id(leaf), leaf)
     for leaf in unique.values():
         hide_our_frames(leaf)

@@ -1,6 +1,10 @@
 """The ``async with`` blocks that open a loop or a scope.
 
-They are written by hand, since `contextlib` would let Ctrl-C in halfway, and add its frames.
+Each opens a trio nursery, makes a scope for it, and keeps that scope current until the body ends.
+The nursery's exit then waits for the scope's cancel watcher, and so for the scope.
+
+`contextlib.asynccontextmanager` would be shorter. But Ctrl-C could then interrupt it between our
+code and the nursery's, and it would add its frames to every traceback.
 """
 
 from __future__ import annotations
@@ -56,7 +60,7 @@ class Block(Generic[T]):
     _scope: ScopeState
 
     async def _enter(self, nursery: trio.Nursery) -> T:
-        """Set `_scope`, before that has any effect on its loop, and make it current."""
+        """Make the scope current. Set `_scope` first, so that an error can crash its loop."""
         raise NotImplementedError
 
     async def _leave(self, raised: BaseException | None) -> BaseException | None:
@@ -109,7 +113,8 @@ class Block(Generic[T]):
         try:
             raise raised
         finally:
-            raised.__context__ = context  # The body's error is in the group already.
+            # `raise` made the body's error the context, but that is in the group already.
+            raised.__context__ = context
             del raised, context
 
     def __enter__(self) -> NoReturn:
@@ -124,11 +129,13 @@ class _WatchedBlock(Block[T]):
 
     def _body_raised(self, error: BaseException) -> None:
         super()._body_raised(error)
-        list(leaves(error))  # Now, since a group that trio has split hides its context.
+        # This copies a group's context to its members. Trio's nursery is about to split the
+        # group, which loses that context.
+        list(leaves(error))
 
     async def _start_watcher(self) -> None:
         scope = self._scope
-        self._public = public_scope(scope)
+        self._public = public_scope(scope)  # The scope refers to it only weakly.
         scope.add_ref()  # For the body.
         scope.register()
         # The watcher notices no cancellation before its first step, so the body waits for that.
@@ -159,7 +166,7 @@ class _WatchedBlock(Block[T]):
         self._scope = loop.root
         nursery.start_soon(run_loop, loop, name="phasetrio loop")
         register_loop(loop, options)
-        loop.drain.wait_for_step()
+        loop.drain.wait_for_step()  # The main script is our next step.
         await self._start_watcher()
         loop.drain.begin_step(_MainScript(loop.root))
         return loop
@@ -245,8 +252,8 @@ class MainScriptBlock(_WatchedBlock[Scope]):
         phases = self._loop.phase_tasks.nursery
         scope: ScopeState | None = handle._scope
         while scope is not None and scope is not self._scope:
-            place = scope.nursery
-            if not (is_inside(place, self._scope.nursery) or is_inside(place, phases)):
+            nursery = scope.nursery
+            if not (is_inside(nursery, self._scope.nursery) or is_inside(nursery, phases)):
                 return False
             scope = scope.parent
         return scope is not None

@@ -1,4 +1,8 @@
-"""The order of the phases, and what each one's task does while it holds the token."""
+"""The order of the phases, and what each one's task does while it holds the token.
+
+`Iteration._phases` is Node's event loop, written as a generator. The task that holds the token
+runs its phase, asks the generator for the next one, and passes the token to that phase's task.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +41,7 @@ class Iteration:
         self._batch: Batch = ()
 
     def _phases(self) -> Iterator[Phase]:
-        """Node's diagram. A phase with nothing to do is skipped, to save a pass of trio's."""
+        """Passing the token costs a pass of trio's scheduler, so we skip phases with no work."""
         loop, queues = self._loop, self._loop.queues
         may_sleep, poll_has_work = self._dispatcher.may_sleep, self._poll.has_work
         timers, pending, idle = queues[TimerQueue], queues[PendingQueue], queues[IdleQueue]
@@ -48,11 +52,11 @@ class Iteration:
                 loop.iteration = 0
                 yield MAIN
             loop.iteration += 1
-            if timers.alarm_has_rung():
+            if timers.alarm_is_due():
                 self._batch = timers.take()
                 yield TIMERS
             if loop.scopes.out_of_work and loop.iteration > 1:
-                self._check_scopes()  # Node, too, looks for signs of life only here.
+                self._check_scopes()  # This is where Node decides whether to exit.
             if pending.waiting:
                 self._batch = pending.take()
                 yield PENDING
@@ -76,17 +80,17 @@ class Iteration:
         for scope in scopes:
             scope.check_done()
 
-    def _enter(self, phase: Phase | None) -> Phase | None:
+    def _begin(self, phase: Phase | None) -> Phase | None:
         if phase is not None:
             self._loop.phase = phase
         return phase
 
     def first_phase(self) -> Phase | None:
-        """After the main script, which needs a task of its own only if the loop must wait."""
+        """The phase after the main script. It is MAIN only if we must wait for a timer first."""
         timers = self._loop.queues[TimerQueue]
         if self._startup_deadline(timers.time.now()) is not None:
             return MAIN
-        return self._enter(next(self._order, None))
+        return self._begin(next(self._order, None))
 
     def _startup_deadline(self, began: Nanos) -> Nanos | None:
         """The last deadline within `startup` of the script's end, unless it has passed."""
@@ -105,7 +109,7 @@ class Iteration:
             while True:
                 if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
                     wakes.note_extra_pass()
-                    await cancel_shielded_checkpoint()  # Tasks that are runnable step first.
+                    await cancel_shielded_checkpoint()  # See `wake_log.py`.
                     step_began = stopwatch()
                 loop.slice_ends = step_began + TIME_SLICE
                 if phase is CHECK:
@@ -122,7 +126,7 @@ class Iteration:
 
                 following = next(self._order, None)
                 if following is not phase:
-                    return self._enter(following)
+                    return self._begin(following)
                 # Other tasks must get to run in every iteration. But if none is runnable, a pass
                 # would only look for I/O and deadlines, and those can wait a few microseconds.
                 alone = last_woken[0] is last_woken[1] is wakes.task and loop.clock.is_real

@@ -134,7 +134,7 @@ def run(main: Callable[[*Ts], Any], *args: *Ts, **options: Unpack[RunOptions]) -
     except trio.TrioInternalError as crash:
         if not isinstance(crash.__cause__, SystemExit):
             raise
-        errors = [crash.__cause__]  # From a signal handler, which struck in trio's own code.
+        errors = [crash.__cause__]  # A signal handler raised it inside trio's own code.
     exits = [error for error in errors if isinstance(error, KeyboardInterrupt | SystemExit)]
     if not exits:
         raise flat_group(errors)

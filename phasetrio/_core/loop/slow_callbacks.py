@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 
 class SlowCallbackLogger(Observer, trio.abc.Instrument):
-    """Times each callback, and as an instrument, the other steps of the loop's tasks.
+    """Times each callback, and each step of a task whose current scope is in the loop.
 
-    The loop sees only a task's countdown, and not its step after `trio.sleep`, say.
+    An observer sees only the steps that the drain waits for. It would miss the step after a
+    `trio.sleep`, say, so this is an instrument too.
     """
 
     def __init__(self, loop: LoopState, threshold: float) -> None:

@@ -1,1 +1,1 @@
-"""A queue for each phase, and the kinds of handle that wait in it."""
+"""A queue for each phase, the kinds of handle that wait in it, and the code that runs them."""

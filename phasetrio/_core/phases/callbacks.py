@@ -36,6 +36,8 @@ class CallbackQueue:
 
 
 class HookQueue(CallbackQueue):
+    """Its handles stay, and run in every iteration."""
+
     def take(self) -> Iterable[Handle]:
         return list(self.waiting)
 
@@ -112,7 +114,7 @@ class CloseCallback(_QueuedCallback):
         self._context = context
 
     def queue(self, origin: Origin | None) -> None:
-        """A second call does nothing."""
+        """Queue this for the close phase, unless it has been queued before."""
         if self._fn is not None and self not in self._scope.handles:
             self._origin = origin
             self._start()
@@ -129,7 +131,7 @@ class CloseCallback(_QueuedCallback):
             loop.run_observed(self, self._fire, self._fn)
             loop.phase = phase
 
-    def _announce(self) -> None:
+    def _notify_observers(self) -> None:
         self._scope.loop.notify_queued(self)
 
     def _call(self, context: Context, fn: Callable[..., object], args: tuple[Any, ...]) -> None:
@@ -150,11 +152,12 @@ def async_close_callback_error(fn: object) -> TypeError:
     )
 
 
-def is_owed_close_callback(scope: ScopeState) -> bool:
+def gets_close_callback(scope: ScopeState) -> bool:
     """Whether a handle that is made now will get one.
 
-    A dead handle still gets one, to free what it was given. But one made by a close
-    callback does not, or reconnecting on close would never end.
+    One that is made in a stopped scope is cancelled at once. It still gets its close callback, to
+    free what it was given. But a close callback that reconnects would then run for ever, so a
+    handle that is made in the close phase of a stopped scope gets none.
     """
     in_close_callback = scope.loop.phase is Phase.CLOSE and scope.drain.is_running_the_caller()
     return scope.state is not CLOSED and not (scope.stopped and in_close_callback)

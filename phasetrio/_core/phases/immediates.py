@@ -1,9 +1,10 @@
 """Immediates, and the check phase's queue.
 
-Most immediates are set, run and gone before anybody asks about them. So a new one holds
-a ref on its scope, but is not *listed* in the scope's handles until somebody does ask:
-to cancel or unref one, to stop a scope, or to list handles. That is a fifth of its cost.
-The unlisted ones are always the newest.
+Adding a handle to its scope's `handles`, and removing it again, is a fifth of the cost of an
+immediate. And most immediates have run before anybody looks there. So a new one counts as a ref,
+but is not *registered* in `handles` until somebody needs that: to cancel or unref one, to stop a
+scope, or to list handles. Then we register all of them, so the unregistered ones are always the
+newest, at the end of the queue.
 """
 
 from __future__ import annotations
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 
 Ts = TypeVarTuple("Ts")
 
-# This many cancelled immediates may linger in the queue before it is rebuilt without them.
+# Removing one immediate from the middle of a list is slow. So cancelled ones stay in the queue
+# until there are this many, and it is then rebuilt without them.
 _MAX_CANCELLED = 64
 
 _CHECK = Phase.CHECK
@@ -102,7 +104,7 @@ class Immediate(Handle):
 
 
 class ImmediateQueue:
-    """Lists, and not deques, since a finalizer may add to one while we go through it."""
+    """It uses lists. A deque would raise if a finalizer added to it while we were iterating."""
 
     def __init__(self, loop: LoopState) -> None:
         self._drain = loop.drain
@@ -131,7 +133,7 @@ class ImmediateQueue:
             self.waiting[:count] = [each for each in self.waiting[:count] if each._fn is not None]
 
     def keeps_poll_awake(self) -> bool:
-        for handle in self.waiting:  # noqa: SIM110
+        for handle in self.waiting:  # noqa: SIM110 - `any` is slower, and this is asked often.
             if handle._refd and handle._fn is not None:
                 return True
         return False
@@ -141,7 +143,10 @@ class ImmediateQueue:
         self._unrun = iter(self._batch)
 
     def run_fast(self) -> bool:
-        """The fast path of serving `rest`. It returns False if that must take over."""
+        """Run immediates for as long as none needs the checks in `Dispatcher.serve`.
+
+        Returns False if one does, or the drain has to wait. The caller must then serve `rest`.
+        """
         drain, stopwatch, slice_ends = self._drain, self._stopwatch, self._loop.slice_ends
         served = 0
         for handle in self._unrun:
@@ -176,6 +181,7 @@ class ImmediateQueue:
         return self._first_slow is None and drain.state is IN_PHASE
 
     def rest(self) -> Iterator[Immediate]:
+        """Yield each immediate that needs the general path, and run the others directly."""
         while (handle := self._first_slow or next(self._unrun, None)) is not None:
             self._first_slow = None
             _add_to_scope(handle)

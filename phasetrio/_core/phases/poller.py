@@ -1,8 +1,15 @@
 """The poll phase's queue: ready descriptors, then completed work, then signals.
 
-Poll *sleeps* in `trio.lowlevel.wait_readable` and `wait_writable`. But it learns what
-is ready by asking a selector, without blocking, when it begins: trio's own answer
-would arrive some passes later, in shuffled order.
+Node serves every descriptor that is ready when its poll phase begins. Trio could tell us which
+those are, by waking a task for each. But those tasks would step some passes later, in a shuffled
+order, and an immediate might have run by then.
+
+So we use trio only to *sleep*. To learn what is ready, poll asks a selector of our own, without
+blocking. There are two ways to be woken:
+
+- A user's descriptor has a task that waits in `trio.lowlevel.wait_readable` or `wait_writable`,
+  and then wakes the loop. That is also how it learns of `notify_closing`. See `watchers.py`.
+- Our own sockets have no tasks. Poll waits in `wait_readable` on the selector's own descriptor.
 """
 
 from __future__ import annotations
@@ -23,8 +30,9 @@ if TYPE_CHECKING:
     from ..scheduling.scope import ScopeState
     from .dispatcher import PollPhase
 
-# A loop too busy to sleep still sends its watchers back to waiting after this many
-# polls, since that is where they notify of `notify_closing`.
+# A watcher's task pauses once its descriptor is ready, and goes back to trio's wait when poll next
+# sleeps. Only there can it learn of `notify_closing`. A busy loop may never sleep, so it also sends
+# them back after this many polls.
 _POLLS_BETWEEN_WAITS = 100
 
 _SERIALS = count()
@@ -60,14 +68,14 @@ class Descriptor(Handle):
         self._fd = fd
         self._event = event
         self._polled = False
-        self._again = False  # It asks for another run in this poll.
+        self._again = False  # Set by a callback that wants another run in this poll.
         self._serial = next(_SERIALS)
 
     def _is_due(self) -> bool:
         return self._polled
 
     def _is_stale(self) -> bool:
-        """Whether the descriptor was closed behind our back."""
+        """Whether the user has closed the descriptor without closing its watcher."""
         return False
 
 
@@ -84,14 +92,15 @@ class Poller:
         self._limit = limit
         self._selector: selectors.BaseSelector | None = None
         self._polled: dict[int, list[Descriptor]] = {}
-        self._left_over: list[Descriptor] = []
+        self._left_over: list[Descriptor] = []  # Beyond the limit last time, so first next time.
         self._polls = 0
-        # Epoll goes on reporting a closed descriptor while a duplicate lives, and by then it
-        # cannot be told to stop. These numbers were closed while it had them.
+        # These were closed before we had unregistered them. If a duplicate of one is still open,
+        # epoll goes on reporting it, and can no longer be told to stop. The only cure is a new
+        # selector.
         self._closed_too_soon: set[int] = set()
 
         self.watched: dict[tuple[int, int], Descriptor] = {}  # Users' descriptors.
-        self.paused_watchers: dict[ParkingSpot, None] = {}  # Their tasks that have seen readiness.
+        self.paused_watchers: dict[ParkingSpot, None] = {}  # Their tasks that are paused.
         self.own_descriptors = 0  # Polled descriptors with no task of their own: our own sockets.
         self.completions: dict[Handle, None] = {}
         self.signals: list[Handle] = []

@@ -1,4 +1,9 @@
-"""What a socket, a child process or a subscription needs in order to belong to a scope."""
+"""`Resource`: what a socket, a child process or a subscription needs in order to belong to a scope.
+
+Those are not one callback. They stay open, emit many events, and have to be closed. The code
+outside the core makes a `Resource`, which is a handle that never fires, and uses its methods to
+wait and to call back in the right phase and scope. `dgram.py` is a complete example.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ from ..promises.resolving import resolve
 from ..scheduling.current import scope_here
 from ..scheduling.handle import Handle, start_handle
 from ..scheduling.jobs import Report, queue_tick
-from .callbacks import CloseCallback, is_owed_close_callback
+from .callbacks import CloseCallback, gets_close_callback
 from .poller import Completion, Descriptor, Poller
 
 if TYPE_CHECKING:
@@ -48,7 +53,8 @@ class Resource(Handle):
         self._kind_name = kind
         self._describe = label
         self._promise: Promise[Any] | None = None
-        self._is_muted = not is_owed_close_callback(scope)
+        # If it gets no close callback, it emits nothing else either.
+        self._is_muted = not gets_close_callback(scope)
         if scope.loop.tracks_origins:
             self._origin = find_origin()
         self._register()
@@ -109,9 +115,10 @@ class Resource(Handle):
             queue_tick(self._scope, fn, args, self._context.copy())
 
     def on_close(self, fn: Callable[..., object], *args: object) -> None:
-        """Call `fn` in the next close phase, come what may.
+        """Call `fn` in the next close phase, even if the scope is cancelled.
 
-        Ask before `cancel` returns, or else from a task of `start_task`.
+        The scope may exit once nothing holds it. So call this before `cancel` returns, or else
+        from a task of `start_task`.
         """
         if not self._is_muted:
             CloseCallback(self._scope, fn, args, self._context.copy()).queue(self._origin)
@@ -120,12 +127,12 @@ class Resource(Handle):
         """Call a user's callback now. An async one is spawned, and an error is reported."""
         self._call(self._context.copy(), fn, args)
 
-    def report(self, error: BaseException, event: str, *, unheard: bool = False) -> None:
-        """Give the scope a listener's error, or an `unheard` one that had no listener."""
+    def report(self, error: BaseException, event: str, *, is_unhandled: bool = False) -> None:
+        """Give the scope a listener's error, or else an ``"error"`` that had no listener."""
         frames = (frame for frame, _ in walk_tb(error.__traceback__) if not is_our_frame(frame))
         listener = next(frames, None)
         where = f"{event!r} of {self._subject()} in the {self._scope.loop.phase.value} phase"
-        if unheard:
+        if is_unhandled:
             note = f"Nothing listened for {where}"
         elif listener is not None:
             note = f"Raised by {name_of(listener.f_code.co_qualname)}, a listener for {where}"
@@ -210,7 +217,7 @@ class Readiness(Descriptor):
                 observer.withdrawn(self)
 
     def _fire(self, fn: Callable[..., object]) -> None:
-        # `fn` is never a user's, which spares two calls for every message.
+        # `fn` is never the user's, so it needs neither `_call` nor Ctrl-C. That saves two calls.
         try:
             self._again = self._context.run(fn) is True
         except BaseException as error:
@@ -254,7 +261,7 @@ class ResourceTask(Handle):
             Phase.POLL, self._context.copy(), self._main, self._name
         )
 
-    def _announce(self) -> None:
+    def _notify_observers(self) -> None:
         pass
 
     @own_task

@@ -1,8 +1,8 @@
 """Signal listeners, which run in the poll phase.
 
-All the listeners for one signal share one handler. It is our own, and not
-`trio.open_signal_receiver`, which merges two signals into one and tells of them some
-passes later: after the immediates that Node runs them before.
+`trio.open_signal_receiver` won't do here. It merges two signals into one, and reports them some
+passes later, after immediates that Node would run them before. So we install a handler of our
+own for each signal, which all its listeners share.
 """
 
 from __future__ import annotations
@@ -37,7 +37,8 @@ class _SharedHandler:
 
     @enable_ki_protection
     def __call__(self, *_: object) -> None:
-        if not self.listeners:  # Somebody put us back, after our last listener had gone.
+        if not self.listeners:
+            # Other code saved this handler, and restored it after our last listener had gone.
             self.remove()
             signal.raise_signal(self.signum)
         for listener in list(self.listeners):
@@ -62,7 +63,7 @@ class SignalListener(Handle):
         self._handler = installed if type(installed) is _SharedHandler else _SharedHandler(signum)
 
     def notify(self) -> None:
-        """Runs in a signal handler, and so between any two lines of the loop's."""
+        """Called from a signal handler, between any two lines of the loop's, so it only appends."""
         loop = self._scope.loop
         self._scope.queues[Poller].signals.append(self)
         with suppress(trio.RunFinishedError):

@@ -1,4 +1,8 @@
-"""Work that crosses threads, and comes back to the loop in the poll phase."""
+"""Work that crosses threads, and comes back to the loop in the poll phase.
+
+A *thread job* goes out to a worker thread and returns: `run_in_thread`, and `phasetrio.fs`.
+A *threadsafe call* comes in from any other thread: `Scope.call_threadsafe`.
+"""
 
 from __future__ import annotations
 
@@ -35,12 +39,13 @@ Ts = TypeVarTuple("Ts")
 class ThreadJobs:
     """A loop's jobs on their way to a thread.
 
-    Trio shuffles tasks that start together, so each job's task starts the next one's.
+    Jobs must start in the order given, but trio shuffles tasks that start together. So only the
+    first job's task is started, and each starts the next.
     """
 
     def __init__(self) -> None:
         self.starting: deque[ThreadJob] = deque()
-        # For a test tool that calls each job's `start` when it sees fit.
+        # If the explorer sets this, jobs wait here until it calls their `start`.
         self.held: list[ThreadJob] | None = None
 
 
@@ -111,7 +116,7 @@ class ThreadJob(Completion):
             self._args = (result,)
             super()._enqueue()
         else:
-            self._report_unheard(result)
+            self._report_late_error(result)
             self._scope.drop_ref()
             self._scope.loop.wake()
 
@@ -122,9 +127,9 @@ class ThreadJob(Completion):
             self._scope.add_ref()
             self._cancel_scope.cancel()
         for result in self._args:
-            self._report_unheard(result)
+            self._report_late_error(result)
 
-    def _report_unheard(self, result: outcome.Outcome[object] | None) -> None:
+    def _report_late_error(self, result: outcome.Outcome[object] | None) -> None:
         if isinstance(result, outcome.Error):
             notes = (*self._error_notes(self._name), "It failed after it had been cancelled")
             self._scope.drain.add_microtask(Report(self._scope, result.error, notes))
@@ -169,7 +174,7 @@ class ThreadsafeCall(Completion):
 
 
 class _LateCall(ThreadsafeCall):
-    """Its nursery closed while it was on its way. It was accepted, so it runs come what may."""
+    """Its nursery closed while it was on its way. We have accepted it, so it must still run."""
 
     __slots__ = ()
 
@@ -191,7 +196,7 @@ def call_threadsafe(scope: ScopeState, fn: Callable[..., object], args: tuple[An
                 "for as long as other threads may call it"
             )
         if not scope.stopped:
-            # An error in it would end the trio run.
+            # An error in a function given to `run_sync_soon` would end the whole trio run.
             deliver = never_raising(partial(_deliver, scope, fn, args), loop.crash)
             with loop.crash_on_error:
                 scope.inbound_calls += 1
@@ -207,7 +212,7 @@ def _deliver(
     scope.ensure_watcher()
     with scope.loop.scopes.lock:
         scope.loop.scopes.inbound_calls -= 1
-        cancelled = not scope.inbound_calls
+        cancelled = not scope.inbound_calls  # A cancellation sets the count to 0.
         scope.inbound_calls -= not cancelled
     if not scope.stopped:
         context.run(_queue_call, ThreadsafeCall, scope, fn, args)

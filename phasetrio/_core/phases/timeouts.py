@@ -1,7 +1,8 @@
-"""Timeouts and intervals.
+"""Timeouts and intervals. `timer_queue.py` has the rules for their order.
 
-Setting, clearing and refreshing a timeout each write out their commonest case, since
-timeouts come by the million and a Python call is a tenth of what one costs.
+A server may set, refresh and clear millions of timeouts, and each Python call adds a tenth to the
+cost of one. So those three each write out their commonest case, marked "fast path", beside the
+general code. A change to one needs the same change to the other. The tests run both.
 """
 
 from __future__ import annotations
@@ -50,7 +51,7 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
             scope.check_can_schedule()
         else:
             scope.check_can_set_timeout()
-    # Only numbers are remembered: a value that must be refused, such as a Decimal, can equal one.
+    # A Decimal must be refused, but it can equal a float in the cache. So we check the type first.
     if type(delay) is float or type(delay) is int:
         duration = DURATIONS.get(delay) or remember_duration(delay)
     else:
@@ -60,9 +61,9 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
         timers = scope.queues[TimerQueue]
         start = timers.last_reading = timers.read_clock()
         if duration in timers.lists:  # The fast path of `_start`.
-            ring = timer._next = timers.lists[duration]
-            last = timer._previous = ring._previous
-            last._next = ring._previous = timer
+            timer_list = timer._next = timers.lists[duration]
+            last = timer._previous = timer_list._previous
+            last._next = timer_list._previous = timer
             timer._deadline = start + duration
             scope.handles[timer] = None
             scope.refs += 1
@@ -109,11 +110,11 @@ class Timeout(Timer):
         if (
             scope.fast_thread == get_ident()
             and type(self._fn) is not CancelAwareCallback
-            and (following := self._next) is not (previous := self._previous)  # Not alone.
+            and (following := self._next) is not (previous := self._previous)  # Its list stays.
             and self._refd
             and scope.refs > 1
         ):
-            following._previous, previous._next = previous, following  # The fast path.
+            following._previous, previous._next = previous, following  # The fast path of `cancel`.
             scope.refs -= 1
             del scope.handles[self]
             self._next = self._previous = self._fn = None
@@ -131,14 +132,14 @@ class Timeout(Timer):
         scope = self._scope
         if delay is None and scope.fast_thread == get_ident():
             timers = scope.queues[TimerQueue]
-            read_clock = timers.read_clock  # Python 3.11 calls a local much sooner.
+            read_clock = timers.read_clock  # A local is quicker to call than an attribute.
             start = read_clock()
             if (following := self._next) is not None:  # The fast path of `_restart`.
                 previous = following._previous = self._previous
                 previous._next = following
-                ring = self._next = timers.lists[self._duration]
-                last = self._previous = ring._previous
-                last._next = ring._previous = self
+                timer_list = self._next = timers.lists[self._duration]
+                last = self._previous = timer_list._previous
+                last._next = timer_list._previous = self
                 self._deadline = start + self._duration
                 timers.last_reading = start
                 return self
@@ -160,7 +161,7 @@ class Timeout(Timer):
                 self._duration = duration
             self._enqueue()
             if scope.loop.tracks_origins:
-                self._announce()
+                self._notify_observers()
 
 
 class Interval(Timeout):
@@ -184,7 +185,7 @@ class Interval(Timeout):
             return False
         if self._task is None or self._task._has_finished():
             return True
-        self._enqueue()  # Runs never overlap: skip this one.
+        self._enqueue()  # Its last run is still going, so skip this one.
         return False
 
     def _fire(self, fn: Callable[..., object]) -> None:

@@ -1,4 +1,9 @@
-"""The timers phase's queue, kept as Node keeps it, since the order depends on that.
+"""The timers phase's queue.
+
+The obvious queue is a heap of deadlines. But Node groups timers by duration, and a loop that is
+running late shows the difference. Say that A (100 ms) is due at 100, B (50 ms) at 120 and C
+(100 ms) at 170, and the loop is blocked until 200. A heap runs A, B, C, and Node runs A, C, B.
+So we keep timers as Node does:
 
 1. There is one first-in, first-out list per duration. Lists are ordered by expiry,
    then by when they were made or last put back. Clearing a ref'd timer that leaves
@@ -8,11 +13,11 @@
 3. A timer's drain comes just before the next timer starts, or at the end of the
    phase: so after its list has been put back.
 4. An interval re-arms after its callback, from the time just before it.
-5. The loop has one alarm, and a timers phase runs only once it has rung. A new list
+5. The loop has one alarm, and a timers phase runs only once that is due. A new list
    that expires before the others brings it forward; clearing never moves it.
 
-A finalizer can set a timer during any call. So no call comes between looking at a list
-and changing its links.
+A finalizer can set a timer during any call, and so change a list under us. So no call comes
+between looking at a list and changing its links.
 """
 
 from __future__ import annotations
@@ -33,12 +38,13 @@ if TYPE_CHECKING:
     from ..scheduling.loop_state import LoopState
 
 
-# This many emptied lists may linger in the heap before it is rebuilt without them.
+# Removing an entry from a heap is slow. So emptied lists stay until there are this many, and the
+# heap is then rebuilt without them.
 _MAX_EMPTY_LISTS = 256
 
 
 class Timer(Handle):
-    """A link in a ring that passes through the timer's list."""
+    """A node of a circular, doubly linked list, so that clearing it takes constant time."""
 
     __slots__ = ("_deadline", "_duration", "_next", "_previous")
 
@@ -75,7 +81,7 @@ class Timer(Handle):
 
 
 class TimerList:
-    """The timers of one duration: a ring, in which `_next` is the oldest, or None once removed."""
+    """The head node for one duration. `_next` is the oldest timer, or None once it is removed."""
 
     __slots__ = ("_next", "_previous", "duration")
 
@@ -116,7 +122,7 @@ class TimerQueue:
         self.read_clock = self.loop.clock.now  # For the fast paths.
         self.time = TimeBase(loop.clock)
 
-    def alarm_has_rung(self) -> bool:
+    def alarm_is_due(self) -> bool:
         return self.alarm is not NEVER and self.time.before_timers_phase() >= self.alarm
 
     def arm(self, timer: Timer, start: Nanos | None = None) -> None:
@@ -131,39 +137,39 @@ class TimerQueue:
         if timer._fn is not None and timer._next is None:
             if new is not None and duration not in lists:
                 lists[duration] = new
-            ring = timer._next = lists[duration]
-            last = timer._previous = ring._previous
-            last._next = ring._previous = timer
+            timer_list = timer._next = lists[duration]
+            last = timer._previous = timer_list._previous
+            last._next = timer_list._previous = timer
             timer._deadline = deadline
-            if ring is new:
-                self._push(deadline, ring)
+            if timer_list is new:
+                self._push(deadline, timer_list)
                 if deadline < self._next_expiry:
                     self.alarm = self._next_expiry = deadline
                     self.loop.wake()
         self.time.after_arming()
 
-    def _push(self, expiry: Nanos, ring: TimerList) -> None:
+    def _push(self, expiry: Nanos, timer_list: TimerList) -> None:
         self._serial += 1
-        heappush(self.heap, (expiry, self._serial, ring))
+        heappush(self.heap, (expiry, self._serial, timer_list))
 
     def disarm(self, timer: Timer) -> None:
         timer._unlink()
-        ring = self.lists.get(timer._duration)
-        if ring is None or ring._next is not ring:
+        timer_list = self.lists.get(timer._duration)
+        if timer_list is None or timer_list._next is not timer_list:
             return
         if timer._refd:
-            self._remove_if_empty(ring)
-            if self.heap and self.heap[-1][2] is ring and ring._next is None:
+            self._remove_if_empty(timer_list)
+            if self.heap and self.heap[-1][2] is timer_list and timer_list._next is None:
                 del self.heap[-1]
                 return
         self._empty_lists += 1
         if self._empty_lists > _MAX_EMPTY_LISTS + len(self.heap) // 2:
             self._sweep()
 
-    def _remove_if_empty(self, ring: TimerList) -> None:
-        if ring._next is ring:
-            del self.lists[ring.duration]
-            ring._next = ring._previous = None
+    def _remove_if_empty(self, timer_list: TimerList) -> None:
+        if timer_list._next is timer_list:
+            del self.lists[timer_list.duration]
+            timer_list._next = timer_list._previous = None
 
     def _sweep(self) -> None:
         self._empty_lists = 0
@@ -179,36 +185,36 @@ class TimerQueue:
         self.loop.meter.note_delay((now - self.alarm) / SECOND)
         self._next_expiry = NEVER
         while self.heap and (self.heap[0][2].is_removed or self.heap[0][0] <= now):
-            ring = heappop(self.heap)[2]
-            if ring.is_removed:
+            timer_list = heappop(self.heap)[2]
+            if timer_list.is_removed:
                 continue
             yield None
-            while not ring.is_removed:
-                self._run_fast(ring, now)
-                timer = ring._next
-                if timer is ring or timer is None:
-                    self._remove_if_empty(ring)
+            while not timer_list.is_removed:
+                self._run_fast(timer_list, now)
+                timer = timer_list._next
+                if timer is timer_list or timer is None:
+                    self._remove_if_empty(timer_list)
                 elif timer._deadline > now:
-                    self._push(timer._deadline, ring)
+                    self._push(timer._deadline, timer_list)
                     break
                 else:
                     yield timer
         self._set_alarm()
 
-    def _run_fast(self, ring: TimerList, now: Nanos) -> None:
-        """The fast path of yielding each timer for `Timer._fire`, while none needs more care."""
+    def _run_fast(self, timer_list: TimerList, now: Nanos) -> None:
+        """The fast path of yielding each timer for `Timer._fire`, while none needs more checks."""
         loop, drain, timeout = self.loop, self._drain, WorkKind.TIMEOUT
         stopwatch, slice_ends = loop.clock.stopwatch, loop.slice_ends
         served = 0
         while stopwatch() < slice_ends:
-            timer = ring._next
-            if timer is ring or timer is None or timer._kind is not timeout:
+            timer = timer_list._next
+            if timer is timer_list or timer is None or timer._kind is not timeout:
                 break
             scope = timer._scope
             if drain.state is not IN_PHASE or scope.fast_thread is None or timer._deadline > now:
                 break
-            ring._next = following = timer._next
-            following._previous = ring
+            timer_list._next = following = timer._next
+            following._previous = timer_list
             timer._next = timer._previous = None
             served += 1
             fn, context = timer._fn, timer._context
@@ -238,8 +244,8 @@ class TimerQueue:
     def last_deadline_by(self, limit: Nanos) -> Nanos:
         """The latest deadline that is no later than `limit`, or minus infinity."""
         latest = -NEVER
-        for ring in list(self.lists.values()):
-            for timer in ring:
+        for timer_list in list(self.lists.values()):
+            for timer in timer_list:
                 if timer._deadline > limit:
                     break
                 latest = max(latest, timer._deadline)

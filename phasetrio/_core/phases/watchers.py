@@ -1,4 +1,9 @@
-"""Watchers on users' own descriptors, each with a task in the poll phase's nursery."""
+"""Watchers on users' own descriptors. `poller.py` says why each has a task.
+
+The hard case is a descriptor that the user closes without closing its watcher. The system may
+give the same number to a new socket, and the old callback must never be called for that. So a
+watcher remembers what it was given, and checks that it is not *stale* before and after each call.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,7 @@ from ..base.parking import ParkingSpot
 from ..base.safety import check_stack_room
 from ..scheduling.current import scope_here
 from ..scheduling.jobs import Report
-from .callbacks import CloseCallback, async_close_callback_error, is_owed_close_callback
+from .callbacks import CloseCallback, async_close_callback_error, gets_close_callback
 from .poller import Descriptor, Poller
 
 if TYPE_CHECKING:
@@ -135,7 +140,7 @@ class Watcher(Descriptor):
         self._source = source
         self._poller = scope.queues[Poller]
         self._close_callback = None
-        if on_close is not None and is_owed_close_callback(scope):
+        if on_close is not None and gets_close_callback(scope):
             self._close_callback = CloseCallback(scope, on_close, (), self._context)
         self._pause = ParkingSpot()
         self._waiting = trio.CancelScope()
@@ -182,9 +187,9 @@ class Watcher(Descriptor):
     def _fire(self, fn: Callable[..., object]) -> None:
         task = self._call(self._context, fn, self._args)
         if self._polled and self._is_stale():
-            self.cancel()  # The callback closed it, and a task waiting on it would never notify.
+            self.cancel()  # The callback closed the descriptor, and trio won't wake our task.
         elif task is not None and self._polled:
-            # It would be ready again at once, and start task after task.
+            # The async callback has yet to read, so every poll would start another task. Pause.
             self._poller.remove(self)
             task._when_finished(self._resume)
 
@@ -216,6 +221,6 @@ class Watcher(Descriptor):
         self.cancel()
 
     def _report(self, error: Exception) -> None:
-        # Trio fails every wait on a closed descriptor when any one of them is cancelled.
+        # Cancelling one wait on a closed descriptor makes trio fail the others. That is no error.
         if self._fn is not None and not self._is_stale():
             self._scope.drain.add_microtask(Report(self._scope, error, self._error_notes(self._fn)))

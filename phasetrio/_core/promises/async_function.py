@@ -1,4 +1,12 @@
-"""JavaScript's async function: it starts in its caller, and carries on as microtasks."""
+"""JavaScript's async function, which starts at once in its caller and carries on as microtasks.
+
+A trio task cannot do that, since its first step comes in a later pass. So we drive the coroutine
+ourselves, with no task. When it awaits a promise, `await_promise` yields that promise to us, and
+we resume the coroutine in a microtask once the promise has settled.
+
+The price is that it cannot await anything of trio's. Trio would take the current task for the
+waiter, and that task is whichever one happens to be running the drain.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +82,7 @@ class _TrioCallDetector:
 
 
 def _is_discarding(caller: FrameType | None) -> bool:
-    """Closing a coroutine that never began, as a dead `spawn` does, also counts as a call."""
+    """A cancelled scope closes coroutines that never began. A profiler sees that as a call too."""
     if caller is None or not is_our_frame(caller):
         return False
     return not caller.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR)
@@ -109,7 +117,7 @@ class AsyncCall(Promise[T], Reaction):
             scope.suspended.pop(self, None)
         source = self._source
         del self._source
-        # While the watcher is parked, our scope has not closed. So a `finally` block can await.
+        # A sealed scope whose watcher is still parked lets a `finally` block go on awaiting.
         is_parked = scope.cancel_watcher.state is PARKED
         if self._interrupted or not (is_parked or scope.may_run_handlers()):
             self._interrupted = False
@@ -133,7 +141,7 @@ class AsyncCall(Promise[T], Reaction):
     def _step(self, error: BaseException | None) -> None:
         outer_profile = sys.getprofile()
         detector = None
-        # Somebody else's profiler stays: one written in C could not be put back.
+        # We leave somebody else's profiler alone, since one written in C could not be put back.
         if self._scope.loop.debug and isinstance(outer_profile, _TrioCallDetector | None):
             detector = _TrioCallDetector(self._coroutine)
         resume = self._coroutine.send if error is None else self._coroutine.throw
@@ -182,5 +190,5 @@ class AsyncCall(Promise[T], Reaction):
             error.add_note(f"At {frame.f_code.co_filename}:{frame.f_lineno}")
         self._close()
         self._scope.report(error, self._error_notes(self._coroutine))
-        self._handlers += 1  # It has been reported.
+        self._handlers += 1  # So that it is not reported again, as unhandled.
         self._reject(error)

@@ -1,4 +1,16 @@
-"""How a trio task waits for a promise, or for the drain, and takes its turn afterwards."""
+"""How a trio task awaits a promise, or `flush`.
+
+In JavaScript, the code after ``await promise`` is a microtask. Here it is a step of a trio task,
+and must keep the same place in the queue. So the task subscribes a `ResumeTask` job to the
+promise, and parks. When the drain reaches that job:
+
+1. The job calls `Drain.wait_for_step`, and wakes the task.
+2. The task calls `Drain.begin_step` as it wakes, and returns to the user's code.
+3. When the task next yields, the drain carries on.
+
+A `trio.Event` would be simpler. But then later microtasks would run before the task, and tasks
+that awaited the same promise would wake in a shuffled order.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +42,7 @@ if TYPE_CHECKING:
 
 
 class _Driver(threading.local):
-    """What is running the coroutine that awaits."""
+    """Whether a trio task or `async_function.py` is running the coroutine that awaits."""
 
     is_async_function = False
 
@@ -39,7 +51,7 @@ DRIVER = _Driver()
 
 
 class ResumeTask(Reaction):
-    """Wakes a task, and blocks the drain until the task has made one step."""
+    """Wakes a task, and has the drain wait until the task has made one step."""
 
     __slots__ = ("_cancelled", "_origin", "_parked", "_scope", "_source", "_task", "_wakes_a_task")
     _kind = WorkKind.AWAIT
@@ -49,7 +61,7 @@ class ResumeTask(Reaction):
         self._origin = find_origin() if scope.loop.tracks_origins else None
         self._task = current_task()
         self._wakes_a_task = True  # Until it has done so, or the wait is cancelled.
-        self._parked = True
+        self._parked = True  # False while the task is at a checkpoint, and so needs no waking.
         self._cancelled = False
 
     def _subject(self) -> object:
@@ -68,14 +80,14 @@ class ResumeTask(Reaction):
             if source._scope.loop.ended:
                 source._loop_ended()
         else:
-            self._run()  # Only a crash can have left it unrun.
+            self._run()  # The drain may never reach this job, if the loop has crashed.
 
     def stop_awaiting(self, _: object = None) -> Abort:
         self._wakes_a_task, self._cancelled = False, True
         try:
             self._source._unsubscribe(self)
             self._source._await_cancelled()
-        except BaseException as error:  # It would corrupt trio's own state.
+        except BaseException as error:  # An abort function that raises corrupts trio's state.
             self._scope.loop.crash(error)
         return Abort.SUCCEEDED
 
@@ -84,22 +96,24 @@ class ResumeTask(Reaction):
         self._scope.drain.remove_flush(self)
         return Abort.SUCCEEDED
 
-    def early_step_cancelled(self) -> Generator[Any, Any, None]:
+    def checkpoint_cancelled(self) -> Generator[Any, Any, None]:
         drain, was_woken = self._scope.drain, not self._wakes_a_task
         self.stop_awaiting()
-        if was_woken:  # A cancelled await has no resume, so let the drain go first.
+        if was_woken:
+            # The drain is waiting for our step, but a cancelled await has no place in its queue.
+            # So give it an empty step, and let it go first.
             drain.begin_step(None)
             yield from cancel_shielded_checkpoint().__await__()
 
     def interrupted(self, error: BaseException) -> None:
-        """Any error but a cancellation has struck our own code, and may leave the drain blocked."""
+        """The wait has raised. Unless that is a cancellation, the drain could wait for ever."""
         self._wakes_a_task = False
         if not self._cancelled:
             self._scope.loop.crash(error)
 
 
 def _waiting_scope(promise: Settleable) -> ScopeState:
-    """The scope in whose drain the current task is to take its turn."""
+    """The scope whose drain is to wake the current task."""
     loop = promise._scope.loop
     if not loop.ended:
         loop.check_thread()
@@ -130,7 +144,7 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
             try:
                 yield from checkpoint().__await__()
             except (Cancelled, KeyboardInterrupt):
-                yield from resume.early_step_cancelled()
+                yield from resume.checkpoint_cancelled()
                 raise
             resume._parked = True
         if resume._wakes_a_task:
@@ -151,7 +165,7 @@ async def flush() -> None:
     No callback of a phase starts between the end of the drain and your next step.
     """
     if DRIVER.is_async_function:
-        await checkpoint()  # Let the function's driver explain.
+        await checkpoint()  # Its driver sees this, and raises a clear error.
     scope = usable_scope()
     check_stack_room()
     resume, drain, waiting = ResumeTask(scope), scope.drain, scope.loop.waiting_tasks

@@ -1,4 +1,7 @@
-"""`Promise.all`, `all_settled`, `race` and `any`."""
+"""`Promise.all`, `all_settled`, `race` and `any`.
+
+Each subscribes one job to each of its inputs, which takes as many microtasks as in ECMAScript.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Input(Reaction):
 
 
 class Combinator:
-    """Settles like the first input that is decisive, or else with `complete`."""
+    """Settles like the first input whose state is `decisive`. If none is, it calls `complete`."""
 
     name: ClassVar[str]
     decisive: ClassVar[tuple[int, ...]]
@@ -55,7 +58,7 @@ class Combinator:
                 source._subscribe(self._inputs[-1])
         except Exception as error:
             self.result._reject(error, (f"Raised while {self.name} read its argument",))
-            self._drop_losers()
+            self._unsubscribe_all()
         else:
             if not self._inputs:
                 self.complete([])
@@ -70,10 +73,10 @@ class Combinator:
             self.complete([each._source for each in self._inputs])
         else:
             return
-        self._drop_losers()
+        self._unsubscribe_all()
 
-    def _drop_losers(self) -> None:
-        # They still count as handled, but a loser that never settles must not keep us alive.
+    def _unsubscribe_all(self) -> None:
+        # An input that never settles would keep us alive. It still counts as handled afterwards.
         for each in self._inputs:
             each._source._unsubscribe(each)
         self._inputs.clear()
@@ -108,7 +111,7 @@ class Race(Combinator):
     decisive = (FULFILLED, REJECTED)
 
     def complete(self, sources: list[Settleable]) -> None:
-        """A race with no entrants never ends."""
+        """A race with no inputs never ends."""
 
 
 class FirstValue(Combinator):

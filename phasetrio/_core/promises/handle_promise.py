@@ -1,4 +1,4 @@
-"""Library promises: those that a handle settles, and that its cancellation aborts."""
+"""Promises that a handle settles, such as `timers.sleep`'s. Cancelling the handle aborts them."""
 
 from __future__ import annotations
 
@@ -21,21 +21,23 @@ T = TypeVar("T")
 
 @final
 class HandlePromise(Promise[T]):
-    """Once its last waiter is cancelled, its handle stops holding the scope open.
+    """Its handle is unref'd when its last waiter is cancelled, and ref'd if another comes.
 
-    So ``await timers.sleep(60)`` under a deadline does not delay the scope's exit.
+    Otherwise ``await timers.sleep(60)`` under a short deadline would hold its scope for a minute.
     """
 
-    __slots__ = ("_abandoned", "_handle", "_name", "_origin")
+    __slots__ = ("_handle", "_lost_its_waiters", "_name", "_origin")
 
     def __init__(self, name: str, schedule: Callable[[CancelAwareCallback], Handle]) -> None:
         self._begin(usable_scope())
         self._name = name
         self._origin = self._scope.loop.origin_here()
-        self._abandoned = False
-        self._handle = schedule(CancelAwareCallback(name, self._take, self._handle_cancelled))
+        self._lost_its_waiters = False
+        self._handle = schedule(
+            CancelAwareCallback(name, self._settle_with, self._handle_cancelled)
+        )
 
-    def _take(self, result: outcome.Outcome[object]) -> None:
+    def _settle_with(self, result: outcome.Outcome[object]) -> None:
         with self._scope.loop.crash_on_error:
             try:
                 value = result.unwrap()
@@ -51,12 +53,12 @@ class HandlePromise(Promise[T]):
     def _await_cancelled(self) -> None:
         super()._await_cancelled()
         if not self._handlers and self._handle.has_ref():
-            self._abandoned = True
+            self._lost_its_waiters = True
             self._handle.unref()
 
     def _subscribe(self, reaction: Reaction) -> None:
-        if self._abandoned:
-            self._abandoned = False
+        if self._lost_its_waiters:
+            self._lost_its_waiters = False
             self._handle.ref()
         super()._subscribe(reaction)
 

@@ -1,4 +1,9 @@
-"""`Promise`, job for job as in ECMAScript."""
+"""`Promise`, which queues the same microtasks as ECMAScript's, in the same order.
+
+This module has the public methods. The state is in `settling.py`, and following another promise
+is in `resolving.py`. Chains of `then` are long, so the commonest cases of `then` and `resolve`
+fill in their objects by hand, which saves the calls that are most of the cost.
+"""
 
 from __future__ import annotations
 
@@ -266,7 +271,7 @@ Thenable.register(Promise)
 
 
 class BarePromise(Promise[T]):
-    """A promise with no executor, whose maker fills the slots in."""
+    """A promise with no executor. Whoever makes one must fill in its slots."""
 
     __slots__ = ()
     __init__ = object.__init__
@@ -300,7 +305,7 @@ def _combine(kind: type[combinators.Combinator], promises: Iterable[object]) -> 
 
 
 class Then(BarePromise[T], Reaction):
-    """The promise that `then` returns, which doubles as its own reaction."""
+    """The promise that `then` returns. To save an object, it is also the job that settles it."""
 
     __slots__ = ("_context", "_failed", "_ok", "_origin", "_source")
     _kind = WorkKind.THEN
@@ -382,7 +387,7 @@ class _Finally:
 
 
 class _AfterFinally(Reaction):
-    """Passes an outcome on whole, notes and all, unless `finally_`'s function failed."""
+    """Passes on the original outcome, with its notes, unless `finally_`'s function failed."""
 
     __slots__ = ("_origin", "_original", "_result", "_scope", "_source")
     _kind = WorkKind.PROMISE

@@ -22,18 +22,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-# Asking an abstract base class costs as much as a whole job, so fast paths look here first.
+# Checking for an abstract base class costs as much as a whole job, so we rule these out first.
 PLAIN_TYPES = frozenset([NoneType, bool, int, float, str, bytes, tuple, list, dict])
 
 
 class Adoptable(abc.ABC):  # noqa: B024
-    """`Thenable` adds a way to await one, which needs `Promise` and so comes later."""
+    """The base of `Thenable`. That class needs `Promise`, so we cannot import it here."""
 
     __slots__ = ()
 
 
 def resolve(promise: Settleable, value: Any, context: Context | None = None) -> None:
-    """`context` is for whatever `value` may go on to run. By default it is the current one."""
+    """Fulfil `promise` with `value`, or have it follow `value`.
+
+    A coroutine or a thenable will run in `context`, which by default is the current one.
+    """
     kind = type(value)  # Not `isinstance`, which a dead proxy would fail.
     if type(kind) is type and kind in PLAIN_TYPES:  # A metaclass may forbid hashing.
         promise._settle(FULFILLED, value)
@@ -76,7 +79,7 @@ def _follow_thenable(promise: Settleable, thenable: object, context: Context) ->
 
 
 class Adoption(Reaction):
-    """Makes one promise follow another: one job to subscribe, and one to pass it on."""
+    """Makes one promise follow another. As in ECMAScript, that takes two microtasks."""
 
     __slots__ = ("_follower", "_origin", "_scope", "_source", "_subscribed")
     _kind = WorkKind.PROMISE

@@ -1,8 +1,11 @@
 """The state of a promise, and the jobs that wait for it to change.
 
-Whatever waits for a promise is a `Reaction`, which goes into its own loop's microtask
-queue when the promise settles. Nothing settles a promise from inside another's
-settling, so chains of any depth use no recursion.
+A promise goes from PENDING to FULFILLED or REJECTED, once. Whatever waits for that is a
+`Reaction`: a job that is queued as a microtask when the promise settles. It goes to the drain of
+its own scope, which may be in another loop.
+
+Settling a promise only queues jobs, and never settles another promise directly. So a chain of
+any length needs no recursion.
 """
 
 from __future__ import annotations
@@ -26,7 +29,7 @@ PENDING, FULFILLED, REJECTED = range(3)
 
 @attrs.frozen
 class Rejection:
-    """Passed down a chain whole, so that an unhandled one can say where it began."""
+    """It is passed along a chain unchanged, so that an unhandled one can say where it began."""
 
     error: BaseException
     traceback: TracebackType | None
@@ -48,11 +51,12 @@ class Settleable:
 
     _scope: ScopeState
     _state: int
-    # Once settled, the value or a Rejection. Until then, perhaps what is to settle it, since
-    # a scope holds its waiting handlers weakly and must still find ours in order to abort it.
+    # Once settled, the value or a `Rejection`. Until then, it may refer to whatever is going to
+    # settle it. A scope holds its waiting handlers weakly, so that reference keeps them alive
+    # for as long as anybody could see them aborted.
     _value: Any
     _reactions: Reaction | dict[Reaction, None] | None  # Most have just one.
-    _handlers: int
+    _handlers: int  # If it is rejected while this is 0, the rejection may be unhandled.
 
     def _begin(self, scope: ScopeState) -> None:
         self._scope = scope
@@ -80,7 +84,7 @@ class Settleable:
         foreign = self._state == PENDING and reaction._scope.loop is not self._scope.loop
         if foreign and not self._share_with_loop():
             self._handlers -= 1
-            _refusal(reaction._scope)._subscribe(reaction)
+            _wrong_thread_promise(reaction._scope)._subscribe(reaction)
             return
         if self._state != PENDING:
             reaction._scope.drain.add_microtask(reaction)
@@ -92,7 +96,7 @@ class Settleable:
             self._reactions = {self._reactions: None, reaction: None}  # type: ignore[dict-item]
 
     def _share_with_loop(self) -> bool:
-        """Let another loop wait, which may outlive ours. Not if it is on another thread."""
+        """Let another loop wait for us. Returns False if that loop is on another thread."""
         loop = self._scope.loop
         if loop.ended:
             self._loop_ended()
@@ -145,7 +149,7 @@ class Settleable:
         self._settle(REJECTED, Rejection(error, error.__traceback__, notes))
 
     def _fail(self, error: BaseException, notes: tuple[str, ...]) -> None:
-        """Take what a user's function raised. Ctrl-C and its like are no reason."""
+        """Reject with what a user's function raised. But Ctrl-C and the like go to the scope."""
         if isinstance(error, Exception):
             self._scope.loop.notify_raised(error)
             self._reject(error, notes)
@@ -163,13 +167,13 @@ class Settleable:
         rejection = self._value
         if self._handlers or is_routine_abort(rejection.error):
             return
-        self._handlers += 1  # Once is enough.
+        self._handlers += 1  # So that it is reported only once.
         phase = self._scope.loop.phase.value
         notes = (*rejection.notes, f"Unhandled rejection, noticed in the {phase} phase")
         self._scope.report_rejection(rejection.error, self, notes)
 
 
-def _refusal(scope: ScopeState) -> Settleable:
+def _wrong_thread_promise(scope: ScopeState) -> Settleable:
     refusal = Settleable()
     refusal._begin(scope)
     refusal._reject(

@@ -1,7 +1,11 @@
 """Real trio tasks that a scope owns: `spawn`, and every ``async def`` callback.
 
-A task is a child of the phase that started it. Phases are shielded, so each task
-has a cancel scope of its own, which its phasetrio scope cancels.
+The obvious place for such a task is its scope's nursery. But a task that a phase starts is that
+phase's child, and phases are shielded from cancellation so that close callbacks can run. So the
+task has a cancel scope of its own, and a handle through which its phasetrio scope cancels that.
+
+Its first step is a microtask, so that tasks start in the order in which they were spawned. The
+handle is that job too: when the drain reaches it, it starts the trio task and waits for its step.
 """
 
 from __future__ import annotations
@@ -117,7 +121,8 @@ class TaskHandle(Handle, Job):
         self._coroutine = coroutine
         self._phase = scope.loop.phase
         self._role = self._kind if parent is None else parent._kind
-        # Until the first step: the handle that this is the rest of, and whether it lived on.
+        # If an async callback made this, its handle and whether that was still active. We need
+        # them only until the first step: see `_may_start`.
         self._parent, self._refd = None, True
         if parent is not None and isinstance(parent, Handle):
             self._parent, self._refd = (parent, parent._fn is not None), parent._refd
@@ -142,11 +147,11 @@ class TaskHandle(Handle, Job):
     def _subject(self) -> object:
         return self.name
 
-    def queue(self, *, dead: bool) -> None:
+    def queue(self, *, is_cancelled: bool) -> None:
         scope = self._scope
         scope.handles[self] = None
         scope.refs += self._refd
-        if dead or scope.state is CLOSED or scope.loop.ended:
+        if is_cancelled or scope.state is CLOSED or scope.loop.ended:
             self._discard()
             return
         if scope.state is not OPEN:
@@ -161,10 +166,10 @@ class TaskHandle(Handle, Job):
         context, self._context = self._context, NO_CONTEXT
         scope.loop.phase_tasks.start_soon(self._phase, context, self._main, self.name)
 
-    def _may_start(self, parent: Handle, lived_on: bool) -> bool:
-        """After a cancel, no timer or its like may start, and this is the start of one."""
+    def _may_start(self, parent: Handle, was_active: bool) -> bool:
+        """No callback may start after it is cancelled, and an async one starts only now."""
         self._parent = None
-        return not self._scope.stopped and not (lived_on and parent._fn is None)
+        return not self._scope.stopped and not (was_active and parent._fn is None)
 
     def _discard(self) -> None:
         self._coroutine.close()
@@ -218,9 +223,9 @@ def start_task(
     *,
     name: str | None = None,
     on_failure: Callable[[BaseException], object] | None = None,
-    dead: bool = False,
+    is_cancelled: bool = False,
 ) -> Task[T]:
-    """Queue a task's first step. `parent` is the callback that it is the rest of."""
+    """Queue a task's first step. `parent` is the async callback that it runs, if any."""
     try:
         scope.ensure_watcher()
         if context.get(CURRENT) is not scope:
@@ -229,7 +234,7 @@ def start_task(
             scope, coroutine, context, name or name_of(coroutine), parent, on_failure
         )
         task = handle.promise
-        handle.queue(dead=dead)
+        handle.queue(is_cancelled=is_cancelled)
     except BaseException as error:
         scope.loop.crash(error)
         raise
@@ -241,7 +246,7 @@ def start_task(
 def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None = None) -> Task[T]:
     """Run ``async_fn(*args)`` as a trio task that the current scope owns.
 
-    Its first step takes its turn as a microtask. If it raises and nothing awaits
+    Its first step is queued as a microtask. If it raises and nothing awaits
     or handles the `Task`, that is an unhandled rejection.
     """
     scope = scope_here()
@@ -261,4 +266,4 @@ def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None 
             f"spawn needs an async function, but {name_of(async_fn)} returned {awaitable!r}. "
             "For a plain function, use next_tick, set_immediate or run_in_thread"
         )
-    return start_task(scope, coroutine, context, name=name, dead=scope.state is not OPEN)
+    return start_task(scope, coroutine, context, name=name, is_cancelled=scope.state is not OPEN)

@@ -1,9 +1,16 @@
-"""Tells a stopped scope's endless chains of jobs from those that will end.
+"""Cuts endless chains of jobs in a scope that has stopped.
 
-Clean-up runs as ticks and microtasks, so a stopped scope's jobs must run. But one that
-queues itself for ever must be cut, or the scope could never exit. So each job that a
-stopped scope queues is counted against its chain: the first such job, and all that follow
-from it. The chain travels in the jobs' contexts.
+A cancelled scope's ticks and microtasks still run, since clean-up depends on them. But then
+this scope could never exit::
+
+    def again():
+        next_tick(again)
+
+So each job that a stopped scope queues is counted against its *chain*: the first such job, and
+all that follow from it. A job that would make its chain too long is dropped. One count for the
+whole scope would be simpler, but would also drop 20,000 separate `finally_` handlers.
+
+A job finds its chain through a context variable, which the jobs that it queues inherit.
 """
 
 from __future__ import annotations

@@ -59,7 +59,7 @@ CLOSED            -> CLOSING           a job is queued
 CLOSING           -> CLOSED            nothing is left, or `close`
 
 Two events can come in any state. A crash leads to CLOSING. And when a loop ends, it wakes all
-the tasks that still wait for it at once, so they call `wait_for_step` and `begin_step` out of turn.
+the tasks that still wait for it at once, and each calls `wait_for_step` and `begin_step`.
 """
 
 from __future__ import annotations

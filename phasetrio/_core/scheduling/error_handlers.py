@@ -1,4 +1,4 @@
-"""A scope's ``on_error`` and ``on_unhandled_rejection``."""
+"""Calls a scope's ``on_error`` and ``on_unhandled_rejection``."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class ErrorHandlers:
         self._on_error = on_error
         self._on_rejection = on_rejection
         self._context = copy_context()
-        self._context.run(CURRENT.set, NO_SCOPE)
+        self._context.run(CURRENT.set, NO_SCOPE)  # Don't keep the enclosing scope alive.
 
     @classmethod
     def of(
@@ -45,7 +45,7 @@ class ErrorHandlers:
         if handler is None or not isinstance(error, Exception):
             return False
 
-        # A handler's own error goes past the handlers, or one could feed itself for ever.
+        # If a handler's own error went to the handlers, one that always raises would never end.
         def handler_failed(failure: BaseException) -> None:
             add_notes(failure, [f"Raised by the error handler {name_of(handler)}"])
             scope.fail(failure)

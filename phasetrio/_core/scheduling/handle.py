@@ -1,7 +1,15 @@
-"""Handles: callbacks that a scope owns and a phase runs.
+"""`Handle`: a callback that a scope owns and a phase runs.
 
-Dropping a callback or its arguments can run a finalizer, which may schedule or cancel. So
-every method here puts the scope's records in order first, and drops them last.
+A live handle is in two places. Its scope has it in `handles`, in order to wait for it and cancel
+it. Its phase has it in a queue, in order to run it. This class does the scope's side, and a
+subclass does the queue's, by filling in `_enqueue` and `_withdraw`::
+
+    start_handle -> _start -> _enqueue       It waits.
+    the phase    -> _is_due -> _fire         It runs, and leaves its scope unless it repeats.
+    cancel       -> _withdraw                It leaves its queue and its scope.
+
+Dropping a callback or its arguments can run a finalizer, which may schedule or cancel something.
+So every method here puts the scope's records in order first, and drops those references last.
 """
 
 from __future__ import annotations
@@ -33,7 +41,7 @@ NO_CONTEXT = Context()
 
 @final
 class CancelAwareCallback:
-    """A callback that is also told if its handle is cancelled."""
+    """A callback that is also told if its handle is cancelled, so that it can reject a promise."""
 
     def __init__(self, name: str, fn: Callable[[Any], object], on_cancel: Callable[[], object]):
         self.__qualname__ = name
@@ -158,8 +166,8 @@ class Handle(Work):
             parts.append(f"set at {self._origin}")
         return f"<{', '.join(parts)}>"
 
-    # Kept aside, since few handles have one. One slot more makes a timeout 128 bytes, and
-    # then their addresses collide in a dict.
+    # Few handles have an origin, so the loop keeps them in a table. One more slot would make a
+    # timeout 128 bytes, and addresses that are multiples of 128 collide badly in a dict.
     @property
     def _origin(self) -> Origin | None:
         origins = self._scope.loop.origins
@@ -188,11 +196,11 @@ class Handle(Work):
         """See `run_close_callbacks_now`."""
 
     def _is_due(self) -> bool:
-        """Asked at the last moment, since an earlier callback may have changed things."""
+        """Asked just before `_fire`, since an earlier callback may have cancelled this one."""
         return self._fn is not None
 
     def _fire(self, fn: Callable[..., object]) -> None:
-        """Run for the only time. Handles that repeat override this."""
+        """Call `fn` once, and leave the scope. A handle that repeats only does `_call`."""
         self._fn = None
         self._call(self._context, fn, self._args)
         self._release()
@@ -208,7 +216,7 @@ class Handle(Work):
             self._register()
             self._enqueue()
             if scope.loop.tracks_origins:
-                self._announce()
+                self._notify_observers()
             if scope.state is not OPEN:
                 self.cancel()
         except BaseException as error:
@@ -220,7 +228,7 @@ class Handle(Work):
         self._scope.handles[self] = None
         self._scope.refs += self._refd
 
-    def _announce(self) -> None:
+    def _notify_observers(self) -> None:
         self._origin = find_origin()
         self._scope.loop.notify_queued(self)
 
@@ -241,7 +249,7 @@ class Handle(Work):
 
 
 def start_handle(make: Callable[..., H], fn: object, *args: object) -> H:
-    """The general path to a new handle in the current scope: ``make(scope, fn, *args)``."""
+    """Make a handle in the current scope, with ``make(scope, fn, *args)``, and start it."""
     check_callable(fn)
     scope = scope_here()
     scope.check_can_schedule()

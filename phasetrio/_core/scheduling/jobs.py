@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 Ts = TypeVarTuple("Ts")
 
-# Making an object would be a third of the cost of a tick, so a queued tick is a bare tuple.
+# Ticks are the hottest path, and an object is slow to make. So a queued tick is a bare tuple.
 TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, "ScopeState"]
 
 

@@ -1,6 +1,11 @@
 """A task and a nursery for each phase, and the token that lets one of them run at a time.
 
-A phase's task starts when the phase first has work, since most loops use only a few.
+A phase's task runs its callbacks, passes the token to the next phase that has work, and parks.
+Any task that those callbacks start is a child of the phase, in that phase's nursery.
+
+Starting all eight tasks would multiply the cost of opening a loop, and most loops use only a
+few. So each starts when it is first needed. Its nursery opens only at its first step, and any
+task that is started in the phase before then waits in a list.
 """
 
 from __future__ import annotations
@@ -33,11 +38,11 @@ class PhaseTasks:
         self._parent: tuple[trio.Nursery, RunPhase] | None = None
         self._nurseries: dict[Phase, trio.Nursery] = {}
         self._spots: dict[Phase, ParkingSpot] = {}
-        # For each phase whose task is wanted but has yet to open its nursery, what is to go in it.
-        self._early: dict[Phase, list[Start]] = {}
+        # The tasks that are waiting for their phase to open its nursery.
+        self._waiting: dict[Phase, list[Start]] = {}
 
     def start(self, nursery: trio.Nursery, run_phase: RunPhase) -> None:
-        wanted = list(self._early)
+        wanted = list(self._waiting)
         self._parent = nursery, run_phase
         for phase in wanted:
             self._start_phase(phase)
@@ -56,15 +61,15 @@ class PhaseTasks:
     ) -> None:
         """Start a task as a child of a phase, in a copy of `context`, which must not be in use."""
         if phase not in self._nurseries:
-            self._want(phase)
-            self._early[phase].append((context, async_fn, name))
+            self._ensure_task(phase)
+            self._waiting[phase].append((context, async_fn, name))
         else:
             start_soon: Callable[..., None] = self._nurseries[phase].start_soon
             context.run(start_soon, async_fn, name=name)
 
-    def _want(self, phase: Phase) -> None:
-        if phase not in self._early:
-            self._early[phase] = []
+    def _ensure_task(self, phase: Phase) -> None:
+        if phase not in self._waiting:
+            self._waiting[phase] = []
             self._start_phase(phase)
 
     def _start_phase(self, phase: Phase) -> None:
@@ -79,7 +84,7 @@ class PhaseTasks:
             with self._loop.crash_on_error:
                 spot = self._spots[phase] = ParkingSpot()
                 self._nurseries[phase] = nursery
-                for start in self._early.pop(phase):
+                for start in self._waiting.pop(phase):
                     self.start_soon(phase, *start)
                 while not self._ended:
                     if self._token_holder is phase:
@@ -96,4 +101,4 @@ class PhaseTasks:
         elif phase in self._spots:
             self._spots[phase].unpark()
         else:
-            self._want(phase)
+            self._ensure_task(phase)

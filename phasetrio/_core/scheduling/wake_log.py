@@ -1,9 +1,12 @@
-"""Tells the check phase whether any other task can be waiting for its step.
+"""Lets a chain of immediates skip a pass of trio's scheduler, when no other task could notice.
 
-Tasks that were runnable when an immediate was set must step before it runs. Trio may put
-them after the check task in its batch, so the check task has to sit out one more pass,
-unless nobody else has been woken since its last yield but one. That halves the cost of a
-chain of immediates. Knowing it takes an instrument, so only a long chain asks.
+Tasks that are runnable when an immediate is set must step before it runs. But trio shuffles each
+pass, and may put them after the check phase's task. So that task normally waits for one extra
+pass, which doubles the cost of a chain of immediates.
+
+The wait is needless if no other task is runnable. `current_statistics` could tell us, but it is
+slow. So an instrument logs the last two tasks that were woken. If both of them are the check
+task, nobody else has been woken for a whole pass. Only a long chain installs that instrument.
 """
 
 from __future__ import annotations
@@ -35,7 +38,7 @@ class WakeLog(trio.abc.Instrument):
 
 
 class WakeLogReader:
-    """One loop's check task is alone if `task` is both of `last_two`."""
+    """For one loop. Its check task is alone if `task` is both entries of `last_two`."""
 
     __slots__ = ("_extra_passes", "_log", "last_two", "task")
 
@@ -43,7 +46,7 @@ class WakeLogReader:
         self._log = log
         self._extra_passes = 0
         self.last_two = log.last_two
-        self.task: object = self  # Never in the log, which is not on yet.
+        self.task: object = self  # Until the log is installed, this matches no entry.
 
     def note_extra_pass(self) -> None:
         self._extra_passes += 1

@@ -13,7 +13,7 @@ import trio
 
 from ..._core import Loop, add_notes
 from ..._trio_internals.clocks import is_real_clock
-from ..._trio_internals.starting import StartingRun, hearing_of_runs
+from ..._trio_internals.starting import StartingRun, on_run_start
 from ...trace import Trace, record
 from .._explorer.explore import note_schedule
 from .._public import Recorder, ScheduleError
@@ -98,7 +98,7 @@ class Attempt:
         self._needs_fit_check = self.chooser is not None and self.settings.schedule is not None
         self._cleanup.enter_context(self.control)
         self._cleanup.enter_context(
-            hearing_of_runs(partial(self._run_starts, threading.current_thread()))
+            on_run_start(partial(self._run_starts, threading.current_thread()))
         )
         self._cleanup.enter_context(self._recording)
         if self.records:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..._trio_internals.starting import can_hear_of_runs, hearing_of_runs
+from ..._trio_internals.starting import can_see_runs_start, on_run_start
 from .._explorer.explore import UNCONTROLLED, UncontrolledWarning
 from .attempt import ATTEMPT, NOT_FAILURES, Attempt
 from .hidden_runs import TIMEOUT
@@ -35,13 +35,13 @@ def register(config: pytest.Config) -> None:
     config.pluginmanager.register(sys.modules[__name__])
     runs = config.stash[TRIO_RUNS] = TrioRuns()
     if config.option.phasetrio_explore:
-        if not can_hear_of_runs():
+        if not can_see_runs_start():
             raise pytest.UsageError(
                 "--phasetrio-explore cannot take control of tests on this version of trio. "
                 "Use @pytest.mark.phasetrio(explore=N), or a newer phasetrio"
             )
         stack = ExitStack()
-        stack.enter_context(hearing_of_runs(runs.run_starts))
+        stack.enter_context(on_run_start(runs.run_starts))
         config.add_cleanup(stack.close)
 
 

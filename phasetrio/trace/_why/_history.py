@@ -9,7 +9,7 @@ from .._records import JOBS, QUEUES, QueueRecord, Wake, microseconds
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-# A stall of so many microseconds is ordinary, so an order that it could change is a race.
+# Any program may stall for this many microseconds. If that could change an order, it is a race.
 CLOSE_CALL = 5000
 
 
@@ -92,7 +92,7 @@ class History:
             if self._searched in leads_to:
                 if record.previous is not None:
                     leads_to.setdefault(record.previous, record)
-                # Who holds a lock first is not given.
+                # Either task could have got the lock first, so that is no dependency.
                 if record.queued_by is not None and record.wake is not Wake.LOCK:
                     leads_to[record.queued_by] = record
         return leads_to.get(a.event.index)
