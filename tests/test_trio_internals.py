@@ -145,6 +145,7 @@ def test_only_the_main_task_is_taken_for_it():
             nursery.start_soon(trio.sleep, 0)
             system = trio.lowlevel.spawn_system_task(trio.sleep, 0)
             each = [trio.lowlevel.current_task(), *nursery.child_tasks, system]
+            assert tasks.main_task() is each[0]
             return [tasks.is_main_task(task) for task in each]
 
     assert run(main) == [True, False, False]
@@ -178,3 +179,32 @@ async def test_trio_shows_the_frames_behind_our_stand_in_for_a_coroutine(nursery
     await wait_all_tasks_blocked()
     [task] = nursery.child_tasks
     assert [frame.f_code.co_name for frame in stacks.frames_of(task)][:2] == ["outer", "inner"]
+
+
+async def test_each_wait_that_a_trace_knows_has_its_frame_on_the_stack(nursery):
+    lock, limiter = trio.Lock(), trio.CapacityLimiter(1)
+    lock.acquire_nowait()
+    limiter.acquire_nowait()
+    (sender, _), (_, receiver) = trio.open_memory_channel(0), trio.open_memory_channel(0)
+    for wait in lock.acquire, limiter.acquire, trio.Semaphore(0).acquire, trio.Event().wait:
+        nursery.start_soon(wait)
+    nursery.start_soon(sender.send, None)
+    nursery.start_soon(receiver.receive)
+    await wait_all_tasks_blocked()
+    frames = [frame for task in nursery.child_tasks for frame in stacks.frames_of(task)]
+    assert {frame.f_code for frame in frames} >= stacks.WAITS.keys()
+
+
+async def test_a_profile_function_sees_a_cancel_scope_being_entered():
+    def profile(frame, event, _):
+        seen.append(event == "call" and tasks.is_entering_cancel_scope(frame))
+
+    seen, previous = [], sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        with trio.move_on_after(60):
+            sys.setprofile(previous)
+            await trio.lowlevel.checkpoint()
+    finally:
+        sys.setprofile(previous)
+    assert seen.count(True) == 1

@@ -6,6 +6,7 @@ that it waits in. That would go wrong in silence if trio rearranged them, so `pr
 
 from __future__ import annotations
 
+import enum
 import inspect
 import signal
 import traceback
@@ -26,6 +27,24 @@ _IN_THREAD = [trio.to_thread.run_sync.__code__, _PARKED]
 _ON_DESCRIPTOR = (trio.lowlevel.wait_readable.__code__, trio.lowlevel.wait_writable.__code__)
 _THREADS_FILE = trio.from_thread.run.__code__.co_filename
 _SIGNALS_FILE = inspect.unwrap(trio.open_signal_receiver).__code__.co_filename
+
+
+class Wait(enum.Enum):
+    """The waits of trio's that can decide which task goes first."""
+
+    LOCK = enum.auto()
+    SIGNAL = enum.auto()
+
+
+# The frame that a task has on its stack while it is in such a wait.
+WAITS = {
+    trio.Lock.acquire.__code__: Wait.LOCK,
+    trio.Semaphore.acquire.__code__: Wait.LOCK,
+    trio.CapacityLimiter.acquire.__code__: Wait.LOCK,
+    trio.Event.wait.__code__: Wait.SIGNAL,
+    trio.MemoryReceiveChannel.receive.__code__: Wait.SIGNAL,
+    trio.MemorySendChannel.send.__code__: Wait.SIGNAL,
+}
 
 
 def frames_of(task: Task) -> list[FrameType]:

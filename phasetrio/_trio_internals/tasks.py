@@ -39,6 +39,13 @@ def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:
     cancel_scope.cancelled_caught = True
 
 
+def main_task() -> trio.lowlevel.Task | None:
+    """Trio's root task opens its innermost nursery for the main task alone."""
+    root = trio.lowlevel.current_root_task()
+    assert root is not None
+    return next(iter(root.child_nurseries[-1].child_tasks), None)
+
+
 def is_main_task(task: trio.lowlevel.Task) -> bool:
     """The root task has a nursery for its helper, one for system tasks, and one for main."""
     root = trio.lowlevel.current_root_task()
@@ -50,6 +57,11 @@ def error_of(task: trio.lowlevel.Task, frame: FrameType | None) -> BaseException
     errors: list[BaseException] = getattr(task.parent_nursery, "_pending_excs", [])
     entry = errors[-1].__traceback__ if errors else None
     return errors[-1] if entry is not None and entry.tb_frame is frame else None
+
+
+def is_entering_cancel_scope(frame: FrameType) -> bool:
+    """Whether this is the call that ``with trio.CancelScope()`` makes, as a nursery also does."""
+    return frame.f_code is trio.CancelScope.__enter__.__code__
 
 
 class CallBetweenSteps(Generator[Any, Any, T]):

@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-import enum
 import sys
 import sysconfig
 from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, MethodType
-
-import trio
+from typing import TYPE_CHECKING
 
 from .._core import Origin
 from .._frames import is_trios_frame, is_users_frame
+from .._trio_internals.stacks import WAITS, Wait
 
-
-class Wait(enum.Enum):
-    """The waits of trio's that bear on which task goes first."""
-
-    LOCK = enum.auto()
-    SIGNAL = enum.auto()
-
-
-_WAITS = {
-    trio.Lock.acquire.__code__: Wait.LOCK,
-    trio.Semaphore.acquire.__code__: Wait.LOCK,
-    trio.CapacityLimiter.acquire.__code__: Wait.LOCK,
-    trio.Event.wait.__code__: Wait.SIGNAL,
-    trio.MemoryReceiveChannel.receive.__code__: Wait.SIGNAL,
-    trio.MemorySendChannel.send.__code__: Wait.SIGNAL,
-}
+if TYPE_CHECKING:
+    import trio
 
 # One object for each line, however many steps end there.
 _origin = lru_cache(maxsize=4096)(Origin)
@@ -40,7 +25,7 @@ def where_it_waits(task: trio.lowlevel.Task) -> tuple[Origin | None, Wait | None
     for frame, lineno in task.iter_await_frames():
         code = frame.f_code
         if is_trios_frame(frame):
-            wait = wait or _WAITS.get(code)
+            wait = wait or WAITS.get(code)
         elif is_users_frame(frame):
             if code.co_filename.startswith(_installed()):
                 installed = code, lineno

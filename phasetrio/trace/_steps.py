@@ -19,8 +19,9 @@ import trio
 
 from .._core import Origin, Phase
 from .._frames import package_of
+from .._trio_internals.stacks import Wait
 from .._trio_internals.tasks import error_of, is_main_task
-from ._code import Wait, where_it_waits
+from ._code import where_it_waits
 from ._events import Event
 from ._recording import Step, note_error
 from ._records import QueueRecord, Wake, due_at, microseconds

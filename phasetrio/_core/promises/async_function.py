@@ -16,10 +16,10 @@ import sys
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._frames import is_our_frame, is_trios_frame
+from ..._trio_internals.tasks import is_entering_cancel_scope
 from ..base.calling import call
 from ..base.errors import routine_abort
 from ..base.kinds import WorkKind
@@ -76,7 +76,7 @@ class _TrioCallDetector:
             return
         code = frame.f_code
         awaited = code.co_flags & inspect.CO_COROUTINE and not _is_discarding(frame.f_back)
-        if awaited or code is trio.CancelScope.__enter__.__code__:
+        if awaited or is_entering_cancel_scope(frame):
             self.error = _misuse(self._function, f"trio's {code.co_qualname}")
             raise self.error
 

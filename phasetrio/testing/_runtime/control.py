@@ -17,6 +17,7 @@ import trio
 from ..._core import OBSERVERS, flat_group, leaves
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import arranging
+from ..._trio_internals.tasks import main_task
 from .._real_time import real_seconds
 from .._search.run import Run
 from .instruments import Hooks
@@ -99,7 +100,7 @@ class Control:
             return batch[:] if self.scheduler is None else self.scheduler.arrange(batch)
 
         def before_task_step(task: Task) -> None:
-            if task.parent_nursery is not None and task is _main_task():
+            if task.parent_nursery is not None and task is main_task():
                 trio.lowlevel.remove_instrument(starter)
                 scheduler = self._attach(task, style)
                 if not was_arranged:  # The hook would have been called for this very step.
@@ -181,13 +182,6 @@ def current_chooser() -> Chooser | None:
 def observe_loops(scheduler: Scheduler, observer: Observer) -> None:
     """Have `observer` hear of each phasetrio loop that opens in a run."""
     scheduler.main.context.run(lambda: OBSERVERS.set((*OBSERVERS.get(), observer)))
-
-
-def _main_task() -> Task | None:
-    """Trio's root task opens its innermost nursery for the main task alone."""
-    root = trio.lowlevel.current_root_task()
-    assert root is not None
-    return next(iter(root.child_nurseries[-1].child_tasks), None)
 
 
 def _fault(error: BaseException) -> Hashable:
