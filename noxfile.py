@@ -78,17 +78,7 @@ def oracle(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Run the random tests at full length. It takes about an hour."""
     session.install(".[dev]")
-    lengths = {
-        "PHASETRIO_MACHINE_RUNS": "100000",
-        "PHASETRIO_SIGINTS": "200",
-        "PHASETRIO_RACE_SEEDS": "10",
-        "PHASETRIO_STRIKE_EVERY": "1",
-        "PHASETRIO_SOCKET_SEEDS": "3000",
-        "PHASETRIO_CANCEL_RUNS": "600",
-        "PHASETRIO_WHY_PROGRAMS": "2000",
-        "PHASETRIO_EXPLORER_PROGRAMS": "200",
-    }
-    session.run("pytest", "-o", "faulthandler_timeout=0", *session.posargs, env=lengths)
+    session.run("pytest", "--stress", "--timeout=0", *session.posargs)
 
 
 @nox.session

@@ -72,10 +72,10 @@ async def test_an_ordinary_test_sees_nothing_wrong(nursery):
 
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="an update is lost")
 @pytest.mark.phasetrio(explore=200)
-async def test_the_explorer_does(nursery):
+async def test_the_explorer_finds_the_lost_update(nursery):
     assert await count_after_two(increment, nursery) == 2
 
 
 @pytest.mark.phasetrio(explore=30)
-async def test_and_finds_nothing_once_it_is_mended(nursery):
+async def test_the_explorer_finds_nothing_once_it_is_mended(nursery):
     assert await count_after_two(increment_with_care, nursery) == 2

@@ -1,9 +1,20 @@
+import socket
+
 import pytest
+import sizes
 import trio.testing
 
 from phasetrio._core import Observer
 
 pytest_plugins = ["pytester"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stress", action="store_true", help="run the random tests at full length")
+
+
+def pytest_configure(config):
+    sizes.is_stress = config.getoption("stress")
 
 
 @pytest.fixture(params=range(10))
@@ -19,9 +30,25 @@ def clock():
 
 @pytest.fixture(params=["fast", "general"])
 def both_paths(request):
-    """Run a test on the fast paths, then on their twins, which any observer forces."""
+    """Run a test on the fast paths, then on the general ones, which any observer forces."""
     observers = [Observer()] if request.param == "general" else []
     Observer.everywhere += observers
     yield
     for observer in observers:
         Observer.everywhere.remove(observer)
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """A resolver that knows only what the test tells it."""
+    table, real = {}, socket.getaddrinfo
+
+    def getaddrinfo(host, port, **options):
+        if options["flags"] & socket.AI_NUMERICHOST:
+            return real(host, port, **options)
+        if host not in table:
+            raise socket.gaierror(socket.EAI_NONAME, "Name not known")
+        return [(socket.AF_INET, 0, 0, "", address) for address in table[host]]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return table

@@ -86,7 +86,7 @@ async def test_once_in_a_race(emitter, clock):
 
 
 @pytest.mark.parametrize("debug", [False, True])
-async def test_both_work_in_an_async_function(emitter, clock, debug):
+async def test_once_and_on_work_in_an_async_function(emitter, clock, debug):
     @pt.async_function
     async def collect():
         got = [await events.once(emitter, "x")]

@@ -1,18 +1,18 @@
 """Cancelled at any point, a handle leaves no descriptor, zombie or signal handler."""
 
-import os
 import signal
 
 import pytest
 import trio
 from node_peer.rigs import client_context, has_children, open_descriptors, read_all, server_context
+from sizes import size
 
 import phasetrio as pt
 from phasetrio import child_process, dgram, events, net, timers
 from phasetrio.node import AbortController
 from phasetrio.testing import cancel_anywhere, explore
 
-RUNS = int(os.environ.get("PHASETRIO_CANCEL_RUNS", "60"))
+RUNS = size(60, stress=600)
 STAGES = ["listening", "connect", "secure_connect", "spawn", "message", "finish", "end", "exit"]
 
 

@@ -113,7 +113,9 @@ async def test_a_fork_keeps_no_port_and_no_childs_stdin():
             cat.stdin.end()
             await events.once(cat, "close")
             await events.once(server.listen(ports[0]), "listening")
-            await events.once(dgram.create_socket("udp4").bind(ports[1]).unref(), "listening")
+            udp = dgram.create_socket("udp4").bind(ports[1]).unref()
+            await events.once(udp, "listening")
+            assert (server.address()[1], udp.address()[1], cat.exit_code) == (*ports, 0)
 
 
 async def test_closing_in_a_fork_leaves_the_parent_untouched(tmp_path):

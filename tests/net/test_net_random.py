@@ -1,12 +1,12 @@
 """Random calls from inside random listeners: whatever happens, sockets end properly."""
 
-import os
 import random
 from collections import Counter
 
 import pytest
 import trio.testing
 from node_peer.rigs import client_context, open_descriptors, server_context
+from sizes import size
 
 import phasetrio as pt
 from phasetrio import net
@@ -24,7 +24,7 @@ EVENTS = [
     "close",
 ]
 AT_MOST_ONCE = ["connect", "ready", "secure_connect", "end", "finish", "error", "close"]
-SEEDS = int(os.environ.get("PHASETRIO_SOCKET_SEEDS", "300"))
+SEEDS = size(300, stress=3000)
 BIG = bytes(6 << 20)
 
 

@@ -38,7 +38,7 @@ def test_a_zero_timer_races_an_immediate_in_the_main_script():
         found.assert_deterministic()
 
 
-def test_but_not_in_a_file_callback():
+def test_an_immediate_always_beats_a_zero_timer_in_a_file_callback():
     found = explore(
         lambda rec: pt.fs.read_file(__file__, callback=lambda _: timer_and_immediate(rec))
     )
@@ -47,7 +47,7 @@ def test_but_not_in_a_file_callback():
     found.assert_deterministic()
 
 
-def test_nor_with_startup_or_without_stalls():
+def test_a_zero_timer_has_no_race_with_startup_or_without_stalls():
     assert list(explore(timer_and_immediate, startup=0.001).orders) == [("timer", "immediate")]
     assert list(explore(timer_and_immediate, max_stall=0).orders) == [("immediate", "timer")]
 
@@ -230,7 +230,7 @@ def test_a_malformed_schedule_is_an_error(schedule, message):
     assert len(str(caught.value)) < 500
 
 
-def test_it_says_when_a_replay_differs():
+def test_explore_says_when_a_replay_differs():
     def main(rec):
         rec(os.urandom(8))
 
@@ -250,7 +250,7 @@ def test_bad_options(options):
         explore(timer_and_immediate, **options)
 
 
-async def test_it_cannot_run_inside_trio():
+async def test_explore_cannot_run_inside_trio():
     with pytest.raises(RuntimeError, match="plain 'def'"):
         explore(timer_and_immediate)
 

@@ -66,7 +66,7 @@ def counts_out_of_sight(_rec, left=3000):
 
 
 @pytest.mark.parametrize("main", [counts, counts_out_of_sight, nears_a_deadline, nears_a_timer])
-def test_one_that_is_only_long_is_not(impatient, main):
+def test_a_run_that_is_only_long_is_not_called_stuck(impatient, main):
     assert replay(main, "pt1").labels == []
 
 
@@ -93,6 +93,7 @@ async def test_a_stuck_job_uses_up_no_later_patience(nursery):
     await trio.sleep(1)
     threading.Timer(0.01, trio.lowlevel.current_trio_token().run_sync_soon, [called.set]).start()
     await called.wait()
+    assert len(nursery.child_tasks) == 1  # The job is still stuck.
     done.set()
 
 
@@ -126,7 +127,7 @@ def test_a_runaway_that_ignores_cancellation_is_ended():
         replay(main, "pt1", max_iterations=50)
 
 
-def test_an_error_that_strikes_while_the_run_is_idle_ends_it(monkeypatch):
+def test_an_error_while_the_run_is_idle_ends_it(monkeypatch):
     def strike(_self):
         monkeypatch.undo()
         raise TimeoutError

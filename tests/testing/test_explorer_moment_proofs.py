@@ -5,20 +5,20 @@ can arise: they cancel at every step and around every deadline, and are late at 
 """
 
 import math
-import os
 import random
 from contextlib import contextmanager
 from itertools import count, permutations
 
 import pytest
 import trio
+from sizes import size
 from trio.lowlevel import checkpoint
 from trio.testing import MockClock, wait_all_tasks_blocked
 
 import phasetrio as pt
 from phasetrio.testing import cancel_anywhere, explore, replay
 
-PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
+PROGRAMS = size(12, stress=200)
 
 
 @pytest.fixture
@@ -259,7 +259,7 @@ def timed_program(unit):
     ("max_stall", "unit"), [(0.002, 0.0013), (0.001, 0.0007), (0.0005, 0.0003), (0.0015, 0.0011)]
 )
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_it_finds_what_waking_late_gives(seed, max_stall, unit, every_order):
+def test_the_search_finds_what_waking_late_gives(seed, max_stall, unit, every_order):
     main, found = searched_to_the_end(timed_program(unit), f"late{seed}", max_stall=max_stall)
 
     def run(pick):

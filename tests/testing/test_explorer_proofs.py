@@ -12,6 +12,7 @@ import trio
 from oracle import record
 from oracle.replay import Run as Interpreter
 from oracle.replay import now_ms, replay
+from sizes import size
 
 from phasetrio import testing
 from phasetrio.testing._explorer.program import ProgramRunner
@@ -19,7 +20,7 @@ from phasetrio.testing._search.chooser import Chooser, Limits
 from phasetrio.testing._sources.loop import source
 from phasetrio.testing._sources.loop.stalls import Stalls
 
-PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
+PROGRAMS = size(12, stress=200)
 
 ONCE_ONLY = ["timeout"] * 5 + ["immediate"] * 3 + ["tick", "microtask", "clear"]
 EVERYTHING = [*ONCE_ONLY, "interval", "unref", "refresh"]

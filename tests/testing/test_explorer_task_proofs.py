@@ -1,11 +1,11 @@
 """On generated programs of tasks, `exhaustive` equals brute force, and covers plain runs."""
 
-import os
 import random
 from itertools import permutations
 
 import pytest
 import trio
+from sizes import size
 from trio.testing import MockClock
 
 import phasetrio as pt
@@ -14,7 +14,7 @@ from phasetrio.testing._explorer.program import ProgramRunner
 from phasetrio.testing._search.chooser import Chooser, Limits
 from phasetrio.testing._search.points import Pick
 
-PROGRAMS = int(os.environ.get("PHASETRIO_EXPLORER_PROGRAMS", "12"))
+PROGRAMS = size(12, stress=200)
 MAX_RUNS = 300
 
 TRIO = ["checkpoint", "lock", "set", "wait", "send", "receive", "sleep", "timeout"]
@@ -128,7 +128,7 @@ def orders_of_every_choice(main, limits):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_it_finds_what_every_permutation_of_every_batch_gives(seed, monkeypatch):
+def test_the_search_finds_what_every_permutation_of_every_batch_gives(seed, monkeypatch):
     main, orders = proved("batches", seed, TRIO, max_stall=0)
     assert set(orders) == orders_of_every_permutation(main, monkeypatch)
 
@@ -142,7 +142,7 @@ def test_the_choices_that_it_skips_change_nothing(seed):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_it_finds_every_order_that_plain_runs_show(seed, monkeypatch):
+def test_the_search_finds_every_order_that_plain_runs_show(seed, monkeypatch):
     main, orders = proved("plain", seed, TRIO + LOOP)
     for order, schedule in orders.items():
         assert tuple(replay(main, schedule).labels) == order

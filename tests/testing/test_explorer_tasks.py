@@ -72,7 +72,7 @@ def test_the_oldest_task_goes_first_by_default():
     assert "".join(replay(main, "pt1").labels) == "cabcab"
 
 
-async def test_and_in_a_marked_test(order, shuffled):
+async def test_the_oldest_task_goes_first_in_a_marked_test(order, shuffled):
     await together(*(stepper(label, 2) for label in "cab"))(order)
     assert "".join(order.labels) == "cabcab"
 
@@ -170,7 +170,7 @@ def test_close_deadlines_expire_together(later, max_stall, orders):
     assert words(together(sleeper("a", 1), sleeper("b", later)), max_stall=max_stall) == orders
 
 
-def test_none_expires_early_or_before_an_earlier_one():
+def test_no_deadline_expires_early_or_before_an_earlier_one():
     async def main():
         scopes = [trio.move_on_at(1 + ms / 1000) for ms in range(3)]
 
@@ -288,7 +288,7 @@ def test_cancel_anywhere_reaches_each_checkpoint_of_every_kind():
     assert words(main) == {"!", "1!", "12!", "123."}
 
 
-def test_it_counts_the_checkpoints_of_tasks_inside_it():
+def test_cancel_anywhere_counts_the_checkpoints_of_tasks_inside_it():
     async def main(rec):
         with cancel_anywhere():
             await together(stepper("x", 4))(rec)
@@ -296,7 +296,7 @@ def test_it_counts_the_checkpoints_of_tasks_inside_it():
     assert words(main) == {"x", "xx", "xxx", "xxxx"}
 
 
-def test_it_can_strike_at_any_time_in_a_wait():
+def test_cancel_anywhere_can_cancel_at_any_time_in_a_wait():
     async def main(rec):
         async def waiter():
             with cancel_anywhere():
@@ -458,13 +458,13 @@ async def has_a_deadline_on_a_job():
         has_a_deadline_on_a_job,
     ],
 )
-def test_it_is_not_exhaustive_if_anything_beyond_control_took_part(main):
+def test_a_search_is_not_exhaustive_if_anything_beyond_control_took_part(main):
     found = explore(main)
     assert (found.exhaustive, found.failures, found.reproducible) == (False, [], True)
     assert "it could not control" in str(found)
 
 
-def test_nor_if_state_is_kept_between_runs():
+def test_a_search_is_not_exhaustive_if_state_is_kept_between_runs():
     runs = []
 
     async def main(rec):

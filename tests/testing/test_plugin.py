@@ -34,7 +34,7 @@ def run(pytester):
 
 
 @pytest.mark.parametrize("args", [[], ["-o", "trio_mode=true"]])
-def test_it_needs_no_configuration(run, args):
+def test_the_plugin_needs_no_configuration(run, args):
     result = run(
         """
         @pytest.fixture
@@ -69,7 +69,7 @@ def test_it_needs_no_configuration(run, args):
     result.assert_outcomes(passed=3, skipped=1)
 
 
-def test_it_leaves_other_tests_alone(run):
+def test_the_plugin_leaves_other_tests_alone(run):
     result = run(
         """
         @pytest.fixture

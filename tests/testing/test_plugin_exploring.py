@@ -18,7 +18,7 @@ async def test_racy(log, nursery):
 """
 
 
-def test_it_explores_a_test_that_knows_nothing_of_it_and_says_how_to_replay(run):
+def test_the_flag_explores_an_unmarked_test_and_says_how_to_replay(run):
     result = run(UNMARKED, "--phasetrio-explore=20")
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["*`note` (test_it.py:*) *ran before `note`*"])

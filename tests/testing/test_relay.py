@@ -39,7 +39,7 @@ def test_by_default_bytes_go_straight_on():
     assert replay(partial(round_trip, reset=True), "pt1").labels == [MESSAGE, 0]
 
 
-async def test_and_outside_the_explorer_in_bulk():
+async def test_a_large_message_goes_straight_on_outside_the_explorer():
     message, received = MESSAGE * 300_000, bytearray()
     async with relayed(echo) as port, await connect(port) as stream:
 
@@ -66,7 +66,7 @@ def test_bytes_are_split_and_delayed_but_never_lost(max_delay):
         assert tuple(replay(main, schedule).labels) == order
 
 
-def test_it_splits_and_resets_only_if_allowed():
+def test_the_relay_splits_and_resets_only_if_allowed():
     found = explore(partial(round_trip, split=False), max_runs=30)
     assert {order[:-1] for order in found.orders} == {(MESSAGE,)}
     found = explore(partial(round_trip, reset=True), max_runs=40)
@@ -99,7 +99,7 @@ async def test_a_client_hears_the_last_words_and_then_that_nobody_listens():
 
 
 @pytest.mark.phasetrio
-async def test_its_exit_closes_everything_and_wraps_no_error(nursery):
+async def test_the_relays_exit_closes_everything_and_wraps_no_error(nursery):
     [listener] = await nursery.start(partial(trio.serve_tcp, echo, 0, host="127.0.0.1"))
     with pytest.raises(KeyError):  # noqa: PT012
         async with open_tcp_relay(listener.socket.getsockname()[1]) as relay:
@@ -157,11 +157,12 @@ async def test_virtual_time_waits_for_bytes_that_the_kernel_holds_back(ends, nur
 
 
 @on_linux
-async def test_so_does_advance_with_no_plugin(ends, nursery, mock_clock):
+async def test_advance_waits_for_bytes_that_the_kernel_holds_back(ends, nursery, mock_clock):
     nursery.start_soon(answer_pairs, ends[1])
     async with trio.open_nursery() as asking:
         asking.start_soon(ask, ends[0])
         await advance(100)
+        assert not asking.child_tasks
 
 
 @pytest.mark.phasetrio(patience=600)

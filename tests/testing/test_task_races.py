@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from sizes import size
 from task_races import (
     RACES,
     concurrently,
@@ -20,7 +21,7 @@ from task_races import (
 
 from phasetrio.testing import explore, replay
 
-SEEDS = int(os.environ.get("PHASETRIO_RACE_SEEDS", "1"))
+SEEDS = size(1, stress=10)
 REPLAYS = 100 if SEEDS > 1 else 3
 
 REPLAY_ALL = """
@@ -47,7 +48,7 @@ def first_failure(main, max_lag, seed):
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_each_is_found_and_replays_here_and_in_another_process(seed):
+def test_each_race_is_found_and_replays_here_and_in_another_process(seed):
     failures = {}
     for race, max_lag in RACES.items():
         main = partial(race, False)

@@ -87,14 +87,14 @@ async def test_virtual_time_waits_for_a_thread_job(order):
     assert not timeout.active
 
 
-async def test_so_does_pytest_trios_own_clock(order, autojump_clock):
+async def test_pytest_trios_own_clock_waits_for_a_thread_job(order, autojump_clock):
     assert trio.lowlevel.current_clock() is autojump_clock
     with trio.fail_after(60):
         await pt.run_in_thread(time.sleep, 0.02)
     assert autojump_clock.autojump_threshold == 0
 
 
-async def test_so_does_advance_with_no_plugin(clock):
+async def test_advance_waits_for_a_thread_job_with_no_plugin(clock):
     rec = Recorder()
     async with pt.open_loop():
         pt.set_timeout(rec, 60, "timeout")
@@ -198,7 +198,7 @@ async def test_virtual_time_waits_for_trios_threads(limiter):
 
 
 @either_clock
-async def test_and_so_does_advance(order, nursery):
+async def test_advance_waits_for_trios_threads(order, nursery):
     async def job():
         await trio.to_thread.run_sync(time.sleep, 0.02)
         order("job")
@@ -209,11 +209,12 @@ async def test_and_so_does_advance(order, nursery):
 
 
 @pytest.mark.phasetrio(patience=0.1)
-async def test_but_only_for_its_patience_and_only_once(nursery):
+async def test_virtual_time_waits_for_a_stuck_thread_only_once(nursery):
     done = threading.Event()
     nursery.start_soon(trio.to_thread.run_sync, done.wait)
     for _ in range(5000):
         await trio.sleep(1)
+    assert (trio.current_time(), len(nursery.child_tasks)) == (5000, 1)
     done.set()
 
 
@@ -230,11 +231,16 @@ async def test_a_thread_inside_from_thread_holds_nothing(abandon):
 
 
 @pytest.mark.phasetrio(patience=600)
-async def test_nor_does_an_abandoned_job():
-    done = threading.Event()
+async def test_an_abandoned_thread_does_not_hold_virtual_time():
+    def job():
+        done.wait(60)
+        ended.set()
+
+    done, ended = threading.Event(), threading.Event()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(partial(trio.to_thread.run_sync, done.wait, abandon_on_cancel=True))
+        nursery.start_soon(partial(trio.to_thread.run_sync, job, abandon_on_cancel=True))
         await trio.testing.wait_all_tasks_blocked()
         nursery.cancel_scope.cancel()
     await trio.sleep(60)
+    assert (trio.current_time(), ended.is_set()) == (60, False)
     done.set()

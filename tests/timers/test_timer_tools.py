@@ -168,7 +168,7 @@ async def test_pending_cancel_and_flush(clock, limit):
     assert (made, now()) == ([2], 0)
 
 
-async def test_it_belongs_to_its_maker_not_its_caller(clock, limit):
+async def test_a_limited_function_belongs_to_its_maker_not_its_caller(clock, limit):
     scopes = []
 
     async def save():
@@ -186,7 +186,7 @@ async def test_it_belongs_to_its_maker_not_its_caller(clock, limit):
 
 
 @pytest.mark.parametrize("limit", [timers.debounce, timers.throttle])
-async def test_it_ends_with_its_scope(clock, limit):
+async def test_a_limited_function_ends_with_its_scope(clock, limit):
     made = []
     async with pt.open_loop():
         async with pt.open_scope() as scope:
@@ -203,7 +203,7 @@ async def test_it_ends_with_its_scope(clock, limit):
     assert made == []
 
 
-async def test_it_may_call_itself_and_fail(clock, limit):
+async def test_a_limited_function_may_call_itself_and_fail(clock, limit):
     made, errors = [], []
 
     def retry(n):

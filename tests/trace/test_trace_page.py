@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import itertools
-import os
 import random
 import shutil
 import socket
@@ -15,6 +14,7 @@ import pytest
 import trio
 import trio.testing
 from random_programs import Run, jobs_from_tasks, random_program
+from sizes import size
 
 import phasetrio as pt
 from phasetrio import events, net
@@ -327,7 +327,7 @@ def sockets():
 
 def test_the_page_and_python_give_the_same_why(show):
     traces = [sockets(), troubled(), jobs_from_tasks(tasks=False), jobs_from_tasks(tasks=True)]
-    for seed in range(int(os.environ.get("PHASETRIO_WHY_PROGRAMS", "40")) // 2):
+    for seed in range(size(40, stress=2000) // 2):
         program = random_program(seed, tasks=seed % 4 != 0)
         options = {"tasks": seed % 4 > 1, "limit": 12 if seed % 5 == 0 else 60}
         traces.append(Run(program, random.Random(seed), startup=seed % 3 / 2000, **options).trace)

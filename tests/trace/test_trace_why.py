@@ -1,7 +1,6 @@
 import contextvars
 import functools
 import itertools
-import os
 import random
 import signal
 import socket
@@ -12,6 +11,7 @@ import pytest
 import trio
 import trio.testing
 from random_programs import Run, after_an_await, jobs_from_tasks, random_program
+from sizes import size
 
 import phasetrio as pt
 from phasetrio.trace import record
@@ -415,7 +415,7 @@ def verdict_of(sentence):
 @pytest.mark.parametrize("tasks", [False, True])
 def test_what_is_called_a_rule_survives_stalls_and_shuffles(tasks):
     swapped = rules = 0
-    for seed in range(int(os.environ.get("PHASETRIO_WHY_PROGRAMS", "40"))):
+    for seed in range(size(40, stress=2000)):
         program, chance = random_program(seed, tasks=tasks), random.Random(seed)
         runs = [Run(program, chance, startup=seed % 2 / 1000, tasks=tasks) for _ in range(8)]
         for x, y in itertools.combinations(runs[0].marks, 2):

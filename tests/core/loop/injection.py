@@ -1,4 +1,4 @@
-"""Runs a program while striking at the nth call that the core makes, or that enters the core."""
+"""Runs a program, and injects a fault at the nth call that the core makes or receives."""
 
 import contextlib
 import gc
@@ -11,7 +11,7 @@ import trio
 import phasetrio as pt
 
 
-class Struck(Exception):
+class Injected(Exception):
     pass
 
 
@@ -19,23 +19,27 @@ class Hang(BaseException):
     pass
 
 
+_PREFIXES = "phasetrio._core", "phasetrio._frames", "phasetrio._trio_internals"
+CORE_MODULES = frozenset(name for name in sys.modules if name.startswith(_PREFIXES))
+
+
 def _is_core(frame):
-    return frame is not None and frame.f_globals.get("__name__", "").startswith("phasetrio._core")
+    return frame is not None and frame.f_globals.get("__name__") in CORE_MODULES
 
 
 def _is_unguardable(frame):
-    """An error on the way into these strikes trio's own state, before any code of ours can act."""
+    """An error on the way into these reaches trio's own code, before any of ours can catch it."""
     code = frame.f_code
     resumed = code.co_flags & (inspect.CO_COROUTINE | inspect.CO_GENERATOR) and frame.f_lasti > 8
     return resumed or code.co_name == "__aexit__" or frame.f_back.f_code.co_name == "_attempt_abort"
 
 
-class Striker:
+class Injector:
     """A profile function. It counts from `arm` until the program's last callback."""
 
-    def __init__(self, target, strike):
+    def __init__(self, target, fault):
         self._target = target
-        self._strike = strike
+        self._fault = fault
         self.calls = 0
         self.place = None
 
@@ -55,7 +59,7 @@ class Striker:
             if self.calls == self._target:
                 self.disarm()
                 self.place = f"{frame.f_code.co_qualname}:{frame.f_lineno} {event} {argument}"
-                self._strike()
+                self._fault()
 
 
 class WatchfulClock(trio.abc.Clock):
@@ -83,8 +87,8 @@ class WatchfulClock(trio.abc.Clock):
 class Program:
     """A little of everything, in a root scope, a nested one and two nurseries."""
 
-    def __init__(self, striker, debug):
-        self.striker = striker
+    def __init__(self, injector, debug):
+        self.injector = injector
         self.debug = debug
         self.log = []
         self.scope = None
@@ -92,11 +96,11 @@ class Program:
     def run(self):
         with contextlib.ExitStack() as stack:
             self.pairs = [[*map(stack.enter_context, socket.socketpair())] for _ in range(2)]
-            gc.disable()  # A collection would be one more strike.
+            gc.disable()  # A collection would be one more fault.
             try:
                 trio.run(self._main, clock=WatchfulClock())
             finally:
-                self.striker.disarm()
+                self.injector.disarm()
                 gc.enable()
 
     async def _main(self):
@@ -104,11 +108,11 @@ class Program:
             async with pt.open_loop(debug=self.debug) as loop:
                 self.scope = loop.root_scope
                 pt.watch_readable(self.pairs[0][0], int, on_close=self._closed).unref()
-                last = pt.timers.sleep(0.01).then(lambda _: self.striker.disarm())
+                last = pt.timers.sleep(0.01).then(lambda _: self.injector.disarm())
                 outside.start_soon(self._outsider, last)
                 async with pt.open_scope() as inner, trio.open_nursery() as plain:
                     async with pt.open_nursery():
-                        self.striker.arm()
+                        self.injector.arm()
                         self._schedule(inner, pt.scope_of(plain))
                         await pt.Promise.resolve()
                         promise, resolve, _ = pt.Promise.with_resolvers()

@@ -1,4 +1,4 @@
-"""A program for test_core_interrupts.py to interrupt: ``python interrupted.py ACTIVITY``."""
+"""A program for test_interrupts.py to interrupt: ``python interrupted.py ACTIVITY``."""
 
 import signal
 import socket

@@ -1,12 +1,10 @@
-"""No error in the loop's own code, and no finalizer, can wedge it.
+"""No error in the loop's own code, and no finalizer, can make it hang.
 
-PHASETRIO_STRIKE_EVERY=1 strikes at every call. By default a different fifth of them is
-struck in each test.
+With --stress, a fault is injected at every call. By default it is every fifth call.
 """
 
 import gc
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -15,30 +13,31 @@ import weakref
 import pytest
 import trio
 from core_support import Log, Payload, nothing, sockets
-from injection import EVERYTHING, Program, Striker, Struck
+from injection import EVERYTHING, Injected, Injector, Program
+from sizes import size
 
 import phasetrio as pt
 
-EVERY = int(os.environ.get("PHASETRIO_STRIKE_EVERY", "5"))
+EVERY = size(5, stress=1)
 
-# A struck program drops coroutines that it never got to run.
+# A program with an injected error drops coroutines that it never got to run.
 pytestmark = pytest.mark.filterwarnings(
     "ignore:coroutine .* was never awaited", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
 
 
 @pytest.fixture(autouse=True)
-def _collect_the_wreckage():
+def _collect_garbage():
     yield
     gc.collect()
 
 
 def targets(debug):
-    program = Program(Striker(None, None), debug)
+    program = Program(Injector(None, None), debug)
     program.run()
     assert sorted(program.log) == EVERYTHING
-    assert program.striker.calls > 1000
-    return range(1 + debug, program.striker.calls, EVERY)
+    assert program.injector.calls > 1000
+    return range(1 + debug, program.injector.calls, EVERY)
 
 
 def leaves(error):
@@ -48,27 +47,27 @@ def leaves(error):
 
 @pytest.mark.parametrize("debug", [False, True])
 def test_an_error_at_any_call_leaves_the_block_and_runs_close_callbacks(debug):
-    def strike():
-        raise Struck
+    def fault():
+        raise Injected
 
     for target in targets(debug):
-        program = Program(Striker(target, strike), debug)
+        program = Program(Injector(target, fault), debug)
         errors = []
         try:
             program.run()
         except BaseException as error:
             errors = leaves(error)
-        place = program.striker.place
+        place = program.injector.place
         if place is None or "<locals>.remove" in place:  # Python drops a weak callback's error.
             assert sorted(program.log) == EVERYTHING, place
         else:
-            assert any(isinstance(error, Struck) for error in errors), (place, errors)
+            assert any(isinstance(error, Injected) for error in errors), (place, errors)
             assert program.log.count("closed") == 1, place
 
 
 @pytest.mark.parametrize("debug", [False, True])
 def test_a_finalizer_can_schedule_at_any_call(debug):
-    def strike():
+    def fault():
         scope = program.scope
         scope.set_timeout(extra, 0.002, "timeout")
         scope.set_timeout(extra, 0.003, "never").cancel()
@@ -78,9 +77,9 @@ def test_a_finalizer_can_schedule_at_any_call(debug):
         scope.queue_microtask(extra, "microtask")
 
     for target in targets(debug):
-        extra, program = Log(), Program(Striker(target, strike), debug)
+        extra, program = Log(), Program(Injector(target, fault), debug)
         program.run()
-        place = program.striker.place
+        place = program.injector.place
         assert sorted(program.log) == EVERYTHING, place
         assert place is None or sorted(extra) == ["immediate", "microtask", "tick", "timeout"]
 
@@ -122,7 +121,7 @@ def test_a_callback_may_return_a_dead_proxy(schedule, debug):
 @pytest.mark.parametrize("schedule", [pt.set_timeout, pt.next_tick, pt.queue_microtask])
 def test_a_log_filter_that_raises_ends_the_run(schedule):
     def broken(_):
-        raise Struck
+        raise Injected
 
     def main():
         pt.watch_readable(reader, nothing, on_close=lambda: log("closed"))
@@ -135,7 +134,7 @@ def test_a_log_filter_that_raises_ends_the_run(schedule):
             pt.run(main, slow_callback=0)
     finally:
         logger.removeFilter(broken)
-    assert caught.group_contains(Struck)
+    assert caught.group_contains(Injected)
     assert log == ["closed"]
 
 
@@ -190,9 +189,9 @@ async def test_a_recursion_error_that_is_caught_leaves_the_shared_loop_whole():
 async def test_a_crash_of_the_shared_loop_is_raised_in_its_scopes_and_the_next_is_new(caplog):
     class Broken(pt._core.Observer):
         def started(self, work):
-            raise Struck
+            raise Injected
 
-    with pytest.RaisesGroup(Struck):
+    with pytest.RaisesGroup(Injected):
         async with pt.open_nursery(), pt.open_nursery():
             crashed = pt.current_loop()
             pt._core.live_loop().observe(Broken())

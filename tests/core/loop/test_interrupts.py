@@ -1,6 +1,5 @@
-"""Real SIGINTs at random moments. PHASETRIO_SIGINTS sets how many."""
+"""Real SIGINTs at random moments."""
 
-import os
 import random
 import signal
 import subprocess
@@ -9,9 +8,10 @@ import time
 
 import interrupted
 import pytest
+from sizes import size
 
 ACTIVITIES = list(interrupted.ACTIVITIES)
-COUNT = int(os.environ.get("PHASETRIO_SIGINTS", len(ACTIVITIES)))
+COUNT = size(len(ACTIVITIES), stress=200)
 
 
 @pytest.mark.parametrize(

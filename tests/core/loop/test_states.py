@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 from core_support import Log, nothing
-from injection import Program, Striker
+from injection import Injector, Program
 from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
@@ -49,7 +49,7 @@ def test_the_drain_makes_the_transitions_in_its_table_and_no_others(monkeypatch)
 
     seen = record_transitions(monkeypatch, drain.Drain)
     for debug in (False, True):
-        Program(Striker(None, None), debug).run()
+        Program(Injector(None, None), debug).run()
     trio.run(rare_cases)
     assert seen == documented(drain)
 
@@ -74,7 +74,7 @@ def test_the_cancel_watcher_makes_the_transitions_in_its_table_and_no_others(mon
                 scope.set_timeout(nothing, 60)
 
     seen = record_transitions(monkeypatch, cancel_watcher.CancelWatcher)
-    Program(Striker(None, None), debug=False).run()
+    Program(Injector(None, None), debug=False).run()
     trio.run(rare_cases)
     assert seen == documented(cancel_watcher)
 

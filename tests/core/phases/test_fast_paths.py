@@ -7,11 +7,9 @@ import trio
 
 import phasetrio as pt
 
-both_paths = pytest.mark.parametrize("debug", [False, True], ids=["fast", "careful"])
 
-
-@both_paths
-def test_immediates_are_listed_in_order_whenever_somebody_asks(debug):
+@pytest.mark.usefixtures("both_paths")
+def test_immediates_are_listed_in_order_whenever_somebody_asks():
     seen = []
 
     def look():
@@ -22,14 +20,14 @@ def test_immediates_are_listed_in_order_whenever_somebody_asks(debug):
         handles.extend([pt.set_immediate(look), pt.set_immediate(int), pt.set_immediate(int)])
 
     handles = []
-    pt.run(main, debug=debug)
+    pt.run(main)
     assert seen == [True]
     assert not any(handle.active or handle.callback for handle in handles)
 
 
-@both_paths
+@pytest.mark.usefixtures("both_paths")
 @pytest.mark.parametrize("action", ["unref", "ref", "cancel"])
-def test_an_immediate_that_acts_on_itself_leaves_the_count_right(debug, action, clock):
+def test_an_immediate_that_acts_on_itself_leaves_the_count_right(action, clock):
     fired = []
 
     def main():
@@ -37,12 +35,12 @@ def test_an_immediate_that_acts_on_itself_leaves_the_count_right(debug, action, 
         pt.set_timeout(fired.append, 1, "ref'd")
         pt.set_timeout(fired.append, 2, "unref'd").unref()
 
-    pt.run(main, debug=debug, clock=clock)
+    pt.run(main, clock=clock)
     assert fired == ["ref'd"]
 
 
-@both_paths
-def test_a_long_chain_of_immediates_counts_iterations_and_lets_each_phase_in(debug, clock):
+@pytest.mark.usefixtures("both_paths")
+def test_a_long_chain_of_immediates_counts_iterations_and_lets_each_phase_in(clock):
     log = []
     visitors = {
         100: lambda: (pt.set_timeout(note), clock.jump(0.001)),
@@ -62,7 +60,7 @@ def test_a_long_chain_of_immediates_counts_iterations_and_lets_each_phase_in(deb
         pt.set_immediate(link, 1)
         return pt.current_loop()
 
-    loop = pt.run(main, debug=debug, clock=clock)
+    loop = pt.run(main, clock=clock)
     assert log == [(pt.Phase.TIMERS, 101), (pt.Phase.PENDING, 201)]
     assert loop.statistics().callbacks[pt.Phase.CHECK] == 300
 

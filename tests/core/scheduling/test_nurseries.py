@@ -14,7 +14,7 @@ from trio.testing import wait_all_tasks_blocked
 import phasetrio as pt
 
 
-async def test_it_is_a_real_nursery_whose_scope_is_current(clock, shuffled):
+async def test_open_nursery_gives_a_real_nursery_whose_scope_is_current(clock, shuffled):
     async def child(task_status=trio.TASK_STATUS_IGNORED):
         log(pt.current_scope())
         task_status.started("started")
@@ -208,7 +208,7 @@ def test_ctrl_c_with_no_open_scope_reaches_the_main_task():
 @pytest.mark.parametrize("cancel", [False, True])
 @pytest.mark.parametrize("how", ["start_soon", "start"])
 @pytest.mark.parametrize("opener", ["open_scope", "open_nursery", "scope_of"])
-async def test_a_loop_for_want_of_one_captures_nothing(opener, how, cancel, clock):
+async def test_an_implicit_loop_is_not_joined_from_outside_its_block(opener, how, cancel, clock):
     async def job(task_status=trio.TASK_STATUS_IGNORED):
         assert pt.current_scope() is request  # Bare calls keep what they inherited.
         async with getattr(pt, opener, None)() if opener != "scope_of" else plain() as block:
@@ -229,7 +229,7 @@ async def test_a_loop_for_want_of_one_captures_nothing(opener, how, cancel, cloc
     assert log == [("request", 1000), ("cache", 3000), ("job", 5000)]
 
 
-async def test_scopes_inside_such_a_loops_block_join_it():
+async def test_scopes_inside_the_block_of_an_implicit_loop_join_it():
     async def inside():
         async with pt.open_nursery():
             log(pt.current_loop())
@@ -393,7 +393,7 @@ async def test_an_error_in_any_pass_of_the_exit_is_raised_or_logged(passes, capl
     assert len(raised) + len(caplog.records) == 1
 
 
-async def test_it_holds_a_loop_that_it_joins_open(clock, shuffled):
+async def test_a_nursery_holds_open_a_loop_that_it_joins(clock, shuffled):
     async def request(loop, task_status):
         async with pt.open_nursery(loop):
             task_status.started()

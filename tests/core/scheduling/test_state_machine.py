@@ -1,7 +1,6 @@
 """Random trees of scopes, handles, tasks, errors and cancellations keep every promise we make.
 
-machine.py holds the model and its checks. PHASETRIO_MACHINE_RUNS sets the number of
-runs, and PHASETRIO_MACHINE_SEED the seed.
+machine.py holds the model and its checks. PHASETRIO_MACHINE_SEED sets another seed.
 """
 
 import itertools
@@ -14,13 +13,14 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from hypothesis.stateful import run_state_machine_as_test as run_as_test
 from machine import HANDLES, JOBS, STYLES, World
+from sizes import size
 
 from phasetrio._core.phases.callbacks import CloseCallback
 from phasetrio._core.phases.poller import Poller
 from phasetrio._core.promises.settling import Settleable
 from phasetrio._core.scheduling.scope import ScopeState
 
-RUNS = int(os.environ.get("PHASETRIO_MACHINE_RUNS", "300"))
+RUNS = size(300, stress=100_000)
 SEED = int(os.environ.get("PHASETRIO_MACHINE_SEED", "0"))
 
 # Hypothesis remembers every run of a search, so a long one is made of many short ones.

@@ -1,7 +1,6 @@
-"""Memory follows live handles, not history. PHASETRIO_REPEATS sets the length of the history."""
+"""Memory follows live handles, not history."""
 
 import gc
-import os
 import sys
 import tracemalloc
 import weakref
@@ -9,10 +8,11 @@ import weakref
 import pytest
 import trio
 from core_support import nothing, sockets
+from sizes import size
 
 import phasetrio as pt
 
-REPEATS = int(os.environ.get("PHASETRIO_REPEATS", "5000"))
+REPEATS = size(5000, stress=50_000)
 
 
 class Churn:
