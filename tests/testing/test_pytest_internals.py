@@ -3,7 +3,6 @@
 If one of these fails, that project has changed. The tests of the plugin check the effects.
 """
 
-import inspect
 import unittest
 
 import pytest
