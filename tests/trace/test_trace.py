@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import trio
@@ -16,8 +17,10 @@ from oracle.replay import load_corpus, replay
 
 import phasetrio as pt
 from phasetrio import Phase
+from phasetrio._core import WorkKind
 from phasetrio.trace import Event, record
 from phasetrio.trace._recording import Recording, ThreadState
+from phasetrio.trace._records import QUEUES
 
 
 def work(*_):
@@ -354,3 +357,11 @@ def test_the_oracle_corpus_passes_with_recording_on(part):
         assert trace.events[0].kind == "main"
         for before, event in zip(trace.events, trace.events[1:], strict=False):
             assert f"#{event.index if event.cleared else before.index} " in trace.why(before, event)
+
+
+def test_every_kind_of_work_has_a_queue_and_is_documented():
+    kinds = {*WorkKind, "step"} - {WorkKind.RESOURCE}  # A resource is never run.
+    manual = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text(encoding="utf-8")
+    assert set(QUEUES) == kinds
+    assert [kind for kind in kinds if f'``"{kind}"``' not in Event.__doc__] == []
+    assert [kind for kind in kinds if f"`{kind}`" not in manual] == []

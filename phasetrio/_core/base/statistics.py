@@ -29,7 +29,7 @@ class LoopStatistics:
         callbacks: Callbacks run, by `Phase`, counted as each phase ends. Ticks and
             microtasks count apart.
         ticks: Ticks run, counted as each batch of them ends.
-        microtasks: Microtasks run, likewise, promise handlers and tasks' countdown included.
+        microtasks: Microtasks run, likewise, promise handlers and tasks' turns included.
         live_handles: The length of `Loop.handles`.
         loop_delay: How late the last timers phase began.
         mean_loop_delay: The same, averaged over all timers phases.

@@ -133,7 +133,7 @@ class _WatchedBlock(Block[T]):
         # group, which loses that context.
         list(leaves(error))
 
-    async def _start_watcher(self) -> None:
+    async def _wait_for_cancel_watcher(self) -> None:
         scope = self._scope
         self._public = public_scope(scope)  # The scope refers to it only weakly.
         scope.add_ref()  # For the body.
@@ -167,7 +167,7 @@ class _WatchedBlock(Block[T]):
         nursery.start_soon(run_loop, loop, name="phasetrio loop")
         register_loop(loop, options)
         loop.drain.wait_for_step()  # The main script is our next step.
-        await self._start_watcher()
+        await self._wait_for_cancel_watcher()
         loop.drain.begin_step(_MainScript(loop.root))
         return loop
 
@@ -215,7 +215,7 @@ class ScopeBlock(_WatchedBlock[Scope]):
         if drain is not None:
             drain.wait_for_step()
         try:
-            await self._start_watcher()
+            await self._wait_for_cancel_watcher()
         finally:
             if drain is not None:
                 drain.begin_step(None)
@@ -238,7 +238,7 @@ class MainScriptBlock(_WatchedBlock[Scope]):
         loop.root.check_usable()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
         self._scope = ScopeState(loop, nursery, loop.root, handlers)
-        await self._start_watcher()
+        await self._wait_for_cancel_watcher()
         loop.next_script = spot = ParkingSpot()
         loop.wake()
         await spot.park(stay_parked)

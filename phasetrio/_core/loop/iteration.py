@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 MAIN, TIMERS, PENDING, IDLE, PREPARE, POLL, CHECK, CLOSE = Phase
 
-_MAX_TIME_WITHOUT_A_PASS = 5e-6
+_MAX_SECONDS_WITHOUT_A_PASS = 5e-6
 
 
 class Iteration:
@@ -107,9 +107,11 @@ class Iteration:
         drain, step_began = loop.drain, stopwatch()
         try:
             while True:
-                if phase is CHECK and not (last_woken[0] is last_woken[1] is wakes.task):
+                is_only_task = last_woken[0] is last_woken[1] is wakes.task  # See `wake_log.py`.
+                if phase is CHECK and not is_only_task:
+                    # Tasks that were runnable when an immediate was set must step before it runs.
                     wakes.note_extra_pass()
-                    await cancel_shielded_checkpoint()  # See `wake_log.py`.
+                    await cancel_shielded_checkpoint()
                     step_began = stopwatch()
                 loop.slice_ends = step_began + TIME_SLICE
                 if phase is CHECK:
@@ -129,8 +131,9 @@ class Iteration:
                     return self._begin(following)
                 # Other tasks must get to run in every iteration. But if none is runnable, a pass
                 # would only look for I/O and deadlines, and those can wait a few microseconds.
-                alone = last_woken[0] is last_woken[1] is wakes.task and loop.clock.is_real
-                if not (alone and stopwatch() < step_began + _MAX_TIME_WITHOUT_A_PASS):
+                is_only_task = last_woken[0] is last_woken[1] is wakes.task
+                pass_is_due = step_began + _MAX_SECONDS_WITHOUT_A_PASS
+                if not (is_only_task and loop.clock.is_real and stopwatch() < pass_is_due):
                     await cancel_shielded_checkpoint()
                     step_began = stopwatch()
         finally:

@@ -74,7 +74,7 @@ class Dispatcher:
         while True:
             await drain.wait_until_done()
             if handle is not None and _needs_cancel_watcher(handle):
-                handle._scope.ensure_watcher_for_callback()
+                handle._scope.prepare_for_callback()
                 await trio.lowlevel.checkpoint()  # Only a crash cancels a phase.
             elif drain.enter_phase():
                 return

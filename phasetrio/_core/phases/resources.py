@@ -252,7 +252,7 @@ class ResourceTask(Handle):
     def cancel(self) -> None:
         if self._fn is not None:
             self._fn = None
-            self._scope.ensure_watcher()
+            self._scope.ensure_cancel_watcher()
             self.ref()
             self._cancel_scope.cancel()
 

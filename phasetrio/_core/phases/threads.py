@@ -188,7 +188,7 @@ def call_threadsafe(scope: ScopeState, fn: Callable[..., object], args: tuple[An
     check_stack_room()
     loop, registry = scope.loop, scope.loop.scopes
     if loop.runs_here():
-        scope.ensure_watcher()  # Only this thread can hold a nursery open.
+        scope.ensure_cancel_watcher()  # Only this thread can hold a nursery open.
     with registry.lock:
         if scope.has_exited():
             raise ScopeClosedError(
@@ -209,7 +209,7 @@ def _deliver(
 ) -> None:
     if scope.loop.ended:
         return
-    scope.ensure_watcher()
+    scope.ensure_cancel_watcher()
     with scope.loop.scopes.lock:
         scope.loop.scopes.inbound_calls -= 1
         cancelled = not scope.inbound_calls  # A cancellation sets the count to 0.

@@ -227,7 +227,7 @@ def start_task(
 ) -> Task[T]:
     """Queue a task's first step. `parent` is the async callback that it runs, if any."""
     try:
-        scope.ensure_watcher()
+        scope.ensure_cancel_watcher()
         if context.get(CURRENT) is not scope:
             context.run(CURRENT.set, scope)
         handle = TaskHandle(

@@ -11,10 +11,13 @@ The obvious way is to check `cancel_called` before each callback. But that misse
 scope further out, and the block would still wait a second for the timer. A task for each timer
 would work, but costs thirty times as much, and trio would shuffle timers that are due together.
 
-So each scope has one *cancel watcher*: a task that is parked inside the scope's nursery. When
+So a scope has a *cancel watcher*: a task that is parked inside the scope's nursery. When
 any `cancel()` reaches that nursery, trio calls the parked task's abort function from inside the
 `cancel()`. Ours cancels the scope's handles there and then. It refuses the abort, so the task
 stays parked, and keeps the nursery open until the scope's close callbacks have run.
+
+`open_loop` and `open_scope` have one from start to end. The scope of a nursery has one only at
+times, and may learn of a cancellation later. See `nursery_scope.py`.
 
 The states
 ----------
@@ -95,10 +98,10 @@ class CancelWatcher:
         try:
             # Not `nursery.start_soon`, which `open_nursery` has replaced.
             trio.Nursery.start_soon(nursery, self.run, scope, when_started, name="phasetrio scope")
-        except RecursionError:
-            raise
-        except RuntimeError:  # It is closed to new arrivals.
+        except BaseException as error:
             self.state = ABSENT
+            if type(error) is not RuntimeError:  # That one means "closed to new arrivals".
+                raise
         return self.state is not ABSENT
 
     def want(self) -> None:
@@ -119,14 +122,14 @@ class CancelWatcher:
                 when_started.unpark()
                 when_started = None
             while self.state is STARTING:
-                scope.watcher_is_parking()  # This may call `stop`.
+                scope.cancel_watcher_is_parking()  # This may call `stop`.
                 if self.state is STARTING:
                     self._spot.task = current_task()  # `park` would cost each scope a frame.
                     self.state = PARKED
                     scope.choose_path()
                     await wait_task_rescheduled(partial(self._abort, scope))
             self.state = ABSENT
-            scope.watcher_has_left()
+            scope.cancel_watcher_has_left()
         except BaseException as error:
             self.state, self._spot.task = ABSENT, None
             scope.loop.crash(error)

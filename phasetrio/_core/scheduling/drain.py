@@ -290,8 +290,9 @@ class Drain:
             work, self._observed_step = self._observed_step, None
             for observer in self.loop.observers:
                 observer.finished(work)
-        # Carrying on from here saves a pass of trio's scheduler. But trio's current task is
-        # parked or has exited by now, and the user's code could trip over that.
+        # Carrying on from here saves a pass of trio's scheduler. But `current_task()` is still the
+        # task that has just parked or exited. If the user's code entered a cancel scope, say, it
+        # would corrupt that task. So their code waits until just before the next step.
         microtasks = self._microtasks_begun
         if microtasks and microtasks[0]._wakes_a_task and self._jobs_until_yield:
             self.state = RUNNING  # The fast path of `_run_as`, for one await after another.

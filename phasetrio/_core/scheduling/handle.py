@@ -125,7 +125,7 @@ class Handle(Work):
             if self.active:
                 scope.loop.check_thread()
                 check_stack_room()
-                scope.ensure_watcher()
+                scope.ensure_cancel_watcher()
             self._refd = True
             if self in scope.handles:
                 scope.refs += 1

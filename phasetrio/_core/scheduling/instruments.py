@@ -54,6 +54,8 @@ class Flusher:
 
     The obvious way is to wake a task that runs the drain. But trio shuffles the tasks of each
     pass, so that task would come first only half the time. An instrument always comes first.
+
+    It can't help if the drain is waiting for another task's step. The tick then runs after that.
     """
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:

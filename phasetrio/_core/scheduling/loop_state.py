@@ -1,6 +1,6 @@
 """`LoopState`: the inside of a `Loop`, which all of its parts share.
 
-It holds data, and runs nothing. `loop/running.py` makes one and has the task that runs it.
+It has no task and runs no phase. `loop/running.py` makes one, and has the task that drives it.
 """
 
 from __future__ import annotations
@@ -135,7 +135,7 @@ class LoopState:
             )
 
     def wake(self) -> None:
-        """Make a sleeping loop look again at what it has to do."""
+        """Have poll look for work again. It goes back to sleep if `Dispatcher.may_sleep`."""
         sleep_scope = self.sleep_scope
         if sleep_scope is not None:
             self.sleep_scope = None

@@ -11,7 +11,7 @@ here. The watcher is a task, so it holds the nursery open, and nothing would tel
 So the watcher comes and goes. While it is away, the nursery may be cancelled or may close
 without our knowing. Hence the rule of this module: start the watcher before scheduling or running
 anything. If trio refuses the task, the nursery has closed. If the nursery is cancelled, the task
-finds out as it parks.
+finds out as it parks. The one exception is a lone timeout: see `check_can_set_timeout`.
 
 When the watcher leaves depends on what we know of the nursery. That is `_holder`:
 
@@ -98,7 +98,7 @@ class NurseryScope(ScopeState):
             self.check_usable()
         check_stack_room()
         if self.cancel_watcher.state is not PARKED:
-            if not self._start_watcher():
+            if not self._start_cancel_watcher():
                 self._raise_closed()
             if self.state is CLOSED:
                 self._change(Change.MORE_CLEAN_UP)
@@ -123,26 +123,26 @@ class NurseryScope(ScopeState):
 
     def _before_task_step(self) -> None:
         if self.cancel_watcher.state is ABSENT:
-            self.ensure_watcher()
+            self.ensure_cancel_watcher()
 
     # Starting the cancel watcher
 
-    def ensure_watcher(self) -> None:
+    def ensure_cancel_watcher(self) -> None:
         """For work that arrives without passing `check_can_schedule`."""
         if self.cancel_watcher.state is not PARKED and self.state is not CLOSED:
-            self._start_watcher()
+            self._start_cancel_watcher()
 
-    def ensure_watcher_for_callback(self) -> None:
+    def prepare_for_callback(self) -> None:
         """A phase calls this once in each pass, until the watcher is parked or we have stopped."""
         # Let a watcher that is leaving go first, so that the nursery has a chance to close.
         # Otherwise an unref'd idle hook would call it back in every iteration, for ever.
-        if self.cancel_watcher.state is not LEAVING and self._start_watcher():
+        if self.cancel_watcher.state is not LEAVING and self._start_cancel_watcher():
             self.loop.scopes.out_of_work[self] = None  # It may leave again after this iteration.
 
     def _can_take_error(self) -> bool:
-        return self._start_watcher()  # It raises our errors in the nursery as it leaves.
+        return self._start_cancel_watcher()  # It raises our errors in the nursery as it leaves.
 
-    def _start_watcher(self) -> bool:
+    def _start_cancel_watcher(self) -> bool:
         """Returns False if the nursery has closed."""
         try:
             if self.loop.ended or not self.cancel_watcher.start(self):
@@ -157,19 +157,20 @@ class NurseryScope(ScopeState):
                 self.cancel_watcher.want()
         except BaseException as error:
             self.loop.crash(error)
+            self.cancel_watcher.stop()  # The crash won't do that, if we have yet to register.
             raise
         return True
 
     # Catching up on what happened while it was away
 
-    def watcher_is_parking(self) -> None:
+    def cancel_watcher_is_parking(self) -> None:
         self.notice_cancellation()
         # The watcher may have been started for a job, which has run by now.
         is_wanted = self.refs or self in self.loop.scopes.out_of_work
         if self.cancel_watcher.state is STARTING and not is_wanted:
             self._check_done_soon()
 
-    def watcher_has_left(self) -> None:
+    def cancel_watcher_has_left(self) -> None:
         if self.state is OPEN and trio.current_effective_deadline() == -math.inf:
             self.cancel()  # The cancellation came after the watcher had been told to leave.
         if errors := self.pop_errors():
@@ -209,8 +210,8 @@ class NurseryScope(ScopeState):
         self._holder = TASKS
         if self.handles and self.cancel_watcher.state is ABSENT:  # See `check_can_set_timeout`.
             self.notice_cancellation()
-            if self.refs > 1:
-                self._start_watcher()
+            if self.refs > 1:  # One of them is the body's.
+                self._start_cancel_watcher()
         super().body_ended()
 
     def task_is_starting(self) -> None:
@@ -231,7 +232,8 @@ class NurseryScope(ScopeState):
     def drop_ref(self, count: int = 1) -> None:
         super().drop_ref(count)
         if not self.refs and self.cancel_watcher.state is not PARKED:
-            # None of our callbacks has run yet, so there is no iteration to wait for.
+            # A scope usually waits for the next timers phase, since it might be in the middle of
+            # an iteration. But no callback starts without a parked watcher, so we are not.
             self.drain.check_done_later(self)
 
     def _stopped_with_no_refs(self) -> None:

@@ -392,8 +392,11 @@ class World:
                 handle = getattr(scope, f"set_{kind}")(callback)
             case "idle" | "prepare":
                 handle = getattr(scope, f"on_{kind}")(callback)
-            case _:
+            case "watcher" | "silent":
                 handle = self._watch(block, callback, kind == "watcher", action)
+            case _:
+                self.violations.append(f"the machine has no case for a handle of kind {kind!r}")
+                return
         if block.is_cancelled() and not block.is_nursery:
             self.check(not handle.active, "a cancelled scope gave a live handle")
         self.handles.append(handle.unref() if unref else handle)

@@ -85,6 +85,7 @@ class ChosenPoll(PollPhase):
         return bool(self._held) or self._poller.has_work()
 
     def could_come_between_timers(self) -> bool:
+        """Whether it matters if two timers share a phase, since other work could run between."""
         return bool(self._held or self._loop.queues[ImmediateQueue].waiting)
 
     async def run(self) -> None:
