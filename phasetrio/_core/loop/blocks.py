@@ -133,14 +133,14 @@ class _WatchedBlock(Block[T]):
         # group, which loses that context.
         list(leaves(error))
 
-    async def _wait_for_cancel_watcher(self) -> None:
+    async def _wait_for_cancel_watcher(self, nursery: trio.Nursery) -> None:
         scope = self._scope
         self._public = public_scope(scope)  # The scope refers to it only weakly.
         scope.add_ref()  # For the body.
         scope.register()
         # The watcher notices no cancellation before its first step, so the body waits for that.
         started = ParkingSpot()
-        scope.cancel_watcher.start(scope, started)
+        scope.cancel_watcher.start(scope, nursery, started)
 
         def abort(_: object) -> Abort:
             # If the watcher fails, it never wakes us. But trio then cancels our nursery.
@@ -167,7 +167,7 @@ class _WatchedBlock(Block[T]):
         nursery.start_soon(run_loop, loop, name="phasetrio loop")
         register_loop(loop, options)
         loop.drain.wait_for_step()  # The main script is our next step.
-        await self._wait_for_cancel_watcher()
+        await self._wait_for_cancel_watcher(nursery)
         loop.drain.begin_step(_MainScript(loop.root))
         return loop
 
@@ -215,7 +215,7 @@ class ScopeBlock(_WatchedBlock[Scope]):
         if drain is not None:
             drain.wait_for_step()
         try:
-            await self._wait_for_cancel_watcher()
+            await self._wait_for_cancel_watcher(nursery)
         finally:
             if drain is not None:
                 drain.begin_step(None)
@@ -238,7 +238,7 @@ class MainScriptBlock(_WatchedBlock[Scope]):
         loop.root.check_usable()
         handlers = ErrorHandlers.of(options.on_error, options.on_unhandled_rejection)
         self._scope = ScopeState(loop, nursery, loop.root, handlers)
-        await self._wait_for_cancel_watcher()
+        await self._wait_for_cancel_watcher(nursery)
         loop.next_script = spot = ParkingSpot()
         loop.wake()
         await spot.park(stay_parked)

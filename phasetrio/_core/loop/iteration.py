@@ -86,7 +86,7 @@ class Iteration:
         return phase
 
     def first_phase(self) -> Phase | None:
-        """The phase after the main script. It is MAIN only if we must wait for a timer first."""
+        """The phase after the main script. We stay in MAIN if we must wait for a timer first."""
         timers = self._loop.queues[TimerQueue]
         if self._startup_deadline(timers.time.now()) is not None:
             return MAIN

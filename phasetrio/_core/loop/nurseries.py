@@ -8,6 +8,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._trio_internals.tasks import replace_start_methods, restore_start_methods
+from ..base.errors import NoLoopError
 from ..scheduling.current import CURRENT, make_current
 from ..scheduling.error_handlers import ErrorHandlers
 from ..scheduling.instruments import this_run
@@ -59,6 +60,12 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     scopes: tuple[Scope, ...] = table.get(nursery, ())  # One for each loop.
     if scopes and loop is None and _made_the_nursery(scopes[0]._state):
         scope = scopes[0]
+    elif not scopes and isinstance(getattr(nursery.start_soon, "__self__", None), _NurseryBlock):
+        # It is from `open_nursery` but not in our table, so another thread's run has it.
+        raise NoLoopError(
+            "this nursery's loop runs on another thread. Get the scope on that thread, and "
+            "from here use scope.call_threadsafe(fn, *args)"
+        )
     else:
         state = _loop_for(nursery, loop)
         for scope in scopes:

@@ -97,7 +97,8 @@ async def run_loop(loop: LoopState) -> None:
             loop.next_script.unpark()
         for observer in loop.observers:
             observer.ended(loop)
-    if loop.crashes and (errors := flat_group(loop.crashes).split(trio.Cancelled)[1]):
+    crashes, loop.crashes = loop.crashes, []  # Their tracebacks would keep nurseries alive.
+    if crashes and (errors := flat_group(crashes).split(trio.Cancelled)[1]):
         raise errors
 
 

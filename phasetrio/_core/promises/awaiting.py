@@ -80,7 +80,7 @@ class ResumeTask(Reaction):
             if source._scope.loop.ended:
                 source._loop_ended()
         else:
-            self._run()  # The drain may never reach this job, if the loop has crashed.
+            self._run()  # The drain has yet to reach this job, and after a crash it never will.
 
     def stop_awaiting(self, _: object = None) -> Abort:
         self._wakes_a_task, self._cancelled = False, True

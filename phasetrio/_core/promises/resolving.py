@@ -14,7 +14,7 @@ from ..base.calling import call, call_here
 from ..base.kinds import WorkKind
 from ..base.origins import find_origin, name_of
 from ..base.safety import check_stack_room
-from ..scheduling.drain import IDLE, IN_PHASE
+from ..scheduling.drain import DONE
 from ..scheduling.work import Job
 from .settling import FULFILLED, PENDING, Reaction, Settleable
 
@@ -154,7 +154,7 @@ class Resolvers:
         scope = promise._scope
         if scope.fast_thread != get_ident():
             scope.loop.check_thread()
-        if promise._reactions is not None and scope.drain.state in (IDLE, IN_PHASE):
+        if promise._reactions is not None and scope.drain.state in DONE:
             check_stack_room()  # The first job of a drain calls into trio.
         self._promise = None
         try:

@@ -87,22 +87,20 @@ class CancelWatcher:
         self._spot = ParkingSpot()
         self._raise_cancel: RaiseCancelT | None = None
 
-    def start(self, scope: ScopeState, when_started: ParkingSpot | None = None) -> bool:
-        """Make sure that there is a task, and that it stays. False if the nursery has closed."""
+    def start(
+        self, scope: ScopeState, nursery: trio.Nursery, when_started: ParkingSpot | None = None
+    ) -> None:
+        """Make sure that there is a task, and that it stays. Trio raises if `nursery` is closed."""
         if self.state is not ABSENT:
             self.want()
-            return True
-        if (nursery := scope.nursery) is None:
-            return False
+            return
         self.state = STARTING
         try:
             # Not `nursery.start_soon`, which `open_nursery` has replaced.
             trio.Nursery.start_soon(nursery, self.run, scope, when_started, name="phasetrio scope")
-        except BaseException as error:
+        except BaseException:
             self.state = ABSENT
-            if type(error) is not RuntimeError:  # That one means "closed to new arrivals".
-                raise
-        return self.state is not ABSENT
+            raise
 
     def want(self) -> None:
         """Like `start`, when the task exists already or the caller is about to `run` it."""

@@ -105,6 +105,8 @@ IDLE, IN_PHASE, DUE, SCHEDULED, RUNNING, WAITING_FOR_STEP, IN_STEP, YIELDING, CL
     DrainState
 )
 
+DONE = IDLE, IN_PHASE, CLOSED  # No job is queued or running.
+
 # A tick that queues itself for ever would block the whole trio run, deadlines and Ctrl-C too.
 # So a drain yields to trio each time that it has run this many more jobs than it began with.
 _JOBS_PER_YIELD = 10_000
@@ -136,7 +138,7 @@ class Drain:
         self._waits_until_done = ParkingSpot()
 
     def is_done(self) -> bool:
-        return self.state is IDLE or self.state is IN_PHASE or self.state is CLOSED
+        return self.state in DONE
 
     def is_running_the_caller(self) -> bool:
         """True in a callback, a job or a step that we wait for. False in any other task."""
@@ -167,6 +169,7 @@ class Drain:
 
     def add_rejection(self, promise: AnyPromise) -> None:
         # A promise can still be awaited after its loop has ended, so we can't call it unhandled.
+        # But while a crash is being cleaned up, the scopes are still there to take the error.
         if self.state is not CLOSED and (self.state is not CLOSING or self.loop.crashes):
             self._rejections.append(promise)
             self._request_run()
@@ -347,7 +350,7 @@ class Drain:
                     self._microtasks_begun = microtasks
             limit = self._jobs_until_yield
             if limit is None:
-                limit = len(ticks) + len(self.microtasks.receive()) + _JOBS_PER_YIELD
+                limit = len(self.ticks.receive()) + len(self.microtasks.receive()) + _JOBS_PER_YIELD
             if limit == 0:
                 self._yield_to_trio()
             elif ticks:

@@ -145,7 +145,8 @@ class TrioRun:
     def __init__(self) -> None:
         self.loops: dict[LoopState, None] = {}
         self.shared_loop: LoopState | None = None  # For a nursery that has no other to join.
-        # Each nursery's `Scope` in each loop, for as long as the nursery lives.
+        # Each nursery's `Scope` in each loop. A scope can refer back to its nursery, so a table
+        # for the whole process might never let go of either.
         self.nursery_scopes: WeakKeyDictionary[trio.Nursery, tuple[Any, ...]] = WeakKeyDictionary()
         self.flusher = Flusher(self._crash_every_loop)
         self.step_hooks = TaskHooks("after_task_step", self._crash_every_loop)

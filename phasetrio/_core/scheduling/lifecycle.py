@@ -15,7 +15,8 @@ CANCELLED  The same, and `AbortError` is thrown into its suspended async functio
 SEALED     Its last handle has gone. `then` handlers are skipped, and what still waits is aborted.
 CLOSED     Its cancel watcher is leaving or has left, and scheduling is an error.
 
-A scope in any state but OPEN is *stopped*.
+A scope in any state but OPEN is *stopped*. A crash closes a scope from any state, and so does the
+closing of its nursery. Only a nursery's scope can leave CLOSED again: see MORE_CLEAN_UP.
 """
 
 from __future__ import annotations

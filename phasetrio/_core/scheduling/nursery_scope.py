@@ -22,7 +22,7 @@ BODY     It is from `open_nursery`, and its body is running. A watcher that has 
 TASKS    The body has ended. When nothing ref'd is left, we wait for the nursery's tasks to exit.
 NOTHING  They have exited, and the scope is ending as any other does. No task may start now.
 
-UNKNOWN never changes. The others follow each other in that order.
+`open_nursery` sets BODY as it opens, and the last three then follow each other in that order.
 """
 
 from __future__ import annotations
@@ -145,7 +145,7 @@ class NurseryScope(ScopeState):
     def _start_cancel_watcher(self) -> bool:
         """Returns False if the nursery has closed."""
         try:
-            if self.loop.ended or not self.cancel_watcher.start(self):
+            if not self._try_to_start_cancel_watcher():
                 self.nursery_closed()
                 return False
             self.register()
@@ -159,6 +159,17 @@ class NurseryScope(ScopeState):
             self.loop.crash(error)
             self.cancel_watcher.stop()  # The crash won't do that, if we have yet to register.
             raise
+        return True
+
+    def _try_to_start_cancel_watcher(self) -> bool:
+        if self.loop.ended or (nursery := self.nursery) is None:
+            return False
+        try:
+            self.cancel_watcher.start(self, nursery)
+        except RecursionError:
+            raise
+        except RuntimeError:  # "Nursery is closed to new arrivals".
+            return False
         return True
 
     # Catching up on what happened while it was away

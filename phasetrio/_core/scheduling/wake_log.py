@@ -32,7 +32,8 @@ class WakeLog(trio.abc.Instrument):
         trio.lowlevel.add_instrument(self)
 
     def remove_reader(self, reader: WakeLogReader) -> None:
-        if self._readers.pop(reader, False) is None and not self._readers:
+        self._readers.pop(reader, None)
+        if not self._readers:
             self.last_two += (None, None)
             trio.lowlevel.remove_instrument(self)
 

@@ -3,6 +3,7 @@
 With --stress, a fault is injected at every call. By default it is every fifth call.
 """
 
+import contextlib
 import gc
 import logging
 import signal
@@ -201,6 +202,60 @@ async def test_a_crash_of_the_shared_loop_is_raised_in_its_scopes_and_the_next_i
         assert pt.current_loop() is not crashed
         await pt.timers.sleep(0)
     assert "crashed" in caplog.text
+
+
+async def test_a_crashed_loop_keeps_no_nursery_and_reports_no_late_rejection(caplog):
+    async def crash():
+        async with pt.open_nursery() as nursery:
+            kept.extend([weakref.ref(nursery), *pt.Promise.with_resolvers()])
+            kept[1].then(nothing)
+            with contextlib.suppress(Injected), pt._core.live_loop().crash_on_error:
+                raise Injected
+            await trio.sleep_forever()
+
+    kept = []
+    with pytest.RaisesGroup(Injected):
+        await crash()
+    await trio.testing.wait_all_tasks_blocked()
+    for record in caplog.records:
+        record.exc_info = None  # Its traceback refers to the nursery.
+    caplog.clear()
+    kept[-1](KeyError())
+    gc.collect()
+    assert (kept[0](), caplog.records) == (None, [])
+
+
+@pytest.mark.parametrize("opener", [pt.open_scope, pt.open_loop])
+def test_a_runtime_error_on_starting_a_cancel_watcher_leaves_the_block(opener, monkeypatch):
+    def start_soon(nursery, *args, name, start_soon=trio.Nursery.start_soon):
+        if name == "phasetrio scope":
+            raise RuntimeError("as a signal handler might")
+        start_soon(nursery, *args, name=name)
+
+    async def main():
+        monkeypatch.setattr(trio.Nursery, "start_soon", start_soon)
+        async with opener():
+            pass
+
+    with pytest.raises((RuntimeError, ExceptionGroup)) as caught:
+        pt.run(main)
+    assert "as a signal handler might" in map(str, leaves(caught.value))
+
+
+def test_a_recursion_error_on_settling_after_the_loops_end_can_be_retried():
+    def main():
+        promise, resolve, _ = pt.Promise.with_resolvers()
+        return promise.then().then(), resolve
+
+    def resolve_as_deep_as_possible(resolve):
+        try:
+            resolve_as_deep_as_possible(resolve)
+        except RecursionError:
+            resolve("value")
+
+    derived, resolve = pt.run(main)
+    resolve_as_deep_as_possible(resolve)
+    assert repr(derived) == "<Promise fulfilled: 'value'>"
 
 
 EXITING = """

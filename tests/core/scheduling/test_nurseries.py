@@ -281,6 +281,15 @@ def test_a_call_from_a_thread_runs_or_raises(opener, loop, shuffled):
     assert ran == accepted != []
 
 
+async def test_scope_of_refuses_an_open_nursery_of_another_threads_run():
+    async def other_run():
+        with pytest.raises(pt.NoLoopError, match="another thread"):
+            pt.scope_of(nursery)
+
+    async with pt.open_nursery() as nursery:
+        await trio.to_thread.run_sync(trio.run, other_run)
+
+
 async def test_scope_of_says_where_it_can_be_called():
     async with trio.open_nursery() as nursery:
         with pytest.raises(pt.NoLoopError, match="call_threadsafe"):
