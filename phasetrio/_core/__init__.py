@@ -5,8 +5,16 @@ Each folder imports only from those before it: base, scheduling, promises, phase
 """
 
 from .base.calling import check_callable
-from .base.clock import is_manual_clock
-from .base.durations import MILLISECOND, NEVER, SECOND, Delay, Nanos, to_duration, to_seconds
+from .base.clock import (
+    MILLISECOND,
+    NEVER,
+    SECOND,
+    Delay,
+    Nanos,
+    is_manual_clock,
+    to_duration,
+    to_seconds,
+)
 from .base.errors import (
     LOGGER,
     AbortError,
@@ -22,9 +30,8 @@ from .base.tracebacks import add_notes, flat_group, leaves
 from .loop.blocks import LoopBlock, MainScriptBlock
 from .loop.nurseries import open_nursery, scope_of
 from .loop.opening import open_loop, open_scope, run
-from .loop.options import LoopOptions
 from .loop.public import Loop, Scope, current_loop, current_phase, current_scope
-from .loop.running import active_handles
+from .loop.running import LoopOptions, active_handles
 from .phases.callbacks import on_idle, on_prepare, set_pending
 from .phases.dispatcher import PollPhase
 from .phases.immediates import Immediate, ImmediateQueue, set_immediate
@@ -32,9 +39,8 @@ from .phases.poller import Poller, with_repeats
 from .phases.resources import Resource
 from .phases.signals import on_signal
 from .phases.threads import ThreadJob, ThreadJobs, run_in_thread, start_thread_job
-from .phases.time_base import TimeBase
 from .phases.timeouts import Timeout, set_interval, set_timeout
-from .phases.timer_queue import TimerList, TimerQueue
+from .phases.timer_queue import TimeBase, TimerList, TimerQueue
 from .phases.watchers import Watcher, watch_readable, watch_writable
 from .promises.async_function import async_function
 from .promises.awaiting import flush

@@ -25,9 +25,8 @@ from ..scheduling.error_handlers import ErrorHandlers
 from ..scheduling.scope import ScopeState
 from ..scheduling.work import Work
 from .finding import is_inside, loop_to_join, new_scope
-from .options import LoopOptions
 from .public import Loop, Scope, public_loop, public_scope, usable_loop
-from .running import new_loop, register_loop, run_loop
+from .running import LoopOptions, new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager

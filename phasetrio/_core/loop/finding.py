@@ -15,8 +15,7 @@ from ..base.tracebacks import hide_our_frames
 from ..scheduling.current import live_loop, live_scope
 from ..scheduling.instruments import this_run
 from ..scheduling.scope import ScopeState
-from .options import LoopOptions
-from .running import new_loop, register_loop, run_loop
+from .running import LoopOptions, new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
     from ..scheduling.error_handlers import ErrorHandlers

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import trio
 from trio.lowlevel import cancel_shielded_checkpoint
 
-from ..base.durations import SECOND, Nanos
+from ..base.clock import SECOND, Nanos
 from ..base.kinds import Phase
 from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
 from ..phases.dispatcher import TIME_SLICE, Batch, Dispatcher, PollPhase
 from ..phases.immediates import ImmediateQueue
 from ..phases.poller import Poller
 from ..phases.timer_queue import TimerQueue
-from ..scheduling.wake_log import WakeLogReader
+from ..scheduling.instruments import WakeLogReader
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -107,7 +107,7 @@ class Iteration:
         drain, step_began = loop.drain, stopwatch()
         try:
             while True:
-                is_only_task = last_woken[0] is last_woken[1] is wakes.task  # See `wake_log.py`.
+                is_only_task = last_woken[0] is last_woken[1] is wakes.task  # See `WakeLog`.
                 if phase is CHECK and not is_only_task:
                     # Tasks that were runnable when an immediate was set must step before it runs.
                     wakes.note_extra_pass()

@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractAsyncContextManager
 
     from ..scheduling.loop_state import LoopState
-    from ..scheduling.scope import ScopeState
-    from .options import ErrorHandler, RejectionHandler
+    from .running import ErrorHandler, RejectionHandler
 
 
 def open_nursery(
@@ -57,8 +56,9 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")
     check_loop(loop)
     table = this_run().nursery_scopes
-    scopes: tuple[Scope, ...] = table.get(nursery, ())  # One for each loop.
-    if scopes and loop is None and _made_the_nursery(scopes[0]._state):
+    scopes = table.get(nursery, ())  # One for each loop.
+    scope: Scope
+    if scopes and loop is None and scopes[0]._state.made_the_nursery:
         scope = scopes[0]
     elif not scopes and isinstance(getattr(nursery.start_soon, "__self__", None), _NurseryBlock):
         # It is from `open_nursery` but not in our table, so another thread's run has it.
@@ -76,10 +76,6 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
             table[nursery] = (*scopes, scope)
     scope._state.check_usable()
     return scope
-
-
-def _made_the_nursery(scope: ScopeState) -> bool:
-    return isinstance(scope, NurseryScope) and scope.made_the_nursery
 
 
 def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:

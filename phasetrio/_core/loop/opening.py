@@ -14,15 +14,15 @@ from ..base.tracebacks import flat_group, leaves
 from ..promises.promise import Promise
 from ..scheduling.error_handlers import ErrorHandlers
 from .blocks import LoopBlock, ScopeBlock
-from .options import LoopOptions
 from .public import Loop, Scope, check_loop
+from .running import LoopOptions
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Coroutine, Sequence
     from contextlib import AbstractAsyncContextManager
 
-    from ..base.durations import Delay
-    from .options import ErrorHandler, RejectionHandler
+    from ..base.clock import Delay
+    from .running import ErrorHandler, RejectionHandler
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     import trio
 
-    from ..base.durations import Delay
+    from ..base.clock import Delay
     from ..base.kinds import Phase
     from ..base.statistics import LoopStatistics
     from ..phases.immediates import Immediate

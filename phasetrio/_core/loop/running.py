@@ -1,4 +1,4 @@
-"""Makes a loop, and is the task that it runs under: "phasetrio loop".
+"""Makes a loop from its options, and is the task that it runs under: "phasetrio loop".
 
 That task is the parent of the phases' tasks. It starts them once the main script has drained,
 keeps the drain going for as long as the loop lasts, and shuts everything down after a crash.
@@ -6,12 +6,16 @@ keeps the drain going for as long as the loop lasts, and shuts everything down a
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
+import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..base.calling import check_optional_callables
+from ..base.clock import Delay, to_seconds
 from ..base.origins import own_task
 from ..base.tracebacks import flat_group
 from ..phases.callbacks import CloseQueue, IdleQueue, PendingQueue, PrepareQueue
@@ -29,11 +33,41 @@ from .slow_callbacks import SlowCallbackLogger
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from ..promises.promise import Promise
     from ..scheduling.scope import ScopeState
-    from .options import LoopOptions
 
 # After a crash, jobs and close callbacks can queue more of each other, and either can fail again.
 _CLEAN_UP_ROUNDS = 5
+
+ErrorHandler: TypeAlias = "Callable[[Exception], object]"
+RejectionHandler: TypeAlias = "Callable[[Exception, Promise[Any]], object]"
+
+
+def _optional_seconds(delay: Delay | None) -> float | None:
+    return None if delay is None else to_seconds(delay)
+
+
+@attrs.frozen(kw_only=True)
+class LoopOptions:
+    """The options of `open_loop`. They are checked here, so that a bad one fails at the call."""
+
+    startup: float = attrs.field(default=0.001, converter=to_seconds)
+    poll_limit: int = 1024
+    debug: bool = False
+    on_error: ErrorHandler | None = None
+    on_unhandled_rejection: RejectionHandler | None = None
+    slow_callback: float | None = attrs.field(default=None, converter=_optional_seconds)
+
+    def __attrs_post_init__(self) -> None:
+        check_optional_callables(self.on_error, self.on_unhandled_rejection)
+        if not 0 <= self.startup < math.inf:
+            raise ValueError(f"startup must be finite and not negative, not {self.startup!r}")
+        if not isinstance(self.poll_limit, int):
+            raise TypeError(f"poll_limit must be a whole number, not {self.poll_limit!r}")
+        if self.poll_limit < 1:
+            raise ValueError(f"poll_limit must be at least 1, not {self.poll_limit!r}")
+        if self.slow_callback is not None and self.slow_callback < 0:
+            raise ValueError(f"slow_callback must not be negative, not {self.slow_callback!r}")
 
 
 def new_loop(

@@ -17,7 +17,7 @@ from .timer_queue import TimerQueue
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable
 
-    from ..base.durations import Nanos
+    from ..base.clock import Nanos
     from ..scheduling.handle import Handle
     from ..scheduling.loop_state import LoopState
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVarTuple
 from trio.lowlevel import enable_ki_protection
 
 from ..base.calling import check_callable
-from ..base.durations import DURATIONS, Delay, Nanos, remember_duration, to_duration
+from ..base.clock import DURATIONS, Delay, Nanos, remember_duration, to_duration
 from ..base.kinds import WorkKind
 from ..base.safety import check_stack_room
 from ..scheduling.current import scope_here

@@ -26,15 +26,15 @@ from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 from ..base.calling import call
-from ..base.durations import MILLISECOND, NEVER, SECOND, Nanos
+from ..base.clock import MILLISECOND, NEVER, SECOND, Nanos
 from ..base.kinds import Phase, WorkKind
 from ..scheduling.drain import IN_PHASE
 from ..scheduling.handle import Handle
-from .time_base import TimeBase
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
+    from ..base.clock import Clock, Nanos
     from ..scheduling.loop_state import LoopState
 
 
@@ -105,6 +105,36 @@ class TimerList:
         if self._next is None or self._next is self:
             return None
         return self._next._deadline, self._previous._deadline
+
+
+class TimeBase:
+    """Reads the loop's clock.
+
+    The order of timers can depend on how long the code between two readings took. The explorer
+    tries those orders with a subclass that moves the clock first. So each such reading has a
+    method of its own. Fast paths bypass them, but an observed loop takes no fast path.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._read_clock = clock.now
+
+    def now(self) -> Nanos:
+        return self._read_clock()
+
+    def before_timers_phase(self) -> Nanos:
+        """Read once in each iteration while the alarm is set, to see whether it is due."""
+        return self._read_clock()
+
+    def before_interval_runs(self, interval: Handle, duration: Nanos) -> Nanos:
+        """The start of its next period."""
+        return self._read_clock()
+
+    def before_arming(self, timer: Handle, duration: Nanos, start: Nanos | None) -> Nanos:
+        """The start of its delay. An interval's has been read already, and is `start`."""
+        return self._read_clock() if start is None else start
+
+    def after_arming(self) -> None:
+        pass
 
 
 class TimerQueue:

@@ -6,6 +6,7 @@ to do with us. So each of these is installed only while it is needed.
 
 from __future__ import annotations
 
+from collections import deque
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -13,13 +14,15 @@ import trio
 
 from ..base.errors import LOGGER, NoLoopError
 from ..base.safety import never_raising
-from .wake_log import INSTRUMENT_COST, WakeLog
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .drain import Drain
     from .loop_state import LoopState
+
+# Installing an instrument and removing it costs about as much as this many calls to it.
+INSTRUMENT_COST = 40
 
 
 class _StepHook(trio.abc.Instrument):
@@ -137,6 +140,58 @@ class TaskHooks(trio.abc.Instrument):
         if task in self._by_task:
             for fn in list(self._by_task[task].values()):
                 fn()
+
+
+class WakeLog(trio.abc.Instrument):
+    """Lets a chain of immediates skip a pass of trio's scheduler, when no task could notice.
+
+    Tasks that are runnable when an immediate is set must step before it runs. But trio shuffles
+    each pass, and may put them after the check phase's task. So that task normally waits for one
+    extra pass, which doubles the cost of a chain of immediates.
+
+    The wait is needless if no other task is runnable. `current_statistics` could tell us, but it
+    is slow. So we log the last two tasks that were woken. If both of them are the check task,
+    nobody else has been woken for a whole pass. Only a long chain installs this instrument.
+    """
+
+    def __init__(self) -> None:
+        self.last_two: deque[object] = deque([None, None], maxlen=2)
+        self.task_scheduled = self.last_two.append  # type: ignore[method-assign,assignment]
+        self._readers: dict[WakeLogReader, None] = {}
+
+    def add_reader(self, reader: WakeLogReader) -> None:
+        self._readers[reader] = None
+        trio.lowlevel.add_instrument(self)
+
+    def remove_reader(self, reader: WakeLogReader) -> None:
+        self._readers.pop(reader, None)
+        if not self._readers:
+            self.last_two += (None, None)
+            trio.lowlevel.remove_instrument(self)
+
+
+class WakeLogReader:
+    """For one loop. Its check task is alone if `task` is both entries of `last_two`."""
+
+    __slots__ = ("_extra_passes", "_log", "last_two", "task")
+
+    def __init__(self, log: WakeLog) -> None:
+        self._log = log
+        self._extra_passes = 0
+        self.last_two = log.last_two
+        self.task: object = self  # Until the log is installed, this matches no entry.
+
+    def note_extra_pass(self) -> None:
+        self._extra_passes += 1
+        if self._extra_passes == INSTRUMENT_COST:
+            self.task = trio.lowlevel.current_task()
+            self._log.add_reader(self)
+
+    def stop(self) -> None:
+        self._extra_passes = 0
+        if self.task is not self:
+            self.task = self
+            self._log.remove_reader(self)
 
 
 class TrioRun:
