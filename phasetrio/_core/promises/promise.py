@@ -339,7 +339,9 @@ class Then(BarePromise[T], Reaction):
             handler, argument = self._ok, source._value
         else:
             handler, argument = self._failed, source._value.error
-        del self._source, self._ok, self._failed, self._context
+        # The user may keep this promise, which must not keep its handlers or its source alive.
+        self._ok = self._failed = None
+        del self._source, self._context
         if handler is None:
             self._settle_like(source)
         elif self._scope.fast_thread is None and not self._scope.may_run_handlers():
@@ -363,7 +365,8 @@ class Then(BarePromise[T], Reaction):
     def _abandon(self) -> None:
         source = getattr(self, "_source", None)
         if source is not None and source._unsubscribe(self):
-            del self._source, self._ok, self._failed, self._context
+            self._ok = self._failed = None
+            del self._source, self._context
             self._skip(source)
 
 
