@@ -265,10 +265,17 @@ import phasetrio as pt
 def again():
     pt.set_immediate(again)
 
+def on_alarm(signum, frame):
+    # Trio does not always survive an error in its scheduler's own frame, even with no phasetrio.
+    if frame.f_code.co_name == "unrolled_run":
+        signal.setitimer(signal.ITIMER_REAL, 0.0002, 2)
+    else:
+        sys.exit(7)
+
 def main():
     for _ in range(500):
         again()
-    signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+    signal.signal(signal.SIGALRM, on_alarm)
     signal.setitimer(signal.ITIMER_REAL, 0.002, 2)  # Again, since Python drops a finalizer's error.
 
 for _ in range(100):
@@ -287,3 +294,18 @@ def test_an_exit_from_a_signal_handler_leaves_run():
         [sys.executable, "-c", EXITING], capture_output=True, text=True, timeout=100
     )
     assert done.stdout.split() == ["7"] * 100, done.stderr
+
+
+def test_an_exit_in_trios_scheduler_leaves_run_as_it_is():
+    class ExitingClock(trio.abc.Clock):
+        def start_clock(self):
+            pass
+
+        def current_time(self):
+            return 0.0
+
+        def deadline_to_sleep_time(self, deadline):
+            sys.exit(7)
+
+    with pytest.raises(SystemExit, match="7"):
+        pt.run(trio.sleep_forever, clock=ExitingClock())
