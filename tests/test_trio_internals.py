@@ -145,7 +145,6 @@ def test_only_the_main_task_is_taken_for_it():
             nursery.start_soon(trio.sleep, 0)
             system = trio.lowlevel.spawn_system_task(trio.sleep, 0)
             each = [trio.lowlevel.current_task(), *nursery.child_tasks, system]
-            assert tasks.main_task() is each[0]
             return [tasks.is_main_task(task) for task in each]
 
     assert run(main) == [True, False, False]

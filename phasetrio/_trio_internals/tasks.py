@@ -39,13 +39,6 @@ def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:
     cancel_scope.cancelled_caught = True
 
 
-def main_task() -> trio.lowlevel.Task | None:
-    """Trio's root task opens its innermost nursery for the main task alone."""
-    root = trio.lowlevel.current_root_task()
-    assert root is not None
-    return next(iter(root.child_nurseries[-1].child_tasks), None)
-
-
 def is_main_task(task: trio.lowlevel.Task) -> bool:
     """The root task has a nursery for its helper, one for system tasks, and one for main."""
     root = trio.lowlevel.current_root_task()

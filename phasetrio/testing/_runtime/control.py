@@ -17,7 +17,7 @@ import trio
 from ..._core import OBSERVERS, flat_group, leaves
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import arranging
-from ..._trio_internals.tasks import main_task
+from ..._trio_internals.tasks import is_main_task
 from .._real_time import real_seconds
 from .._search.run import Run
 from .instruments import Hooks
@@ -100,7 +100,7 @@ class Control:
             return batch[:] if self.scheduler is None else self.scheduler.arrange(batch)
 
         def before_task_step(task: Task) -> None:
-            if task.parent_nursery is not None and task is main_task():
+            if is_main_task(task):
                 trio.lowlevel.remove_instrument(starter)
                 scheduler = self._attach(task, style)
                 if not was_arranged:  # The hook would have been called for this very step.
