@@ -266,17 +266,18 @@ def again():
     pt.set_immediate(again)
 
 def on_alarm(signum, frame):
-    # Trio does not always survive an error in its scheduler's own frame, even with no phasetrio.
-    if frame.f_code.co_name == "unrolled_run":
-        signal.setitimer(signal.ITIMER_REAL, 0.0002, 2)
-    else:
+    # Trio does not always survive an error in its own code, even with no phasetrio.
+    if frame.f_globals["__name__"].partition(".")[0] in ("phasetrio", "__main__"):
         sys.exit(7)
+    signal.setitimer(signal.ITIMER_REAL, 0.0002, 2)
 
 def main():
     for _ in range(500):
         again()
     signal.signal(signal.SIGALRM, on_alarm)
-    signal.setitimer(signal.ITIMER_REAL, 0.002, 2)  # Again, since Python drops a finalizer's error.
+    # Wait for the loop to start: no `async with` is safe from an error as its body ends.
+    # The alarm repeats, since Python drops a finalizer's error.
+    pt.set_immediate(signal.setitimer, signal.ITIMER_REAL, 0.002, 2)
 
 for _ in range(100):
     gc.collect()
