@@ -24,9 +24,10 @@ from ._streams import (
     to_bytes,
     unsent_error,
 )
+from ._system import sockets
 from .events import EventEmitter
 from .events._signals import Signal, check_signal
-from .net._addresses import Candidate, Target, open_socket
+from .net._addresses import Candidate, Target, open_socket, to_pair
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -61,7 +62,7 @@ class _Request:
     """A bind, a connect or a send. `finish` gets the error or None, and runs no user code."""
 
     verb: str
-    target: Target
+    target: Target | None  # None for whichever peer is connected when its turn comes.
     attempt: Callable[[Any], object]
     finish: Callable[[BaseException | None], object]
     size: int = 0
@@ -97,7 +98,8 @@ class Socket(Endpoint):
             self.on("message", on_message)
         self._family, self._loopback, self._wildcard = _KINDS[kind]
         self._address: tuple[str, int] | None = None
-        self._peer: Target | None = None
+        self._peer: Any = None  # The address that the kernel has connected us to.
+        self._connect_called = False
         self._requests: deque[_Request] = deque()  # One at a time, to keep datagrams in order.
         self._queued = self._reads = 0
         self._look_up: _core.Handle | None = None
@@ -112,7 +114,8 @@ class Socket(Endpoint):
             self._closed = True
             resource.cancel()
             raise
-        self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(reuse_address))
+        if reuse_address:
+            sockets.share_port(self._sock)
         self._events.on_abort(signal, lambda _: self._close())
         if resource.stopped:
             self._close()
@@ -162,10 +165,15 @@ class Socket(Endpoint):
     def connect(
         self, port: int, host: str | Callback | None = None, callback: Callback | None = None
     ) -> Self:
-        """Hear only from this peer, and `send` to it by default. ``"connect"`` follows."""
+        """Hear only from this peer, and `send` to it by default. ``"connect"`` follows.
+
+        If it fails, with an ``"error"``, any earlier peer stays connected.
+        """
         target, callback = self._parse(port, host, callback)
+        if not target.port:
+            raise ValueError("a datagram socket cannot connect to port 0")
         self._bind_if_unbound()
-        self._peer = target
+        self._connect_called = True
         self._request_event("connect", "connect to", target, self._connect, callback)
         return self
 
@@ -187,14 +195,15 @@ class Socket(Endpoint):
         payload = data if type(data) is bytes else to_bytes(data, encoding)
         if callable(port) and callback is None:
             port, callback = None, port
-        if port is None and host is None and self._peer is not None:
-            target, callback = self._parse(self._peer.port, self._peer.name, callback)
-            attempt: Callback = lambda _: self._sock.send(payload)  # noqa: E731
+        target: Target | None
+        if port is None and host is None and self._connect_called:
+            target, callback = None, self._parse(0, None, callback)[1]
+            attempt: Callback = lambda _: self._send_to_peer(payload)  # noqa: E731
         else:
             target, callback = self._parse(port, host, callback)
             attempt = partial(self._sock.sendto, payload)
-        if not target.port:
-            raise ValueError("a datagram cannot be sent to port 0")
+            if not target.port:
+                raise ValueError("a datagram cannot be sent to port 0")
         self._bind_if_unbound()
         size = len(payload)
         self._request(
@@ -260,12 +269,22 @@ class Socket(Endpoint):
 
     def _bind(self, address: Any) -> None:
         self._sock.bind(address)
-        self._address = self._sock.getsockname()[:2]
+        self._address = to_pair(self._sock.getsockname())
         self._descriptor.set_reading(True)
 
     def _connect(self, address: Any) -> None:
-        self._sock.connect(address)
-        self._peer = Target(*address[:2])  # So that no later send looks its name up.
+        try:
+            self._sock.connect(address)
+        except OSError:
+            if self._peer is not None:
+                self._sock.connect(self._peer)  # The BSDs disconnect before they try.
+            raise
+        self._peer = address
+
+    def _send_to_peer(self, payload: bytes) -> None:
+        if self._peer is None:
+            raise OSError(errno.ENOTCONN, "the socket could not connect")
+        self._sock.send(payload)
 
     def _request_event(
         self, event: str, verb: str, target: Target, attempt: Callback, callback: Callback | None
@@ -300,19 +319,19 @@ class Socket(Endpoint):
     def _serve_requests(self) -> None:
         while self._requests:
             request = self._requests[0]
-            target = request.target
-            address = self._found.get(target.name) or self._literal(target.name)
-            if address is None:
+            target, address = request.target, None
+            if target is not None and (address := self._known_address(target)) is None:
                 self._look_up = self._resource.run(target.look_up, self._looked_up, self._family)
                 break
             try:
                 if self._address is None and request.attempt != self._bind:
                     raise OSError("the socket could not be bound")
-                request.attempt((address[0], target.port, *address[2:]))
+                request.attempt(address)
             except BlockingIOError:
                 self._descriptor.set_writing(True)
                 return
             except OSError as error:
+                target = target or Target(*to_pair(self._peer or ("the peer", None)))
                 self._finish_request(target.explain(error, request.verb))
             else:
                 self._finish_request(None)
@@ -320,19 +339,24 @@ class Socket(Endpoint):
             self._found.clear()
         self._descriptor.set_writing(False)
 
-    def _literal(self, host: str) -> tuple[str] | None:
+    def _known_address(self, target: Target) -> tuple[Any, ...] | None:
+        """None if its host is a name that has yet to be looked up."""
+        if found := self._found.get(target.name):
+            return found[0], target.port, *found[2:]
         try:
-            socket.inet_pton(self._family, host)
+            socket.inet_pton(self._family, target.name)
         except (OSError, UnicodeError):
             return None
-        return (host,)
+        return target.name, target.port
 
     @enable_ki_protection
     def _looked_up(self, result: outcome.Outcome[list[Candidate]]) -> None:
         if isinstance(result, outcome.Error):
             self._finish_request(result.error.with_traceback(None))
         else:
-            self._found[self._requests[0].target.name] = result.unwrap()[0][1]
+            target = self._requests[0].target
+            assert target is not None
+            self._found[target.name] = result.unwrap()[0][1]
         self._serve_requests()
 
     def _finish_request(self, error: BaseException | None) -> None:
@@ -355,9 +379,10 @@ class Socket(Endpoint):
             self._reads = 0
             return False
         except OSError as error:  # Such as a connected peer's refusal of an earlier datagram.
-            self._events.emit("error", error.with_traceback(None))
+            if failure := sockets.receive_error(error, is_connected=self._peer is not None):
+                self._events.emit("error", failure.with_traceback(None))
         else:
-            self._events.emit("message", data, address[:2])
+            self._events.emit("message", data, to_pair(address))
         self._reads = (self._reads + 1) % READS_PER_POLL
         return self._reads > 0
 

@@ -15,7 +15,7 @@ ROOT = Path(phasetrio.__file__).parent
 
 # Each may import only those before it.
 PACKAGES = """
-    _exports _frames _trio_internals _core events timers fs _streams net dgram
+    _exports _frames _trio_internals _system _core events timers fs _streams net dgram
     child_process node trace testing __main__
 """.split()  # noqa: SIM905
 CORE = ["base", "scheduling", "promises", "phases", "loop"]
@@ -103,7 +103,7 @@ def test_subpackages_load_at_their_first_use():
         "print(*set(sys.modules) - before)"
     )
     ours = {name.split(".")[1] for name in loaded if "phasetrio." in name}
-    assert ours == {"_core", "_exports", "_frames", "_trio_internals"}
+    assert ours == {"_core", "_exports", "_frames", "_system", "_trio_internals"}
     assert {name for name in loaded if "phasetrio" not in name} <= {"selectors"}
     assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
     assert set(phasetrio.__all__) <= set(dir(phasetrio))

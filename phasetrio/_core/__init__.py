@@ -47,12 +47,20 @@ from .promises.awaiting import flush
 from .promises.handle_promise import promise_from
 from .promises.promise import Promise, Thenable
 from .promises.tasks import Task, spawn
-from .scheduling.current import CURRENT, live_loop, observers_here
+from .scheduling.current import CURRENT, can_start_task, live_loop, observers_here
 from .scheduling.handle import Handle, clear_immediate, clear_interval, clear_timeout
 from .scheduling.instruments import running_loops
 from .scheduling.jobs import next_tick, queue_microtask
 from .scheduling.loop_state import LoopState
-from .scheduling.observer import OBSERVERS, Observer, describe, kind_of, loop_of, nursery_of
+from .scheduling.observer import (
+    OBSERVERS,
+    Observer,
+    describe,
+    is_in_cancelled_scope,
+    kind_of,
+    loop_of,
+    nursery_of,
+)
 from .scheduling.work import Work
 
 __all__ = [
@@ -99,6 +107,7 @@ __all__ = [
     "active_handles",
     "add_notes",
     "async_function",
+    "can_start_task",
     "check_callable",
     "clear_immediate",
     "clear_interval",
@@ -110,6 +119,7 @@ __all__ = [
     "find_origin",
     "flat_group",
     "flush",
+    "is_in_cancelled_scope",
     "is_manual_clock",
     "is_own_task",
     "kind_of",

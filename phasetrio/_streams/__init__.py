@@ -1,6 +1,6 @@
 """A readable and a writable half over a transport, and what every kind of handle shares."""
 
-from ._descriptor import READS_PER_POLL, Descriptor, DescriptorTransport, PipeEnd
+from ._descriptor import READS_PER_POLL, Descriptor, DescriptorTransport
 from ._duplex import Duplex
 from ._endpoint import Callback, Endpoint, ScopedEmitter, arguments_for, check_callback
 from ._link import already
@@ -20,7 +20,6 @@ __all__ = [
     "Duplex",
     "Endpoint",
     "Pipe",
-    "PipeEnd",
     "ScopedEmitter",
     "TlsSession",
     "TlsTransport",

@@ -1,39 +1,17 @@
 """Descriptors that the poll phase watches, and the transport over one."""
 
 import errno
-import io
-import os
 import socket
 from collections.abc import Callable
-from typing import Any
 
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from ._transport import CHUNK, Receiver
+from .._system.forking import after_fork_in_child
+from .._system.pipes import PipeEnd
+from ._transport import CHUNK, Receiver, first_chunk
 
 READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
-
-
-class PipeEnd(io.FileIO):
-    """One end of a pipe, taken over from `stream`, with the few socket methods that we use."""
-
-    def __init__(self, stream: Any) -> None:
-        super().__init__(os.dup(stream.fileno()), "r+")
-        stream.close()
-        os.set_blocking(self.fileno(), False)
-
-    def recv(self, size: int) -> bytes:
-        return os.read(self.fileno(), size)
-
-    def send(self, data: bytes, /) -> int:
-        return os.write(self.fileno(), data)
-
-    def sendmsg(self, buffers: list[memoryview], /) -> int:
-        return os.writev(self.fileno(), buffers)
-
-    def shutdown(self, how: int) -> None:
-        """Nothing to do: a pipe has one direction, so it is about to be closed."""
 
 
 class Descriptor:
@@ -84,8 +62,7 @@ def _close_inherited() -> None:
         descriptor.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited)
+after_fork_in_child(_close_inherited)
 
 
 class DescriptorTransport:
@@ -94,7 +71,8 @@ class DescriptorTransport:
     def __init__(self, resource: _core.Resource, file: socket.socket | PipeEnd) -> None:
         self.descriptor = Descriptor(resource, file, self._on_readable, self._on_writable)
         self.set_writing = self.descriptor.set_writing
-        self.write, self.write_many = file.send, file.sendmsg
+        self.write = file.send
+        self.write_many = getattr(file, "sendmsg", self._write_joined)  # Windows has none.
         self._resource = resource
         self._file = file
         self._reading = self._owes_fin = False
@@ -105,6 +83,9 @@ class DescriptorTransport:
     def set_reading(self, wanted: bool) -> None:
         self._reading = wanted
         self.descriptor.set_reading(wanted)
+
+    def _write_joined(self, buffers: list[memoryview], /) -> int:
+        return self._file.send(first_chunk(buffers))
 
     def shut_down(self, *, may_wait_for_close: bool) -> bool:
         self._owes_fin = may_wait_for_close

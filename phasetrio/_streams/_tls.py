@@ -39,6 +39,8 @@ class TlsSession:
         if context.check_hostname and hostname is None:
             # Without a name, `wrap_bio` would accept a certificate for any host.
             raise ValueError("give server_hostname: the certificate must be checked against it")
+        if hostname is not None:
+            hostname = hostname.removesuffix(".") or hostname  # No certificate has the root's dot.
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl_object = context.wrap_bio(self.incoming, self.outgoing, server_side, hostname)
         self.missed_close_notify = False
@@ -109,9 +111,12 @@ class TlsTransport:
             return True
 
     def close(self, *, abruptly: bool) -> None:
-        if self._secure and not abruptly:
+        if self._secure:
             with contextlib.suppress(OSError):
-                self._notify()
+                # The last message of the handshake may be unsent, if a listener for it closed us.
+                self._flush()
+                if not abruptly:
+                    self._notify()
         self._closed = True
         self._inner.close(abruptly=abruptly)
 
@@ -183,7 +188,7 @@ class TlsTransport:
         except ssl.SSLError as error:
             self._fail(error)
             return False
-        self._secure = True
+        self._secure, self._awaits_peer = True, self._writing  # Queued writes must go first.
         self._on_secure()
         return not self._closed
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _PARKED = trio.lowlevel.wait_task_rescheduled.__code__
 _CANCELLABLE = (_PARKED, trio.lowlevel.checkpoint.__code__)
 _IN_THREAD = [trio.to_thread.run_sync.__code__, _PARKED]
-_ON_DESCRIPTOR = (trio.lowlevel.wait_readable.__code__, trio.lowlevel.wait_writable.__code__)
+# By name, since the last two exist only on kqueue and on Windows.
+_IO_WAITS = frozenset({"wait_readable", "wait_writable", "wait_kevent", "wait_overlapped"})
 _THREADS_FILE = trio.from_thread.run.__code__.co_filename
 _SIGNALS_FILE = inspect.unwrap(trio.open_signal_receiver).__code__.co_filename
 
@@ -55,7 +56,9 @@ def frames_of(task: Task) -> list[FrameType]:
 
 
 def waits_on_descriptor(task: Task) -> bool:
-    return any(frame.f_code in _ON_DESCRIPTOR for frame in frames_of(task))
+    return any(
+        each.f_code.co_name in _IO_WAITS and is_trios_frame(each) for each in frames_of(task)
+    )
 
 
 def thread_job_of(task: Task) -> FrameType | None:

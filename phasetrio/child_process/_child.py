@@ -7,19 +7,22 @@ posts, so in that case it emits ``"exit"`` and ``"close"`` from the close phase.
 
 from __future__ import annotations
 
+import os
 import subprocess
-from signal import SIGTERM, Signals, valid_signals
+import warnings
+from signal import SIGTERM, Signals
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
-from .._streams import DescriptorTransport, Duplex, Endpoint, PipeEnd, ScopedEmitter
+from .._streams import DescriptorTransport, Duplex, Endpoint, ScopedEmitter, TrioStreamTransport
+from .._system.pipes import PipeEnd, open_child_pipe
+from .._system.processes import SIGKILL, Process, make_blocking, signal_to_send
 from ..events._signals import Signal, check_signal
 from ..net._socket import Socket, new_socket
 from ._launch import STREAMS, Stdio, command_line, popen_options
-from ._waiting import wait_for_exit
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
@@ -76,7 +79,7 @@ class ChildProcess(Endpoint):
         super().__init__()
         self.args = args
         self._kill_after = kill_after
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         self._status: tuple[int | None, int | None] = None, None
         self._stopping = trio.CancelScope()
         self._ended = self._closed = False  # Whether "exit", and "close", are behind us.
@@ -114,12 +117,14 @@ class ChildProcess(Endpoint):
 
     @enable_ki_protection
     def kill(self, signum: int | str = SIGTERM) -> bool:
-        """Send a signal, by number or name. False if it has ended."""
-        number = Signals.__members__.get(signum) if isinstance(signum, str) else signum
-        if number is None or (number != 0 and number not in valid_signals()):
-            raise ValueError(f"{signum!r} is not a signal")
+        """Send a signal, by number or name. False if it has ended.
+
+        Windows has no signals. There, ``SIGTERM``, ``SIGINT``, ``"SIGKILL"`` and ``"SIGQUIT"``
+        end the child at once, and any other is a `ValueError`.
+        """
+        number = signal_to_send(signum)
         self._resource.check_thread()
-        if self._process is None or self._process.poll() is not None:
+        if self._process is None or self._process.has_exited():
             return False
         self._process.send_signal(number)
         return True
@@ -137,6 +142,13 @@ class ChildProcess(Endpoint):
         add_listener: _Listen[Self]  # type: ignore[assignment]
         prepend_listener: _Listen[Self]  # type: ignore[assignment]
         prepend_once_listener: _Listen[Self]  # type: ignore[assignment]
+
+    def _has_exited(self) -> bool:
+        return self._process is None or self._process.has_exited()
+
+    def _has_all_output(self) -> bool:
+        """Whether its output has been read to the end, which a grandchild can put off."""
+        return all(pipe.readable.eof or pipe.readable.ended for pipe in self._pipes.values())
 
     def _update_hold(self) -> None:
         self._events.hold_scope(not self._ended)
@@ -157,20 +169,31 @@ class ChildProcess(Endpoint):
             self._resource.tick(self._events.emit, "error", error)
 
     def _start(self, options: dict[str, Any]) -> None:
+        our_ends: dict[str, Any] = {}
         try:
+            for name in STREAMS:
+                if name in self._pipes:
+                    our_ends[name], options[name] = open_child_pipe(to_child=name == "stdin")
+                elif options[name] is not None and options[name] >= 0:
+                    make_blocking(options[name])  # Few programs can cope with `EAGAIN`.
             # This blocks until the program has started. Node does too, so that there is a
             # `pid` at once. Trio's `open_process` is async, and so could not give one.
-            self._process = subprocess.Popen(self.args, bufsize=0, **options)
+            self._process = Process(subprocess.Popen(self.args, **options))
         except Exception as error:
+            for end in our_ends.values():
+                end.close()
             self._resource.tick(self._on_failure, error.with_traceback(None))
             return
+        finally:
+            for name in our_ends:
+                os.close(options[name])
         self._resource.tick(self._events.emit, "spawn")
         for name, duplex in self._pipes.items():
-            stream = getattr(self._process, name)
+            end = our_ends[name]
+            transport = DescriptorTransport if isinstance(end, PipeEnd) else TrioStreamTransport
             try:
-                duplex.attach(DescriptorTransport(duplex.link.resource, PipeEnd(stream)))
-            except OSError as error:  # Out of descriptors.
-                stream.close()
+                duplex.attach(transport(duplex.link.resource, end))
+            except OSError as error:  # There is no descriptor left for the loop's selector.
                 duplex.link.fail(error)
 
     async def _run(self) -> None:
@@ -183,17 +206,27 @@ class ChildProcess(Endpoint):
             if not self._closed:
                 self._resource.on_close(self._on_cancelled)
 
-    async def _supervise(self, process: subprocess.Popen[bytes]) -> None:
+    async def _supervise(self, process: Process) -> None:
         try:
             with self._stopping:
-                await wait_for_exit(process)
+                await process.wait()
         finally:
             with trio.CancelScope(shield=True):
-                process.terminate()  # Which does nothing to one that has exited.
-                with trio.move_on_after(self._kill_after):
-                    await wait_for_exit(process)
-                process.kill()
-                await wait_for_exit(process)
+                try:
+                    self._send_or_warn(SIGTERM)
+                    with trio.move_on_after(self._kill_after):
+                        await process.wait()
+                    self._send_or_warn(SIGKILL)
+                finally:  # A filter may have turned the warning into an error.
+                    await process.wait()
+
+    def _send_or_warn(self, signum: int) -> None:
+        """A child that runs as another user, as under ``sudo``, refuses our signals."""
+        try:
+            self.kill(signum)
+        except OSError as error:
+            message = f"could not stop {self!r}, so its scope waits for it to exit: {error!r}"
+            warnings.warn(RuntimeWarning(message), stacklevel=1)
 
     @enable_ki_protection
     def _on_failure(self, error: Exception) -> None:
@@ -219,9 +252,8 @@ class ChildProcess(Endpoint):
 
     def _read_status(self) -> None:
         assert self._process is not None
-        code = self._process.returncode
-        assert code is not None
-        self._status = (code, None) if code >= 0 else (None, _named(-code))
+        code, signum = self._process.status()
+        self._status = code, signum and _named(signum)
 
     def _end(self, event: str, *args: object) -> None:
         self._ended = True

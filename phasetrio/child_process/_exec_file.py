@@ -31,6 +31,10 @@ if TYPE_CHECKING:
         signal: Signal | None
 
 
+# Enough to empty the pipes of a child that has exited. After that, a grandchild must have them.
+_POLLS_TO_CATCH_UP = 50
+
+
 @final
 class MaxBufferError(subprocess.SubprocessError):
     """A child wrote more than ``max_buffer`` bytes to one pipe, and was stopped.
@@ -56,10 +60,10 @@ class _Collector:
         self._error: BaseException | None = None
         self._resource = _core.Resource("process", child.__repr__, self._stop).unref()
         self.promise = self._resource.promise()
-        self._timer = None
+        self._timer: _core.Handle | None = None
         if timeout:
             expired = subprocess.TimeoutExpired(child.args, timeout)
-            self._timer = _core.set_timeout(self._fail, timeout, expired).unref()
+            self._timer = _core.set_timeout(self._time_out, timeout, expired).unref()
         child.on("error", self._fail).on("close", self._on_close)
         child.stdout.on("data", partial(self._on_data, "stdout"))
         child.stderr.on("data", partial(self._on_data, "stderr"))
@@ -72,6 +76,14 @@ class _Collector:
         if len(output) > self._limit:
             del output[int(self._limit) :]
             self._fail(MaxBufferError(f"{self._child!r} wrote over {self._limit} bytes to {name}"))
+
+    def _time_out(self, error: Exception, polls_left: int = _POLLS_TO_CATCH_UP) -> None:
+        """If the loop was blocked, the child may have finished in time without our hearing."""
+        child = self._child
+        if not (polls_left and child._has_exited()):
+            self._fail(error)
+        elif not child._has_all_output():
+            self._timer = _core.set_immediate(self._time_out, error, polls_left - 1)
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error

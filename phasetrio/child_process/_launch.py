@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, Literal, TypeAlias
 
+from .._system import processes
 from ..net._addresses import PathLike
 
 Stream: TypeAlias = Literal["pipe", "ignore", "inherit"] | int | IO[Any]
@@ -19,6 +20,7 @@ def command_line(command: PathLike, args: Sequence[PathLike]) -> list[str]:
         raise TypeError(f"args must be a list, not {args!r}: there is no shell to split it")
     if isinstance(command, list | tuple):
         raise TypeError(f"give the program, and then a list of its arguments, not {command!r}")
+    processes.check_program(_text(command))
     return [_text(each) for each in (command, *args)]
 
 
@@ -30,9 +32,13 @@ def popen_options(
         raise ValueError(f"stdio must be one mode, or one for each of {STREAMS}, not {stdio!r}")
     return {
         "cwd": None if cwd is None else _text(cwd),
-        "env": None if env is None else {_text(name): _text(value) for name, value in env.items()},
+        "env": None if env is None else _environment(env),
         **{name: _redirection(each) for name, each in zip(STREAMS, streams, strict=True)},
     }
+
+
+def _environment(env: Mapping[str, str]) -> dict[str, str]:
+    return processes.complete_environment({_text(key): _text(value) for key, value in env.items()})
 
 
 def _text(value: PathLike) -> str:
@@ -46,6 +52,7 @@ def _redirection(stream: Any) -> int | None:
     if isinstance(stream, int):  # A descriptor, or `subprocess.STDOUT`.
         return stream
     if hasattr(stream, "fileno"):
+        processes.check_stream(stream)
         return int(stream.fileno())
     if isinstance(stream, str) and stream in _MODES:
         return _MODES[stream]

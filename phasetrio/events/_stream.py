@@ -53,6 +53,10 @@ class _Buffer:
             self._serve_readers()
             self._subscription.end()
 
+    def source_closed(self) -> None:
+        self._paused = False  # It has nothing more to give, and may refuse to be resumed.
+        self.end()
+
     def close(self) -> None:
         for _ in range(self._unclaimed()):
             self._events.pop()
@@ -119,7 +123,7 @@ class EventStream:
         """Remove the listeners, drop what is buffered, and end the iteration.
 
         A reader that was waiting when an event came still gets it. An emitter that was
-        paused by ``high_water_mark`` is resumed.
+        paused by ``high_water_mark`` is resumed, unless it has emitted a ``close`` event.
         """
         self._buffer.close()
 
@@ -157,5 +161,9 @@ def on(
     if not low_water_mark >= 1:
         raise ValueError(f"low_water_mark must be 1 or more, not {low_water_mark!r}")
     buffer = _Buffer(subscription, emitter, high_water_mark, low_water_mark)
-    subscription.begin(buffer.put, buffer.end, [close] if isinstance(close, str) else close)
+    subscription.begin(
+        buffer.put,
+        lambda error: buffer.source_closed() if error is None else buffer.end(error),
+        [close] if isinstance(close, str) else close,
+    )
     return EventStream(buffer)

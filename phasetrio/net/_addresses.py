@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import attrs
 
 from .. import _core
+from .._system import sockets
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -54,7 +55,7 @@ class Target:
     def literal(self) -> list[Candidate] | None:
         """The address, if it needs no look-up."""
         if self.port is None:
-            return [(socket.AF_UNIX, self.name)]
+            return [(sockets.unix_family(), self.name)]
         try:
             return self._addresses(socket.AI_NUMERICHOST)
         except (OSError, UnicodeError):
@@ -88,13 +89,13 @@ class Target:
         """The same kind of error, saying what was tried."""
         if error.errno is None:
             return OSError(f"{error}: {verb} {self}")
-        return OSError(error.errno, f"{os.strerror(error.errno)}: {verb} {self}")
+        return OSError(error.errno, f"{sockets.describe_error(error.errno)}: {verb} {self}")
 
     def explain_all(self, failures: list[tuple[Candidate, OSError]], verb: str) -> OSError:
         """One error for all the addresses that were tried. A refusal says most, so it leads."""
         if len(failures) == 1:
             return self.explain(failures[0][1], verb)
-        errors = [Target(*address[:2]).explain(error, verb) for (_, address), error in failures]
+        errors = [Target(*to_pair(raw)).explain(error, verb) for (_, raw), error in failures]
         lead = next((each for each in errors if each.errno == errno.ECONNREFUSED), errors[-1])
         reasons = "; ".join(each.strerror or str(each) for each in errors)
         combined = OSError(lead.errno, f"Could not {verb} {self}. {reasons}")
@@ -119,6 +120,7 @@ def parse_arguments(
     if path is not None:
         if port is not None:
             raise TypeError("give a port or a path, not both")
+        sockets.unix_family()  # Where there is none, say so at the call.
         name = os.fsdecode(path)
         if not name or name.find("\0") > 0:  # At the start, NUL marks Linux's abstract names.
             raise ValueError(f"{name!r} is not the path of a Unix socket")
@@ -132,7 +134,14 @@ def to_address(raw: Any) -> Address | None:
     """An address as the `socket` module gives it, cut down to a pair or a path."""
     if raw is None:  # As macOS gives for a client that has already gone.
         return None
-    return (raw[0], raw[1]) if isinstance(raw, tuple) else os.fsdecode(raw)
+    return to_pair(raw) if isinstance(raw, tuple) else os.fsdecode(raw)
+
+
+def to_pair(raw: tuple[Any, ...]) -> tuple[str, int]:
+    """A link-local IPv6 address means nothing without its interface, so the host keeps that."""
+    if len(raw) == 4 and raw[3] and "%" not in raw[0]:
+        return f"{raw[0]}%{sockets.zone_of(raw[3])}", raw[1]
+    return raw[0], raw[1]
 
 
 def local_address(sock: socket.socket) -> Address | None:

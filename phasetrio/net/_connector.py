@@ -12,6 +12,7 @@ from trio.lowlevel import enable_ki_protection
 
 from .. import _core
 from .._streams import DescriptorTransport, Duplex, TlsSession
+from .._system.sockets import CONNECT_HAS_BEGUN
 from ._addresses import Candidate, Target, open_socket
 
 
@@ -78,7 +79,7 @@ class Connector:
             transport = self._transport = DescriptorTransport(self._resource, sock)
             sock.connect(address)
         except OSError as error:
-            if error.errno != errno.EINPROGRESS:
+            if error.errno != CONNECT_HAS_BEGUN:
                 self._pending_step = self._resource.run(_core.set_pending, self._failed, error)
                 return
         receiver = attrs.evolve(self._duplex.receiver, on_writable=lambda: self._check(sock))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import socket
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Protocol, Self, overload
 
@@ -23,11 +22,13 @@ from .._streams import (
     TlsTransport,
     arguments_for,
 )
+from .._system.sockets import allow_quick_restart
 from ..events._signals import Signal, check_signal
 from ._addresses import DEFAULT_HOST, Target, open_socket, parse_arguments, to_address
 from ._socket import Socket, new_socket
 
 if TYPE_CHECKING:
+    import socket
     import ssl
     from collections.abc import Callable
     from enum import Enum
@@ -270,9 +271,9 @@ class Server(Endpoint):
         family, address = candidate
         sock = open_socket(family)
         self._listener = Descriptor(self._events.resource, sock, lambda: self._accept(sock))
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        allow_quick_restart(sock)
         sock.bind(address)
-        if family == socket.AF_UNIX and not address.startswith("\0"):
+        if isinstance(address, str) and not address.startswith("\0"):
             self._socket_file = os.path.abspath(address)
         sock.listen(max(0, min(backlog, _LARGEST_BACKLOG)))
         self._address = to_address(sock.getsockname())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import contextlib
 import socket
-import struct
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeVar, overload
 
 from trio.lowlevel import enable_ki_protection
@@ -26,6 +25,7 @@ from .._streams import (
     check_encoding,
     to_bytes,
 )
+from .._system.sockets import KEEP_ALIVE_DELAY, RESET_ON_CLOSE
 from ..events._signals import Signal, check_signal
 from ._addresses import (
     DEFAULT_HOST,
@@ -249,9 +249,8 @@ class Socket(Endpoint):
     def set_keep_alive(self, enable: bool = True, initial_delay: _core.Delay = 0) -> Self:
         """Have TCP probe a silent peer, after `initial_delay` seconds if that is 1 or more."""
         seconds = int(min(_core.to_seconds(initial_delay), 32767))  # Linux's limit.
-        if seconds > 0:
-            option = getattr(socket, "TCP_KEEPIDLE", None) or vars(socket)["TCP_KEEPALIVE"]
-            self._set_option(socket.IPPROTO_TCP, option, seconds)
+        if seconds > 0 and KEEP_ALIVE_DELAY is not None:
+            self._set_option(socket.IPPROTO_TCP, KEEP_ALIVE_DELAY, seconds)
         return self._set_option(socket.SOL_SOCKET, socket.SO_KEEPALIVE, bool(enable))
 
     @enable_ki_protection
@@ -259,7 +258,7 @@ class Socket(Endpoint):
         """Like `destroy`, but a TCP peer gets a reset rather than FIN."""
         self._duplex.link.resource.check_thread()
         if self._sock is not None and not self.destroyed:
-            self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
         self._duplex.destroy(reset=True)
         return self
 
@@ -448,7 +447,7 @@ class Socket(Endpoint):
         return self
 
     def _apply_options(self) -> None:
-        if self._options and self._sock is not None and self._sock.family != socket.AF_UNIX:
+        if self._options and self._sock is not None and isinstance(self._local, tuple):
             for (level, option), value in self._options.items():
                 with contextlib.suppress(OSError):  # The BSDs refuse after a reset.
                     self._sock.setsockopt(level, option, value)

@@ -41,8 +41,9 @@ class Limited(Generic[P, R_co]):
     """A function whose calls are put off and merged. Made by `debounce` and `throttle`.
 
     It belongs to the scope that made it, whoever calls it. That scope waits for a
-    pending call, drops it if cancelled, and runs the function as a task if it is async.
-    A call after the scope has exited raises `~phasetrio.ScopeClosedError`.
+    pending call, and runs the function as a task if it is async. If the scope is cancelled,
+    the call is made only by `flush`. A call after the scope has exited raises
+    `~phasetrio.ScopeClosedError`.
 
     Its type arguments are the function's parameters and, optionally, what `flush` returns.
     """
@@ -89,8 +90,14 @@ class Limited(Generic[P, R_co]):
 
         Returns the result of the function's latest run. For an ``async def`` that is
         always a promise, so ``await d.flush()`` also waits for a run that is under way.
+
+        This also makes a call whose timer was dropped when the scope was cancelled. That call
+        is the caller's own, so await an ``async def`` inside a shielded scope.
         """
+        was_dropped = not self.pending
         if (call := self._end_burst()) is not None:
+            if was_dropped:
+                return self._invoke_as_caller(call)  # type: ignore[no-any-return]
             self._invoke(call)
         result: Any = self._result
         if result is None and inspect.iscoroutinefunction(self._fn):
@@ -108,7 +115,7 @@ class Limited(Generic[P, R_co]):
         return self._timer.active
 
     def _end_burst(self) -> Call | None:
-        call = self._call if self.pending else None
+        call = self._call
         self.cancel()
         return call
 
@@ -153,6 +160,16 @@ class Limited(Generic[P, R_co]):
         finally:
             self._running = was_running
 
+    def _invoke_as_caller(self, call: Call) -> Any:
+        self._result = None
+        result = _call_unprotected(call)
+        if isinstance(result, CoroutineType):
+            if not _core.can_start_task():
+                return result  # A task would be cancelled at once, so the caller must await this.
+            result = _core.Promise.resolve(result)
+        self._result = result
+        return result
+
     def _invoke_for_timer(self, call: Call) -> None:
         """Do an overdue timer's work. An error goes to the scope, since the caller didn't ask."""
         try:
@@ -170,8 +187,12 @@ def _is_active(timer: Timeout | None) -> bool:
 
 
 @disable_ki_protection
+def _call_unprotected(call: Call) -> object:
+    return call()
+
+
 def _call_or_spawn(call: Call) -> object:
-    result = call()
+    result = _call_unprotected(call)
     return _core.Promise.resolve(result) if isinstance(result, CoroutineType) else result
 
 
@@ -206,6 +227,8 @@ class _Debounced(Limited[P, Any]):
                 self._invoke(call)
             else:
                 self._hold(call)
+        else:
+            self._hold(call)  # For `flush`.
 
     def _prolong_burst(self, call: Call) -> None:
         max_wait_is_over = self._max_wait is not None and (
@@ -245,8 +268,8 @@ class _Throttled(Limited[P, Any]):
             return
         overdue = self.pending
         if not self._begin_burst(self._on_period):
-            return
-        if self._leading:
+            self._hold(call)  # For `flush`.
+        elif self._leading:
             self._invoke(call)
         elif overdue:
             self._invoke_for_timer(call)

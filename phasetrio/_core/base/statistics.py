@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import threading
-import time
-from functools import partial
 from typing import TYPE_CHECKING, final
 
 import attrs
 
+from ..._system.clocks import cpu_clock
 from .kinds import Phase
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from .clock import Clock
 
 _NO_CALLBACKS = dict.fromkeys(list(Phase)[1:], 0)
@@ -62,13 +58,6 @@ class LoopStatistics:
         return min(1.0, max(0.0, active / total)) if total else 0.0
 
 
-def _cpu_clock() -> Callable[[], float]:
-    """This thread's CPU time, for a reader on any thread where the system allows that."""
-    if hasattr(time, "pthread_getcpuclockid"):
-        return partial(time.clock_gettime, time.pthread_getcpuclockid(threading.get_ident()))
-    return time.thread_time
-
-
 class Meter:
     """The running totals. Other threads may read them at any time."""
 
@@ -80,7 +69,7 @@ class Meter:
         self._seconds = clock.seconds
         # Other tasks may run while poll sleeps, and their CPU time is not idle time. On a
         # virtual clock they take no time, and `float()` gives 0.
-        self._cpu_seconds = _cpu_clock() if clock.is_real else float
+        self._cpu_seconds = cpu_clock() if clock.is_real else float
         self._opened_at = clock.seconds()
         self._ended_at: float | None = None
         # The idle time so far, and both clocks' readings at the start of a sleep in progress.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, TypeVarTuple, Unpack, overload
 
@@ -32,7 +33,7 @@ def open_loop(
     *,
     startup: Delay = 0.001,
     poll_limit: int = 1024,
-    debug: bool = False,
+    debug: bool | None = None,
     on_error: ErrorHandler | None = None,
     on_unhandled_rejection: RejectionHandler | None = None,
     slow_callback: Delay | None = None,
@@ -46,7 +47,8 @@ def open_loop(
             begins, so a zero timer beats an immediate. With 0, they race as in Node.
         poll_limit: The most descriptors that one poll phase serves.
         debug: Record where each callback is scheduled, for errors and `Loop.handles`,
-            and catch an `async_function` that uses trio before it does harm.
+            and catch an `async_function` that uses trio before it does harm. It is on by
+            default under ``python -X dev``.
         on_error: As for `open_scope`, for the root scope.
         on_unhandled_rejection: As for `open_scope`, for the root scope.
         slow_callback: Log a warning, to the ``phasetrio`` logger, that names any
@@ -55,7 +57,7 @@ def open_loop(
     options = LoopOptions(
         startup=startup,
         poll_limit=poll_limit,
-        debug=debug,
+        debug=sys.flags.dev_mode if debug is None else debug,
         on_error=on_error,
         on_unhandled_rejection=on_unhandled_rejection,
         slow_callback=slow_callback,

@@ -7,6 +7,7 @@ keeps the drain going for as long as the loop lasts, and shuts everything down a
 from __future__ import annotations
 
 import math
+import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -53,7 +54,7 @@ class LoopOptions:
 
     startup: float = attrs.field(default=0.001, converter=to_seconds)
     poll_limit: int = 1024
-    debug: bool = False
+    debug: bool = sys.flags.dev_mode
     on_error: ErrorHandler | None = None
     on_unhandled_rejection: RejectionHandler | None = None
     slow_callback: float | None = attrs.field(default=None, converter=_optional_seconds)

@@ -8,8 +8,9 @@ So we use trio only to *sleep*. To learn what is ready, poll asks a selector of 
 blocking. There are two ways to be woken:
 
 - A user's descriptor has a task that waits in `trio.lowlevel.wait_readable` or `wait_writable`,
-  and then wakes the loop. That is also how it learns of `notify_closing`. See `watchers.py`.
-- Our own sockets have no tasks. Poll waits in `wait_readable` on the selector's own descriptor.
+  and then wakes the loop. That is also how it learns of `notify_closing`. See `waking.py`.
+- Our own sockets need no tasks, since poll waits in `wait_readable` on the selector's own
+  descriptor. Where the selector has none, as on Windows, each of them gets a task too.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from ..._system.descriptors import open_selector, open_stateless_selector
 from ..scheduling.handle import Handle
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
     from ..scheduling.scope import ScopeState
     from .dispatcher import PollPhase
 
-# A watcher's task pauses once its descriptor is ready, and goes back to trio's wait when poll next
+# A waking task pauses once its descriptor is ready, and goes back to trio's wait when poll next
 # sleeps. Only there can it learn of `notify_closing`. A busy loop may never sleep, so it also sends
 # them back after this many polls.
 _POLLS_BETWEEN_WAITS = 100
@@ -100,16 +102,19 @@ class Poller:
         self._closed_too_soon: set[int] = set()
 
         self.watched: dict[tuple[int, int], Descriptor] = {}  # Users' descriptors.
-        self.paused_watchers: dict[ParkingSpot, None] = {}  # Their tasks that are paused.
-        self.own_descriptors = 0  # Polled descriptors with no task of their own: our own sockets.
+        self.paused_tasks: dict[ParkingSpot, None] = {}  # Waking tasks that are paused.
+        self.own_descriptors = 0  # Polled descriptors with no waking task.
         self.completions: dict[Handle, None] = {}
         self.signals: list[Handle] = []
         self.phase: PollPhase | None = None  # A test tool's, in place of the usual one.
 
     def open(self) -> selectors.BaseSelector:
         if self._selector is None:
-            self._selector = selectors.DefaultSelector()
+            self._selector = open_selector()
         return self._selector
+
+    def can_wait_on_selector(self) -> bool:
+        return hasattr(self.open(), "fileno")
 
     def close(self) -> None:
         if self._selector is not None:
@@ -191,20 +196,20 @@ class Poller:
             self.open().register(key.fd, key.events, key.data)
 
     def _count_poll(self) -> None:
-        if self.paused_watchers:
+        if self.paused_tasks:
             self._polls += 1
             if self._polls >= _POLLS_BETWEEN_WAITS:
-                self._send_watchers_to_wait()
+                self._send_tasks_to_wait()
 
-    def _send_watchers_to_wait(self) -> None:
+    def _send_tasks_to_wait(self) -> None:
         self._polls = 0
-        paused_watchers, self.paused_watchers = self.paused_watchers, {}
-        for spot in paused_watchers:
+        paused_tasks, self.paused_tasks = self.paused_tasks, {}
+        for spot in paused_tasks:
             spot.unpark()
 
     async def wait(self) -> None:
-        """Sleep until one of our own sockets is ready. Watchers' tasks cancel this."""
-        self._send_watchers_to_wait()
+        """Sleep until a descriptor with no waking task is ready. Those tasks cancel this."""
+        self._send_tasks_to_wait()
         if not self.own_descriptors:
             await trio.sleep_forever()
         await trio.lowlevel.wait_readable(self.open().fileno())  # type: ignore[attr-defined]
@@ -214,6 +219,6 @@ class Poller:
 
 def _is_ready(key: selectors.SelectorKey) -> bool:
     """Ask about the descriptor that has this number now."""
-    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+    with open_stateless_selector() as selector:
         selector.register(key.fd, key.events)
         return bool(selector.select(0))

@@ -25,6 +25,7 @@ from ..scheduling.handle import Handle, start_handle
 from ..scheduling.jobs import Report, queue_tick
 from .callbacks import CloseCallback, gets_close_callback
 from .poller import Completion, Descriptor, Poller
+from .waking import WakingTask
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable
@@ -182,11 +183,11 @@ class ResourcePromise(Promise[Any]):
 class Readiness(Descriptor):
     """Calls `fn` in poll whenever a resource's descriptor is ready, from `start` to `stop`.
 
-    If `fn` returns True, it is called again in the same poll, after a drain. This has no
-    task, and does not hold the scope open. Stop it before closing the descriptor.
+    If `fn` returns True, it is called again in the same poll, after a drain. This does not
+    hold the scope open. Stop it before closing the descriptor.
     """
 
-    __slots__ = ("_poller", "_resource")
+    __slots__ = ("_needs_task", "_poller", "_resource", "_task")
     _kind = WorkKind.IO
 
     def __init__(self, resource: Resource, fn: Callable[[], object], fd: int, event: int) -> None:
@@ -195,7 +196,8 @@ class Readiness(Descriptor):
         self._resource = resource
         self._origin = resource._origin
         self._poller = scope.queues[Poller]
-        self._poller.open()  # Now, in case descriptors have run out by `start`.
+        # This opens the selector now, in case descriptors have run out by `start`.
+        self._needs_task = not self._poller.can_wait_on_selector()
 
     @property
     def active(self) -> bool:
@@ -205,16 +207,27 @@ class Readiness(Descriptor):
         if not self._polled:
             self._poller.close_stale_watchers(self._fd)
             self._poller.add(self)
-            self._poller.own_descriptors += 1
+            if self._needs_task:
+                self._task = WakingTask(self, self._resource.kind, self._wait_failed)
+            else:
+                self._poller.own_descriptors += 1
             self._scope.loop.notify_queued(self)
             self._scope.loop.wake()
 
     def stop(self) -> None:
         if self._polled:
             self._poller.remove(self)
-            self._poller.own_descriptors -= 1
+            if self._needs_task:
+                self._task.stop()
+            else:
+                self._poller.own_descriptors -= 1
             for observer in self._scope.loop.observers:
                 observer.withdrawn(self)
+
+    def _wait_failed(self, error: Exception | None) -> None:
+        """Nothing would wake the loop for this descriptor any more, so the scope has to fail."""
+        error = error or trio.ClosedResourceError(f"other code closed {self._subject()}")
+        self._scope.drain.add_microtask(Report(self._scope, error, self._error_notes(self._fn)))
 
     def _fire(self, fn: Callable[..., object]) -> None:
         # `fn` is never the user's, so it needs neither `_call` nor Ctrl-C. That saves two calls.

@@ -8,24 +8,22 @@ watcher remembers what it was given, and checks that it is not *stale* before an
 from __future__ import annotations
 
 import inspect
-import os
-import stat
-from contextvars import Context
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import TYPE_CHECKING, Any, Protocol, TypeVarTuple, final
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._system.descriptors import identify, why_unwatchable
 from ..base.calling import check_callable
-from ..base.kinds import Phase, WorkKind
-from ..base.origins import name_of, own_task
-from ..base.parking import ParkingSpot
+from ..base.kinds import WorkKind
+from ..base.origins import name_of
 from ..base.safety import check_stack_room
 from ..scheduling.current import scope_here
 from ..scheduling.jobs import Report
 from .callbacks import CloseCallback, async_close_callback_error, gets_close_callback
 from .poller import Descriptor, Poller
+from .waking import WakingTask
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -53,7 +51,7 @@ def watch_readable(
 
     Raises:
         trio.BusyResourceError: if this loop already watches `fd` for reading.
-        ValueError: if `fd` is closed, or is a regular file.
+        ValueError: if `fd` is closed, or is a regular file. On Windows, if it is not a socket.
     """
     return _watch(fn, args, fd, EVENT_READ, on_close)
 
@@ -100,7 +98,7 @@ def _watch(
     raise ValueError(f"cannot watch {source!r}: the system says {refusal}") from refusal
 
 
-def _identify(source: int | HasFileno) -> tuple[int, os.stat_result]:
+def _identify(source: int | HasFileno) -> tuple[int, object]:
     if not isinstance(source, int) and not hasattr(source, "fileno"):
         raise TypeError(
             f"expected a file descriptor or an object with fileno(), not {source!r}. "
@@ -108,22 +106,18 @@ def _identify(source: int | HasFileno) -> tuple[int, os.stat_result]:
         )
     try:
         fd = source if isinstance(source, int) else source.fileno()
-        status = os.fstat(fd)
+        if (why := why_unwatchable(source, fd) if fd >= 0 else "it is closed") is None:
+            return fd, identify(fd)
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot watch {source!r}: it is closed") from error
-    if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
-        raise ValueError(
-            f"cannot watch {source!r}: a regular file or a directory is always ready. "
-            "Use phasetrio.fs to read or write it"
-        )
-    return fd, status
+    raise ValueError(f"cannot watch {source!r}: {why}")
 
 
 @final
 class Watcher(Descriptor):
     """A callback for the poll phase. Made by `watch_readable` and `watch_writable`."""
 
-    __slots__ = ("_close_callback", "_pause", "_poller", "_source", "_status", "_waiting")
+    __slots__ = ("_close_callback", "_identity", "_poller", "_source", "_task")
     _kind = WorkKind.WATCHER
 
     def __init__(
@@ -135,15 +129,13 @@ class Watcher(Descriptor):
         event: int,
         on_close: Callable[[], object] | None,
     ) -> None:
-        fd, self._status = _identify(source)
+        fd, self._identity = _identify(source)
         super().__init__(scope, fn, args, fd, event)
         self._source = source
         self._poller = scope.queues[Poller]
         self._close_callback = None
         if on_close is not None and gets_close_callback(scope):
             self._close_callback = CloseCallback(scope, on_close, (), self._context)
-        self._pause = ParkingSpot()
-        self._waiting = trio.CancelScope()
 
     def close(self) -> None:
         """The same as `~Handle.cancel`."""
@@ -159,22 +151,19 @@ class Watcher(Descriptor):
 
     def _enqueue(self) -> None:
         self._poller.watched[self._fd, self._event] = self
-        name = f"watcher {name_of(self._fn)}"
-        self._scope.loop.phase_tasks.start_soon(Phase.POLL, Context(), self._wait, name)
+        self._task = WakingTask(self, f"watcher {name_of(self._fn)}", self._wait_failed)
 
     def _withdraw(self) -> None:
         if self._polled:
             self._poller.remove(self)
         del self._poller.watched[self._fd, self._event]
-        self._poller.paused_watchers.pop(self._pause, None)
-        self._pause.unpark()
-        self._waiting.cancel()
+        self._task.stop()
         self._source = self._fd
 
     def _is_stale(self) -> bool:
         try:
             if isinstance(self._source, int):
-                return not os.path.samestat(os.fstat(self._fd), self._status)
+                return identify(self._fd) != self._identity
             return self._source.fileno() != self._fd
         except (OSError, ValueError):
             return True
@@ -198,29 +187,10 @@ class Watcher(Descriptor):
             self.cancel()
         elif self._fn is not None:
             self._poller.add(self)
-            self._pause.unpark()
+            self._task.resume()
 
-    @own_task
-    @enable_ki_protection
-    async def _wait(self) -> None:
-        lowlevel = trio.lowlevel
-        wait = lowlevel.wait_readable if self._event == EVENT_READ else lowlevel.wait_writable
-        with self._waiting:
-            while self._fn is not None and not self._is_stale():
-                if self._polled:
-                    try:
-                        await wait(self._fd)
-                    except trio.ClosedResourceError:
-                        break
-                    except (trio.BusyResourceError, OSError) as error:
-                        self._report(error)
-                        break
-                    self._poller.paused_watchers[self._pause] = None
-                    self._scope.loop.wake()
-                await self._pause.park()
-        self.cancel()
-
-    def _report(self, error: Exception) -> None:
+    def _wait_failed(self, error: Exception | None) -> None:
         # Cancelling one wait on a closed descriptor makes trio fail the others. That is no error.
-        if self._fn is not None and not self._is_stale():
+        if error is not None and self._fn is not None and not self._is_stale():
             self._scope.drain.add_microtask(Report(self._scope, error, self._error_notes(self._fn)))
+        self.cancel()

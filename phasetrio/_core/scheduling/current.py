@@ -5,6 +5,7 @@ A task or a callback inherits it from whoever started it, as it does the rest of
 
 from __future__ import annotations
 
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NoReturn, cast
 
@@ -61,6 +62,14 @@ def live_loop() -> LoopState | None:
     return None if scope is None else scope.loop
 
 
+def can_start_task() -> bool:
+    """Whether there is a current scope, and it has not stopped."""
+    if (scope := live_scope()) is None:
+        return False
+    scope.notice_closing()
+    return not scope.stopped
+
+
 def observers_here() -> Sequence[Observer]:
     scope = scope_here()
     return () if scope is NO_SCOPE else scope.loop.observers
@@ -85,4 +94,6 @@ def restore_current(scope: ScopeState) -> None:
             later.context_token = token
             return
         later = later_token.old_value
-    CURRENT.reset(token)
+    # The block may be in an async generator, which another task is finalizing.
+    with suppress(ValueError):
+        CURRENT.reset(token)

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, ClassVar
 import attrs
 
 from ..base.origins import Origin, name_of
+from .lifecycle import CANCELLED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Sequence
@@ -97,6 +98,10 @@ def describe(work: Work) -> Description:
 
 def kind_of(work: Work) -> WorkKind:
     return work._kind
+
+
+def is_in_cancelled_scope(work: Work) -> bool:
+    return work._scope.state is CANCELLED
 
 
 def loop_of(work: Work) -> LoopState:

@@ -7,10 +7,11 @@ we cannot know which. So we keep them all, but for those that could only get in 
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from ..._system.processes import shell_command
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -33,7 +34,7 @@ def replay_command(item: pytest.Item, schedule: str) -> str:
     options = list(_options_to_keep(config))
     if config.inipath and not config.option.inifilename and _would_find_other_config(item):
         options += ["-c", os.path.relpath(config.inipath, here)]
-    return shlex.join([*program, test, *options, f"--phasetrio-schedule={schedule}"])
+    return shell_command([*program, test, *options, f"--phasetrio-schedule={schedule}"])
 
 
 def _options_to_keep(config: pytest.Config) -> Iterator[str]:

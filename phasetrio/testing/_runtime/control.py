@@ -120,6 +120,7 @@ class Control:
         )
         OUTSIDE.set(scheduler.outside)
         observe_loops(scheduler, scheduler.step_limit)
+        observe_loops(scheduler, scheduler.stopper.dropped_timers)
         for source in self._sources:
             source.attach(scheduler)
         return scheduler

@@ -63,8 +63,7 @@ class DeadlockDetector:
 
     def _may_hear_from_outside(self, statistics: RunStatistics) -> bool:
         return (
-            statistics.io_statistics.backend != "epoll"  # Others have more kinds of wait.
-            or bool(active_thread_count())
+            bool(active_thread_count())
             or has_descriptors(statistics)
             or has_signal_receiver()
             or any(handle.kind == WorkKind.SIGNAL for handle in _handles_of_every_loop())

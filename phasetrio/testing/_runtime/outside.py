@@ -10,15 +10,15 @@ import attrs
 import trio
 from trio.testing import active_thread_count
 
+from ..._system.descriptors import count_io_waits
+from ..._system.loopback import request_acknowledgements
 from ..._trio_internals.stacks import (
     count_calls_from_threads,
     is_idle_worker,
     thread_job_of,
-    waits_on_descriptor,
 )
 from .._real_time import real_seconds, really_sleep
 from .._search.chooser import Limits
-from .loopback import wait_for_loopback
 from .waits import all_tasks
 
 if TYPE_CHECKING:
@@ -82,12 +82,24 @@ class Outside:
         return has_descriptors(statistics) and wait_for_loopback(self.patience)
 
 
+def wait_for_loopback(patience: float) -> bool:
+    """Block until every byte sent has arrived, or has unread bytes waiting ahead of it.
+
+    Returns whether there were any, and they arrived in time.
+    """
+    if not request_acknowledgements():
+        return False
+    give_up = real_seconds() + patience
+    while request_acknowledgements():
+        if real_seconds() > give_up:
+            return False
+        really_sleep(0.0001)
+    return True
+
+
 def has_descriptors(statistics: RunStatistics) -> bool:
-    """Whether any task waits on one, beside the task in which trio takes calls from threads."""
-    io = statistics.io_statistics
-    if io.backend == "epoll":
-        return io.tasks_waiting_read + io.tasks_waiting_write > 1
-    return sum(map(waits_on_descriptor, all_tasks())) > 1
+    """Whether anything waits for I/O, beside the task in which trio takes calls from threads."""
+    return count_io_waits(statistics) > 1
 
 
 def other_threads() -> list[threading.Thread]:

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._trio_internals.scheduling import interrupt
+from .dropped_timers import DroppedTimers
 from .runaway import StuckError
 from .waits import all_tasks, users_frame
 
@@ -43,6 +44,7 @@ class Stopper:
         is_pending: Whether a try is waiting in trio's queue of calls.
         must_crash: Whether the scheduler should raise `failure`.
         on_try: Called before each way is tried.
+        dropped_timers: An observer for the run's loops. What it has seen ends the complaint.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Stopper:
         self.failure: BaseException | None = None
         self.is_pending = self.must_crash = False
         self.on_try: list[Callable[[], None]] = []
+        self.dropped_timers = DroppedTimers()
         self._waker = waker
         self._cancel_scopes = [] if abandoned else [main_scope]
         self._abandoned = abandoned
@@ -79,7 +82,7 @@ class Stopper:
     def _try_next_way(self, complaint: str) -> None:
         self.is_pending = False
         if self.failure is None:
-            self.failure = StuckError(complaint)
+            self.failure = StuckError(complaint + self.dropped_timers.report())
         for listener in self.on_try:
             listener()
         if scopes := [scope for scope in self._cancel_scopes if not scope.cancel_called]:

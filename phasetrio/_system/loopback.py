@@ -1,4 +1,4 @@
-"""Waits for bytes that are on their way between two TCP sockets of this process.
+"""Finds bytes that are on their way between two TCP sockets of this process.
 
 The kernel holds a small write back until the one before it has been acknowledged (Nagle's
 algorithm), and holds the acknowledgement back for 40 real milliseconds. Virtual time would
@@ -12,27 +12,9 @@ import socket
 import sys
 from contextlib import ExitStack, suppress
 
-from .._real_time import real_seconds, really_sleep
-
-
-def wait_for_loopback(patience: float) -> bool:
-    """Block until every byte sent has arrived, or has unread bytes waiting ahead of it.
-
-    Returns whether there were any, and they arrived in time.
-    """
-    if not _request_acknowledgements():
-        return False
-    give_up = real_seconds() + patience
-    while _request_acknowledgements():
-        if real_seconds() > give_up:
-            return False
-        really_sleep(0.0001)
-    return True
-
-
 if sys.platform != "linux":
 
-    def _request_acknowledgements() -> bool:
+    def request_acknowledgements() -> bool:
         return False
 
 else:
@@ -42,8 +24,8 @@ else:
     _UNSENT = 0x894B  # SIOCOUTQNSD
     _ESTABLISHED = 1
 
-    def _request_acknowledgements() -> bool:
-        """Whether any were on their way."""
+    def request_acknowledgements() -> bool:
+        """Hurry the bytes that are on their way, and return whether there were any."""
         try:
             fds = list(map(int, os.listdir("/proc/self/fd")))
         except OSError:
