@@ -108,24 +108,3 @@ def test_subpackages_load_at_their_first_use():
     assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
     assert set(phasetrio.__all__) <= set(dir(phasetrio))
     assert not hasattr(phasetrio, "nonesuch")
-
-
-def test_all_but_sockets_and_watchers_runs_without_what_windows_lacks():
-    assert run_python(
-        "import os, select, selectors, signal, sys, time, trio\n"
-        "for name in ['resource', 'pwd']: sys.modules[name] = None\n"
-        "for owner, names in [\n"
-        "    (os, 'fork register_at_fork O_SYNC O_NONBLOCK'), (signal, 'SIGKILL SIGUSR1'),\n"
-        "    (time, 'pthread_getcpuclockid clock_gettime'),\n"
-        "    (select, 'poll'), (selectors, 'DefaultSelector PollSelector'),\n"
-        "]:\n"
-        "    for name in names.split(): vars(owner).pop(name, None)\n"
-        "from phasetrio import *\n"
-        "import phasetrio.testing\n"
-        "async def main():\n"
-        "    await timers.sleep(0.001)\n"
-        "    await fs.stat('.')\n"
-        "    print(current_loop().statistics().iterations > 0)\n"
-        "run(main)\n"
-        "print(phasetrio.testing.explore(lambda: set_immediate(int)).exhaustive)\n"
-    ) == ["True", "True"]

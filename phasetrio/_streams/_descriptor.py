@@ -106,7 +106,7 @@ class DescriptorTransport:
     @enable_ki_protection
     def _on_close(self) -> None:
         self.descriptor.close()
-        self._receiver.on_closed()
+        self._receiver.on_closed(None)
 
     @enable_ki_protection
     def _on_readable(self) -> None:

@@ -88,8 +88,11 @@ class Duplex:
             self.link.events.emit("error", error)
 
     @enable_ki_protection
-    def _on_closed(self) -> None:
+    def _on_closed(self, error: Exception | None = None) -> None:
         link = self.link
+        if error is not None and link.error is None:  # As in Node, a socket has one error at most.
+            link.error = error
+            link.events.emit("error", error)
         callbacks, self._pending_callbacks = self._pending_callbacks, []
         for callback in callbacks:
             link.events.call_back(callback, link.error or unsent_error())

@@ -16,7 +16,7 @@ class Receiver:
     on_eof: Callable[[], None]
     on_writable: Callable[[], None]
     on_error: Callable[[BaseException], None]
-    on_closed: Callable[[], None]
+    on_closed: Callable[[Exception | None], None]  # With the error from closing, if any.
 
 
 class Transport(Protocol):

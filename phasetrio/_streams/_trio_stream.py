@@ -100,11 +100,14 @@ class TrioStreamTransport:
             self._resource.post(self._fail, error)
             await trio.sleep_forever()
         finally:
+            failure = None
             try:
                 with contextlib.suppress(trio.BrokenResourceError):
                     await trio.aclose_forcefully(self._stream)
+            except Exception as error:
+                failure = error
             finally:
-                self._resource.on_close(self._receiver.on_closed)
+                self._resource.on_close(self._receiver.on_closed, failure)
 
     async def _receive(self) -> None:
         try:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, TypeVar
+from contextvars import Context
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import trio
+from trio._core._parking_lot import GLOBAL_PARKING_LOT_BREAKER
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
@@ -30,6 +32,57 @@ def restore_start_methods(nursery: trio.Nursery) -> None:
     del nursery.start_soon, nursery.start
 
 
+def start_hidden(
+    nursery: trio.Nursery, async_fn: Callable[..., Awaitable[None]], *args: object, name: str
+) -> None:
+    """Start a task that holds `nursery` open, but is not among its `child_tasks`.
+
+    A user may wait for that set to empty, or count it. The task is counted as one that
+    `Nursery.start` has yet to hand over. It must call `stop_hiding` in its last step.
+    """
+    private: Any = nursery
+    task = private.parent_task._runner.spawn_impl(async_fn, args, nursery, name)
+    private._children.remove(task)
+    private._pending_starts += 1
+
+
+def stop_hiding(task: trio.lowlevel.Task) -> None:
+    """Trio expects to find a task that exits among its nursery's children."""
+    private: Any = task.parent_nursery
+    if task not in private._children:
+        private._children.add(task)
+        private._pending_starts -= 1
+
+
+def waits_for_tasks(nursery: trio.Nursery) -> bool:
+    """Whether it has any, including those that are hidden or starting."""
+    return bool(nursery.child_tasks or nursery._pending_starts)
+
+
+class ExitListener(Protocol):
+    def break_lot(self, task: trio.lowlevel.Task) -> None:
+        """Trio calls this as the task exits, taking the listener for a `ParkingLot`."""
+
+
+def add_exit_listener(task: trio.lowlevel.Task, listener: ExitListener) -> None:
+    """An instrument could tell us too, but every nursery would pay for installing one."""
+    GLOBAL_PARKING_LOT_BREAKER.setdefault(task, []).append(listener)  # type: ignore[arg-type]
+
+
+def remove_exit_listener(task: trio.lowlevel.Task, listener: ExitListener) -> bool:
+    """Returns False if the task has exited."""
+    listeners: list[Any] | None = GLOBAL_PARKING_LOT_BREAKER.get(task)
+    if listeners is None:
+        return False
+    if listeners[-1] is listener:  # Trio's own function would search from the oldest.
+        listeners.pop()
+    else:
+        listeners.remove(listener)
+    if not listeners:
+        del GLOBAL_PARKING_LOT_BREAKER[task]
+    return True
+
+
 def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:
     """Have the effect of a `Cancelled` that reaches `cancel_scope`, without raising one.
 
@@ -39,10 +92,35 @@ def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:
     cancel_scope.cancelled_caught = True
 
 
+def is_cancelled(task: trio.lowlevel.Task) -> bool:
+    """`trio.current_effective_deadline` could tell us, but it recurses through every scope."""
+    return task._cancel_status.effectively_cancelled
+
+
+def is_open(nursery: trio.Nursery) -> bool:
+    """Whether it is among its task's `child_nurseries`, without a search of those."""
+    return nursery.cancel_scope._cancel_status is not None
+
+
 def is_main_task(task: trio.lowlevel.Task) -> bool:
     """The root task has a nursery for its helper, one for system tasks, and one for main."""
     root = trio.lowlevel.current_root_task()
     return root is not None and task.parent_nursery in root.child_nurseries[2:]
+
+
+def start_system_task(async_fn: Callable[[T], Awaitable[None]], argument: T, *, name: str) -> None:
+    """`spawn_system_task`, which also works while trio finalizes the last async generators.
+
+    The nursery for system tasks has closed by then, but the helper's is still open.
+    """
+    try:
+        trio.lowlevel.spawn_system_task(async_fn, argument, name=name, context=Context())
+    except RuntimeError:
+        root = trio.lowlevel.current_root_task()
+        if root is None or not root.child_nurseries:
+            raise
+        nursery = root.child_nurseries[0]
+        Context().run(lambda: nursery.start_soon(async_fn, argument, name=name))
 
 
 def error_of(task: trio.lowlevel.Task, frame: FrameType | None) -> BaseException | None:

@@ -228,16 +228,21 @@ async def test_writing_to_a_child_that_has_closed_its_stdin_is_an_error():
     )
 
 
-async def test_running_out_of_descriptors_for_the_pipes_hangs_nothing(monkeypatch):
-    def dup(_):
-        raise OSError(errno.EMFILE, "Too many open files")
+@pytest.mark.posix("Windows has no os.pipe in a child's streams")
+@pytest.mark.parametrize("pipes_left", [0, 1, 2])
+async def test_running_out_of_descriptors_for_the_pipes_hangs_nothing(monkeypatch, pipes_left):
+    def pipe(left=iter(range(pipes_left)), make=os.pipe):  # noqa: B008
+        if next(left, None) is None:
+            raise OSError(errno.EMFILE, "Too many open files")
+        return make()
 
     async with pt.open_loop():
-        monkeypatch.setattr(os, "dup", dup)
-        child = spawn("cat", stdio=["pipe", "ignore", "ignore"])
-        heard = record(child.stdin, "error", "close")
+        monkeypatch.setattr(os, "pipe", pipe)
+        child = spawn("cat")
+        told, heard = story(child), record(child.stdin, "close")
     monkeypatch.undo()
-    assert (heard, child.exit_code) == (["error", "close"], 0)
+    assert ([event[0] for event in told], heard) == (["error", "close"], ["close"])
+    assert told[0][1].errno == errno.EMFILE
 
 
 async def test_a_pipe_may_be_destroyed_at_once():

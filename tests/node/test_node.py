@@ -140,7 +140,7 @@ async def test_once_and_on_take_nodes_options(style):
             emitter.emit(name, "got")
         async for args in stream:
             calls += args
-        assert (await first, calls) == (["got"], ["pause", "resume", "got", "got"])
+        assert (await first, calls) == (["got"], ["pause", "got", "got"])
         with pytest.raises(pt.AbortError):
             await call(node.once, signal=AbortSignal.abort())
         with pytest.raises(TypeError, match="'closes' is not supported"):

@@ -313,7 +313,7 @@ def test_runs_without_the_loop_meet_the_same_choices(name, max_lag):
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("_ON_DESCRIPTOR", ()), ("is_delivering_cancellation", lambda: False)]
+    ("name", "value"), [("_IO_WAITS", ()), ("is_delivering_cancellation", lambda: False)]
 )
 def test_stacks_of_another_shape_cost_exhaustive(monkeypatch, request, name, value):
     monkeypatch.setattr(stacks, name, value)

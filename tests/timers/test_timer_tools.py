@@ -197,7 +197,6 @@ async def test_a_limited_function_ends_with_its_scope(clock, limit):
             scope.cancel_scope.cancel()
             assert not limited.pending
             limited("third")
-            limited.flush()
         with pytest.raises(pt.ScopeClosedError):
             limited("fourth")
     assert made == []

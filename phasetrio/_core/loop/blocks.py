@@ -9,12 +9,18 @@ code and the nursery's, and it would add its frames to every traceback.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Generic, NoReturn, TypeVar
 
 import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
+from ..._trio_internals.tasks import (
+    add_exit_listener,
+    remove_exit_listener,
+    start_system_task,
+)
 from ..base.kinds import WorkKind
 from ..base.parking import ParkingSpot, stay_parked
 from ..base.safety import OPERATION_FRAMES, check_stack_room
@@ -52,10 +58,16 @@ class _MainScript(Work):
         return "script"
 
 
+class _PlainWithError(TypeError, RuntimeError):
+    """Python raises the first for ``with`` on an async context manager, and trio the second."""
+
+
 class Block(Generic[T]):
     """A nursery, and a scope that is current inside it."""
 
+    _opened_by: str  # The public function, for messages.
     _manager: AbstractAsyncContextManager[trio.Nursery] | None = None
+    _strict_exception_groups: bool | None = None
     _scope: ScopeState
 
     async def _enter(self, nursery: trio.Nursery) -> T:
@@ -74,10 +86,13 @@ class Block(Generic[T]):
         if self._manager is not None:
             raise RuntimeError("this block has been entered before; open a new one")
         check_stack_room(2 * OPERATION_FRAMES)  # Enough for the exit too.
-        self._manager = trio.open_nursery()
+        self._manager = trio.open_nursery(self._strict_exception_groups)
         nursery = await self._manager.__aenter__()
         try:
-            return await self._enter(nursery)
+            entered = await self._enter(nursery)
+            self._task = nursery.parent_task
+            add_exit_listener(self._task, self)
+            return entered
         except BaseException as error:
             if hasattr(self, "_scope"):
                 self._scope.loop.crash(error)
@@ -95,10 +110,12 @@ class Block(Generic[T]):
         scope = self._scope
         assert self._manager is not None
         try:
+            is_abandoned = not remove_exit_listener(self._task, self)
             restore_current(scope)
             if error is not None:
                 self._body_raised(error)
-            scope.body_ended()
+            if not is_abandoned:
+                scope.body_ended()
         except BaseException as failure:  # The nursery must still be closed.
             scope.loop.crash(failure)
         try:
@@ -116,8 +133,22 @@ class Block(Generic[T]):
             raised.__context__ = context
             del raised, context
 
+    def break_lot(self, task: trio.lowlevel.Task) -> None:
+        """The task has exited with this block still open, as it can be in a generator.
+
+        Trio reports that. But the scope would wait for its body for ever, and the run with it.
+        """
+        scope = self._scope
+        try:
+            scope.cancel_scope.cancel()
+            scope.cancel()
+            scope.body_ended()
+        except BaseException as failure:  # It would crash trio.
+            scope.loop.crash(failure)
+
     def __enter__(self) -> NoReturn:
-        raise TypeError("use 'async with', not 'with', to open a phasetrio loop, scope or nursery")
+        name = self._opened_by
+        raise _PlainWithError(f"use 'async with {name}(...)', not 'with {name}(...)'")
 
     def __exit__(self, *_: object) -> None:
         """Never called, but `with` looks for it before it calls `__enter__`."""
@@ -131,6 +162,12 @@ class _WatchedBlock(Block[T]):
         # This copies a group's context to its members. Trio's nursery is about to split the
         # group, which loses that context.
         list(leaves(error))
+
+    def break_lot(self, task: trio.lowlevel.Task) -> None:
+        super().break_lot(task)
+        if (nursery := self._scope.nursery) is not None:
+            for loops_task in nursery.child_tasks:
+                start_system_task(_outlast, loops_task, name="phasetrio abandoned loop")
 
     async def _wait_for_cancel_watcher(self, nursery: trio.Nursery) -> None:
         scope = self._scope
@@ -186,7 +223,17 @@ class _WatchedBlock(Block[T]):
         return None
 
 
+async def _outlast(task: trio.lowlevel.Task) -> None:
+    """A run that ends with a task left is an internal error of trio's, which hides its report."""
+    lot = trio.lowlevel.ParkingLot()
+    with trio.CancelScope(shield=True), suppress(trio.BrokenResourceError):
+        trio.lowlevel.add_parking_lot_breaker(task, lot)
+        await lot.park()
+
+
 class LoopBlock(_WatchedBlock[Loop]):
+    _opened_by = "open_loop"
+
     def __init__(self, options: LoopOptions, loop: Loop | None = None) -> None:
         self._options = options
         self._loop = loop
@@ -198,6 +245,8 @@ class LoopBlock(_WatchedBlock[Loop]):
 
 
 class ScopeBlock(_WatchedBlock[Scope]):
+    _opened_by = "open_scope"
+
     def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
         self._loop = loop
         self._handlers = handlers

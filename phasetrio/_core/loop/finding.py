@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import signal
-from contextvars import Context
 from typing import TYPE_CHECKING, TypeVar
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..base.errors import LOGGER, NoLoopError
+from ..._trio_internals.tasks import start_system_task
+from ..base.errors import LOGGER
 from ..base.origins import own_task
 from ..base.tracebacks import hide_our_frames
 from ..scheduling.current import live_loop, live_scope
@@ -18,6 +18,8 @@ from ..scheduling.scope import ScopeState
 from .running import LoopOptions, new_loop, register_loop, run_loop
 
 if TYPE_CHECKING:
+    from collections.abc import MutableMapping
+
     from ..scheduling.error_handlers import ErrorHandlers
     from ..scheduling.loop_state import LoopState
 
@@ -25,15 +27,36 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound=ScopeState)
 
 
-def is_inside(inner: trio.Nursery | None, outer: trio.Nursery | None) -> bool:
-    """Whether one nursery is another, or is inside it, or will be once its task has started."""
+def is_inside(
+    inner: trio.Nursery | None,
+    outer: trio.Nursery | None,
+    known: MutableMapping[trio.Nursery, bool] | None = None,
+) -> bool:
+    """Whether one nursery is another, or is inside it, or will be once its task has started.
+
+    Without `known`, which keeps the answers for `outer`, deep nesting takes quadratic time.
+    """
+    known = {} if known is None else known
+    ancestors = []
+    answer = False
     while inner is not None and outer is not None:
         task = inner.parent_task
         if task is outer.parent_task:
             nurseries = task.child_nurseries
-            return outer in nurseries and inner not in nurseries[: nurseries.index(outer)]
-        inner = task.eventual_parent_nursery or task.parent_nursery
-    return False
+            answer = outer in nurseries and inner not in nurseries[: nurseries.index(outer)]
+            break
+        if (inner := task.eventual_parent_nursery or task.parent_nursery) is not None:
+            if inner in known:
+                answer = known[inner]
+                break
+            ancestors.append(inner)
+    for ancestor in ancestors:
+        known[ancestor] = answer
+    return answer
+
+
+def _is_in_block_of(loop: LoopState, nursery: trio.Nursery) -> bool:
+    return is_inside(nursery, loop.root.nursery, loop.scopes.is_inside)
 
 
 def loop_to_join(nursery: trio.Nursery) -> LoopState | None:
@@ -44,7 +67,7 @@ def loop_to_join(nursery: trio.Nursery) -> LoopState | None:
     scopes joined it, they would hold the request open, and be cancelled with it.
     """
     loop = live_loop()
-    if loop is not None and loop.is_implicit and not is_inside(nursery, loop.root.nursery):
+    if loop is not None and loop.is_implicit and not _is_in_block_of(loop, nursery):
         return None
     return loop
 
@@ -58,7 +81,7 @@ def new_scope(
         parent = loop.root
     else:
         parent.skip_exited_parents()
-    is_external = not is_inside(nursery, loop.root.nursery)
+    is_external = not _is_in_block_of(loop, nursery)
     return cls(loop, nursery, parent, handlers, is_external)
 
 
@@ -71,6 +94,11 @@ class _SharedRoot(ScopeState):
         else:
             hide_our_frames(error)
             LOGGER.error("An error had no open scope left to be raised in", exc_info=error)
+
+    def cancel_external(self, scope: ScopeState) -> None:
+        # At the end of the run, trio cancels all that is left. What it spares is shielded clean-up.
+        if self.cancel_scope.cancel_called:
+            super().cancel_external(scope)
 
     def _stop(self) -> None:
         super()._stop()
@@ -85,15 +113,7 @@ def shared_loop() -> LoopState:
         loop.root.add_ref()  # So that it lasts until it is cancelled.
         loop.root.register()
         loop.root.cancel_watcher.want()
-        try:
-            trio.lowlevel.spawn_system_task(
-                _run_shared, loop, name="phasetrio shared loop", context=Context()
-            )
-        except RuntimeError as error:
-            raise NoLoopError(
-                "the trio run is ending, and its shared loop has gone. For clean-up this late, "
-                "use 'async with phasetrio.open_scope()', which starts a loop of its own"
-            ) from error
+        start_system_task(_run_shared, loop, name="phasetrio shared loop")
         register_loop(loop, options)
         run.shared_loop = loop
     return run.shared_loop

@@ -28,6 +28,8 @@ def open_nursery(
     loop: Loop | None = None,
     on_error: ErrorHandler | None = None,
     on_unhandled_rejection: RejectionHandler | None = None,
+    *,
+    strict_exception_groups: bool | None = None,
 ) -> AbstractAsyncContextManager[trio.Nursery]:
     """`trio.open_nursery`, for a nursery that owns callbacks as well as tasks.
 
@@ -39,9 +41,11 @@ def open_nursery(
         on_error: Called with a callback's error, after which the nursery carries on. The
             errors of its own tasks are still raised.
         on_unhandled_rejection: As for `open_scope`.
+        strict_exception_groups: As for `trio.open_nursery`.
     """
     check_loop(loop)
-    return _NurseryBlock(loop, ErrorHandlers.of(on_error, on_unhandled_rejection))
+    handlers = ErrorHandlers.of(on_error, on_unhandled_rejection)
+    return _NurseryBlock(loop, handlers, strict_exception_groups)
 
 
 @enable_ki_protection
@@ -83,11 +87,15 @@ def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:
 
 
 class _NurseryBlock(Block[trio.Nursery]):
+    _opened_by = "open_nursery"
     _scope: NurseryScope
 
-    def __init__(self, loop: Loop | None, handlers: ErrorHandlers | None) -> None:
+    def __init__(
+        self, loop: Loop | None, handlers: ErrorHandlers | None, strict: bool | None
+    ) -> None:
         self._loop = loop
         self._handlers = handlers
+        self._strict_exception_groups = strict
 
     async def _enter(self, nursery: trio.Nursery) -> trio.Nursery:
         self._nursery = nursery

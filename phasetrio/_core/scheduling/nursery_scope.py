@@ -28,13 +28,16 @@ NOTHING  They have exited, and the scope is ending as any other does. No task ma
 from __future__ import annotations
 
 import enum
-import math
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
-from ..._trio_internals.tasks import CallBetweenSteps, mark_cancellation_caught
-from ..base.origins import is_own_task
+from ..._trio_internals.tasks import (
+    CallBetweenSteps,
+    is_cancelled,
+    is_open,
+    mark_cancellation_caught,
+)
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
 from .cancel_watcher import ABSENT, LEAVING, PARKED, STARTING
@@ -75,7 +78,7 @@ class NurseryScope(ScopeState):
 
     def _nursery_is_open(self) -> bool:
         nursery = self.nursery
-        return nursery is not None and nursery in nursery.parent_task.child_nurseries
+        return nursery is not None and is_open(nursery)
 
     def has_exited(self) -> bool:
         is_ending = self._holder is NOTHING or self.loop.root.state >= SEALED
@@ -182,7 +185,7 @@ class NurseryScope(ScopeState):
             self._check_done_soon()
 
     def cancel_watcher_has_left(self) -> None:
-        if self.state is OPEN and trio.current_effective_deadline() == -math.inf:
+        if self.state is OPEN and is_cancelled(trio.lowlevel.current_task()):
             self.cancel()  # The cancellation came after the watcher had been told to leave.
         if errors := self.pop_errors():
             assert self.nursery is not None
@@ -274,7 +277,7 @@ class NurseryScope(ScopeState):
     def _wait_for_a_task(self) -> bool:
         """False if none is left. Any one will do, since we only care when the last has gone."""
         if self._hook is None and (nursery := self.nursery) is not None:
-            task = next((each for each in nursery.child_tasks if not is_own_task(each)), None)
+            task = next(iter(nursery.child_tasks), None)
             if task is not None:
                 self._add_hook(self.loop.trio_run.exit_hooks, task, self._task_exited)
         return self._hook is not None

@@ -242,7 +242,7 @@ class ScopeState:
             # A cancelled loop has cancelled its external scopes, and this one came too late for
             # that. But a scope that is opened inside one of those is their clean-up, and may run.
             if root.state >= CANCELLED and self.parent is root:
-                self.force_cancel()
+                root.cancel_external(self)
 
     # Cancellation
 
@@ -263,6 +263,10 @@ class ScopeState:
         """Cancel this scope because its loop is ending."""
         self.cancel_scope.cancel()
 
+    def cancel_external(self, scope: ScopeState) -> None:
+        """We are a root that is cancelled. Trio's cancellation does not reach `scope` from here."""
+        scope.force_cancel()
+
     def _stop(self) -> None:
         """Cancel all that we own. The state has just changed from OPEN, or to CANCELLED."""
         self.refs += 1  # Otherwise each handle that left might ask for `check_done`.
@@ -276,9 +280,8 @@ class ScopeState:
             if self.suspended:
                 self._abandon_suspended()
             if self is self.loop.root:
-                # Trio's cancellation doesn't reach them, and the loop cannot end before they do.
-                for scope in list(self.loop.scopes.external):
-                    scope.force_cancel()
+                for scope in list(self.loop.scopes.external):  # The loop cannot end before they do.
+                    self.cancel_external(scope)
         self.refs -= 1
         if not self.refs:
             self._stopped_with_no_refs()

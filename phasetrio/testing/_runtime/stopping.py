@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..._trio_internals.scheduling import interrupt
+from ..._trio_internals.tasks import waits_for_tasks
 from .dropped_timers import DroppedTimers
 from .runaway import StuckError
 from .waits import all_tasks, users_frame
@@ -95,7 +96,7 @@ class Stopper:
         elif self._abandoned is not None:
             for task in list(all_tasks()):
                 if users_frame(task) is not None:
-                    has_children = any(each.child_tasks for each in task.child_nurseries)
+                    has_children = any(map(waits_for_tasks, task.child_nurseries))
                     interrupt(task, self._abandoned(), force=not has_children)
         else:
             self.must_crash = True
