@@ -1,11 +1,14 @@
 """Every check of the project. ``nox -l`` lists them; plain ``nox`` runs the quick ones."""
 
+import os
+import shutil
 import time
 
 import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PYTHONS = nox.project.python_versions(PROJECT)
+WINDOWS_PYTHON = "3.12"
 BIOME = "@biomejs/biome@2.6.11"
 
 nox.options.sessions = ["lint", "types", "docs", "tests", "oldest"]
@@ -43,7 +46,8 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Run strict mypy on the source, then mypy and pyright on the files of typed usage."""
     session.install(".[test]", *group("types"))
-    session.run("mypy")
+    for platform in ("linux", "darwin", "win32"):
+        session.run("mypy", "--platform", platform)
     session.run("mypy", "tests/typing")
     session.run("pyright")
 
@@ -83,13 +87,53 @@ def stress(session: nox.Session) -> None:
 
 @nox.session
 def published(session: nox.Session) -> None:
-    """Explore the tests of pinned releases of anyio, httpcore and trio. Arguments go to pytest."""
+    """Explore the tests of anyio, httpcore and trio, and run trio's on our `open_nursery`."""
     releases = ["anyio==4.16.0", "httpcore==1.0.9", "trio==0.35.0"]
     session.install(".[test]", *releases, *group("published"))
     folder = session.create_tmp()
     as_source = ["--no-deps", "--no-binary", "anyio,httpcore,trio"]
     session.run("python", "-m", "pip", "download", "-q", "-d", folder, *as_source, *releases)
     session.run("python", "tests/published_suites.py", folder, *session.posargs)
+
+
+@nox.session
+def windows(session: nox.Session) -> None:
+    """Run the tests with Windows Python under Wine. Needs micromamba, and Wine or apt-get."""
+    if not shutil.which("wine"):
+        session.run("apt-get", "update", "-qq", external=True)
+        install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends"]
+        session.run(*install, "wine", "wine64", external=True)
+    folder = session.cache_dir.resolve() / "windows"
+    python = folder / "python"
+    if not python.exists():
+        session.run(
+            *("micromamba", "create", "-q", "-y", "-p", python, "--platform", "win-64"),
+            *("--override-channels", "-c", "conda-forge", f"python={WINDOWS_PYTHON}", "nodejs=22"),
+            external=True,
+        )
+    packages = python / "Lib" / "site-packages"
+    session.run(
+        *("python", "-m", "pip", "install", "-q", "--upgrade", "--target", packages),
+        *("--platform", "win_amd64", "--python-version", WINDOWS_PYTHON, "--only-binary=:all:"),
+        # Pip chooses dependencies for the system that it runs on, so it would miss these two.
+        *(".[dev]", *group("asyncio"), "cffi", "colorama"),
+        "cryptography<43",  # Later ones need a DLL that Wine 8 lacks.
+    )
+    shutil.copy("tests/wine/sitecustomize.py", packages)
+    session.env.update(
+        WINEPREFIX=str(folder / "prefix"),
+        WINEPATH=f"Z:{python};Z:{python}/Library/bin",
+        # Wine would offer to download the first two. The third makes every `stat` slow.
+        WINEDLLOVERRIDES="mscoree,mshtml,mountmgr.sys=",
+        WINEDEBUG="-all",
+    )
+    # Python cannot start under Wine with a Unix file for its input or output, so give it a pipe.
+    wine = ["bash", "-o", "pipefail", "-c", 'wine "$@" </dev/null 2>&1 | cat', "wine"]
+    # Each system call is a message to Wine's server, which is several times faster on one core.
+    wine = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *wine]
+    session.run(*wine, "winecfg", "-v", "win10", external=True)
+    pytest = [python / "python.exe", "-m", "pytest", "-rfEs"]
+    session.run(*wine, *pytest, *session.posargs, external=True)
 
 
 @nox.session

@@ -2,6 +2,7 @@ import socket
 
 import pytest
 import sizes
+import systems
 import trio.testing
 
 from phasetrio._core import Observer
@@ -15,6 +16,13 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     sizes.is_stress = config.getoption("stress")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name, applies in [("posix", systems.WINDOWS), ("not_on_wine", systems.WINE)]:
+            if applies and (mark := item.get_closest_marker(name)):
+                item.add_marker(pytest.mark.skip(reason=f"{name}: {mark.args[0]}"))
 
 
 @pytest.fixture(params=range(10))

@@ -3,9 +3,13 @@
 It takes a folder with the source archives of those libraries. Each suite runs plain and then with
 ``--phasetrio-explore=10``. It fails if too few of the trio tests were explored, if one is not
 accounted for, or if a test has a different result with the flag.
+
+Then it runs trio's tests of nurseries and cancellation with `phasetrio.open_nursery` in place of
+trio's. It fails unless just those fail that ``trio_stand_in.py`` lists.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tarfile
@@ -26,6 +30,17 @@ SUITES = [
     ("trio", "test_channel", ["-pno:trio", "--pyargs", "trio._tests.test_channel"]),
 ]
 
+STAND_IN_MODULES = {
+    "trio._core._tests": """
+        run cancelled exceptiongroup_gc asyncgen ki instrumentation parking_lot guest_mode local
+        mock_clock
+    """,
+    "trio._tests": """
+        timeouts sync channel tracing scheduler_determinism threads testing
+        highlevel_serve_listeners deprecate_strict_exception_groups_false
+    """,
+}
+
 
 def unpack(folder, library):
     [archive] = folder.glob(f"{library}-*.tar.gz")
@@ -34,12 +49,13 @@ def unpack(folder, library):
     return folder / archive.name.removesuffix(".tar.gz")
 
 
-def run_pytest(source, arguments):
+def run_pytest(source, arguments, env=None):
     """For each test, how it ended and its JUnit properties."""
     report = source / "report.xml"
     report.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", "-q", "-c", "pyproject.toml", *arguments]
-    done = subprocess.run([*command, f"--junitxml={report}"], cwd=source, capture_output=True)
+    command.append(f"--junitxml={report}")
+    done = subprocess.run(command, cwd=source, env=env, capture_output=True)
     if done.returncode:
         sys.stdout.buffer.write(done.stdout + done.stderr)
     return {
@@ -71,6 +87,24 @@ def check(source, name, arguments, options):
             yield f"{test}: it has the trio backend, but was not seen to run trio"
 
 
+def check_stand_in(source):
+    modules = [
+        f"{package}.test_{name}"
+        for package, names in STAND_IN_MODULES.items()
+        for name in names.split()
+    ]
+    arguments = ["-pno:trio", "-ptrio_stand_in", "--run-slow", "--skip-optional-imports"]
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.resolve())}
+    results = run_pytest(source, [*arguments, "--pyargs", *modules], env)
+    used = [result for result, found in results.values() if "stand_in" in found]
+    print(f"\n{len(used)} of trio's tests used our open_nursery, and {used.count([])} passed")
+    if not used:
+        yield "none of trio's tests used our open_nursery"
+    for test, (result, _) in results.items():
+        if result not in ([], ["skipped"]):
+            yield f"{test}: {result} with our open_nursery"
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -82,4 +116,5 @@ if __name__ == "__main__":
         for library, name, arguments in SUITES
         for problem in check(unpack(known.folder.resolve(), library), name, arguments, options)
     ]
+    problems += check_stand_in(unpack(known.folder.resolve(), "trio"))
     sys.exit("\n".join(problems) or None)

@@ -12,7 +12,10 @@ import trio
 import phasetrio
 
 # The tests that can tell the two apart, and how. docs/scopes.md lists the same.
-DIFFERENCES = {}
+DIFFERENCES = {
+    "test_current_statistics": "it counts all tasks, and the shared loop has some",
+    "test_lock_handover": "it counts the entries of a private table, which we also use",
+}
 
 _calls = []
 
@@ -35,8 +38,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _count_calls(record_property):
+def _count_calls(request):
     _calls.clear()
     yield
     if _calls:
-        record_property("stand_in", len(_calls))
+        request.node.user_properties.append(("stand_in", len(_calls)))

@@ -4,7 +4,8 @@ import errno
 import socket as stdlib
 
 import pytest
-from node_peer.rigs import has_ipv6, open_descriptors, record, until
+from node_peer.rigs import has_ipv6, record, until
+from systems import open_descriptors
 
 import phasetrio as pt
 from phasetrio import Phase, dgram, events

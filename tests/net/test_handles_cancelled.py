@@ -4,8 +4,9 @@ import signal
 
 import pytest
 import trio
-from node_peer.rigs import client_context, has_children, open_descriptors, read_all, server_context
+from node_peer.rigs import client_context, read_all, server_context
 from sizes import size
+from systems import PYTHON, SPARE_SIGNAL, has_children, open_descriptors, python_arguments
 
 import phasetrio as pt
 from phasetrio import child_process, dgram, events, net, timers
@@ -13,6 +14,7 @@ from phasetrio.node import AbortController
 from phasetrio.testing import cancel_anywhere, explore
 
 RUNS = size(60, stress=600)
+CAT = python_arguments("os.write(1, sys.stdin.buffer.read())")
 STAGES = ["listening", "connect", "secure_connect", "spawn", "message", "finish", "end", "exit"]
 
 
@@ -38,28 +40,28 @@ async def datagrams(watch):
 
 
 async def child(watch):
-    cat = watch(child_process.spawn("cat"))
+    cat = watch(child_process.spawn(PYTHON, CAT))
     watch(cat.stdin).end("hello")
     assert await read_all(watch(cat.stdout)) == b"hello"
 
 
 async def exec_file(watch):
-    assert (await child_process.exec_file("cat", input="hello")).stdout == b"hello"
+    assert (await child_process.exec_file(PYTHON, CAT, input="hello")).stdout == b"hello"
 
 
 async def signals(watch):
     heard = trio.Event()
     for _ in range(2):
-        pt.on_signal(signal.SIGUSR1, heard.set)
-    signal.raise_signal(signal.SIGUSR1)
+        pt.on_signal(SPARE_SIGNAL, heard.set)
+    signal.raise_signal(SPARE_SIGNAL)
     await heard.wait()
 
 
 @pytest.fixture(autouse=True)
 def _harmless_signal():
-    old = signal.signal(signal.SIGUSR1, lambda *_: None)
+    old = signal.signal(SPARE_SIGNAL, lambda *_: None)
     yield
-    signal.signal(signal.SIGUSR1, old)
+    signal.signal(SPARE_SIGNAL, old)
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +77,7 @@ async def checkpoint_in_each_iteration():
 
 
 def holdings():
-    return open_descriptors(), has_children(), signal.getsignal(signal.SIGUSR1)
+    return open_descriptors(), has_children(), signal.getsignal(SPARE_SIGNAL)
 
 
 @pytest.mark.filterwarnings("ignore::phasetrio.testing.UncontrolledWarning")  # Other processes.

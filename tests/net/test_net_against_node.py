@@ -17,6 +17,7 @@ from node_peer.rigs import (
     read_all,
     server_context,
 )
+from systems import WINDOWS
 
 import phasetrio as pt
 from phasetrio import child_process, events, net
@@ -25,7 +26,8 @@ NODE = shutil.which("node")
 FOLDER = Path(__file__).parents[1] / "node_peer"
 HUNDRED_MB = 100_000_000
 
-pytestmark = pytest.mark.skipif(NODE is None, reason="Node is not installed")
+needs_node = pytest.mark.skipif(NODE is None, reason="Node is not installed")
+ON_A_PATH = {"listen_on_a_path", "no_such_path", "unix_echo"}
 
 # Where one event falls elsewhere among the other socket's, for a reason that docs/net.md lists.
 MOVED = {
@@ -37,10 +39,17 @@ MOVED = {
 RENAMED = {"c error ERR_STREAM_WRITE_AFTER_END": "c error EPIPE"}
 
 
+def ask_node(name, folder):
+    """Node has other orders on Windows. We keep to Linux's, so there we use Node 24's recording."""
+    if WINDOWS or NODE is None:
+        return json.loads((FOLDER / f"{name}.json").read_bytes())
+    command = [NODE, FOLDER / f"{name}.js"]
+    return json.loads(subprocess.check_output(command, cwd=folder, timeout=100))
+
+
 @pytest.fixture(scope="module")
 def nodes_events(tmp_path_factory):
-    command, folder = [NODE, FOLDER / "scenarios.js"], tmp_path_factory.mktemp("node")
-    return json.loads(subprocess.check_output(command, cwd=folder, timeout=100))
+    return ask_node("scenarios", tmp_path_factory.mktemp("node"))
 
 
 def test_both_languages_have_the_same_scenarios(nodes_events):
@@ -50,6 +59,8 @@ def test_both_languages_have_the_same_scenarios(nodes_events):
 @pytest.mark.parametrize("debug", [False, True])
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
 def test_events_come_in_nodes_order(name, debug, nodes_events, tmp_path, monkeypatch):
+    if WINDOWS and name in ON_A_PATH:
+        pytest.skip("posix: it uses a Unix socket")
     monkeypatch.chdir(tmp_path)
 
     def comparable(lines):
@@ -75,7 +86,7 @@ def keys(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def nodes_handles(keys):
-    return json.loads(subprocess.check_output([NODE, FOLDER / "handles.js"], cwd=keys, timeout=100))
+    return ask_node("handles", keys)
 
 
 def test_both_languages_have_the_same_handles(nodes_handles):
@@ -95,6 +106,7 @@ def test_other_handles_have_nodes_order(name, nodes_handles):
         assert comparable(ours) == comparable(nodes_handles[name])
 
 
+@needs_node
 async def test_a_node_client_is_served_over_tls(keys):
     async with pt.open_loop():
         server = await listening(lambda socket: socket.pipe(socket), ssl_context=server_context())
@@ -103,6 +115,7 @@ async def test_a_node_client_is_served_over_tls(keys):
     assert (report["size"], report["received"]) == (10_000_000, report["sent"])
 
 
+@needs_node
 async def test_a_node_server_is_reached_over_tls(keys):
     message = random.Random(5).randbytes(10_000_000)
     async with pt.open_loop():
@@ -113,6 +126,7 @@ async def test_a_node_server_is_reached_over_tls(keys):
     assert node.exit_code == 0
 
 
+@needs_node
 def test_100_mb_from_a_node_client_comes_back_whole():
     async def main():
         server = net.create_server(lambda socket: socket.pipe(socket)).listen(0).unref()
@@ -125,6 +139,7 @@ def test_100_mb_from_a_node_client_comes_back_whole():
     assert report["received"] == report["sent"]
 
 
+@needs_node
 def test_100_mb_through_a_proxy_to_a_node_server_comes_back_whole():
     sent, received = hashlib.sha256(), hashlib.sha256()
 

@@ -3,7 +3,6 @@
 import errno
 import gc
 import logging
-import resource
 import signal
 import socket as stdlib
 import weakref
@@ -11,7 +10,8 @@ from contextvars import ContextVar
 
 import pytest
 import trio
-from node_peer.rigs import connected_pair, listening, open_descriptors, read_all, until
+from node_peer.rigs import connected_pair, listening, read_all, until
+from systems import WINDOWS, open_descriptors
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
@@ -222,11 +222,17 @@ async def test_a_closed_socket_is_freed():
 
 @pytest.fixture
 def limit_descriptors():
+    if WINDOWS:  # It has no limit.
+        yield lambda limit=None: None
+        return
+    import resource
+
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     yield lambda limit=soft: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
+@pytest.mark.posix("Windows has no limit on descriptors")
 async def test_running_out_of_descriptors_neither_spins_nor_loses(limit_descriptors, caplog):
     async with pt.open_loop() as loop:
         server = await listening(lambda socket: socket.end("served"))

@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 import trio.testing
-from node_peer.rigs import client_context, open_descriptors, server_context
+from node_peer.rigs import client_context, server_context
 from sizes import size
+from systems import open_descriptors
 
 import phasetrio as pt
 from phasetrio import net

@@ -1,7 +1,12 @@
-"""Small programs of TLS, datagrams, children and signals. handles.js has the same ones."""
+"""Small programs of TLS, datagrams, children and signals. handles.js has the same ones.
+
+There the children are shell scripts. Here they are Python, which Windows can run too.
+"""
 
 import signal
 import ssl
+
+from systems import PYTHON, SPARE_SIGNAL, python_arguments
 
 import phasetrio as pt
 from phasetrio import dgram, net
@@ -49,11 +54,11 @@ def udp(who):
     return socket.on("message", lambda data, _: log(who, "message", data.decode()))
 
 
-def child(script, stdio="pipe", program="sh"):
+def child(script, stdio="pipe", program=PYTHON):
     def status(name):
         return lambda code, signum: log("child", name, signum.name if signum else code)
 
-    p = spawn(program, ["-c", script], stdio=stdio).on("spawn", say("child spawn"))
+    p = spawn(program, python_arguments(script), stdio=stdio).on("spawn", say("child spawn"))
     p.on("error", lambda error: log("child error", code(error)))
     p.on("exit", status("exit")).on("close", status("close"))
     if p.stdout:
@@ -162,12 +167,12 @@ def udp_refused():
 
 @scenario
 def child_without_pipes():
-    child("exit 3", "ignore").on("exit", lambda *_: pt.next_tick(say("tick")))
+    child("sys.exit(3)", "ignore").on("exit", lambda *_: pt.next_tick(say("tick")))
 
 
 @scenario
 def child_killed():
-    p = child("exec sleep 100", "ignore").on("spawn", lambda: p.kill())
+    p = child("time.sleep(100)", "ignore").on("spawn", lambda: p.kill())
 
 
 @scenario
@@ -177,13 +182,14 @@ def child_missing():
 
 @racy
 def child_answers():
-    p = child("printf asking; read answer")
+    p = child("os.write(1, b'asking'); os.read(0, 9)")
     p.stdout.on("data", lambda _: p.stdin.end("yes\n"))
 
 
 @scenario
 def child_outlived_by_its_pipe():
-    p = child("exec 3<&0; (cat <&3; printf last) &")
+    last = [PYTHON, *python_arguments("os.read(0, 1); os.write(1, b'last')")]
+    p = child(f"import subprocess; subprocess.Popen({last}, stdin=0, stdout=1); os._exit(0)")
     p.on("exit", lambda *_: pt.set_immediate(say("child immediate")))
 
 
@@ -197,26 +203,28 @@ def signal_twice():
         pt.next_tick(say("tick"))
         heard += 1
         if heard == 1:
-            pt.set_immediate(lambda: (log("immediate"), signal.raise_signal(signal.SIGUSR2)))
+            pt.set_immediate(lambda: (log("immediate"), signal.raise_signal(SPARE_SIGNAL)))
         else:
             handle.cancel()
             a.close()
 
     def sent():
-        signal.raise_signal(signal.SIGUSR2)
+        signal.raise_signal(SPARE_SIGNAL)
         log("raised")
 
     a = udp("a").bind(lambda: a.send("x", a.address()[1], sent))
-    handle = pt.on_signal(signal.SIGUSR2, on_signal)
+    handle = pt.on_signal(SPARE_SIGNAL, on_signal)
 
 
 @scenario
 def signal_holds_nothing():
-    pt.on_signal(signal.SIGWINCH, say("signal"))
+    pt.on_signal(SPARE_SIGNAL, say("signal"))
     log("listening")
 
 
 @scenario
 def exec_file_fails():
-    result = exec_file("sh", ["-c", "printf out; exit 2"], encoding="utf-8")
+    result = exec_file(
+        PYTHON, python_arguments("os.write(1, b'out'); sys.exit(2)"), encoding="utf-8"
+    )
     result.catch(lambda error: log(error.returncode, error.stdout))

@@ -1,7 +1,6 @@
 """What the tests of sockets and children share."""
 
 import functools
-import os
 import socket
 import ssl
 
@@ -35,10 +34,6 @@ async def read_all(socket):
 async def until(condition):
     while not condition():
         await timers.immediate()
-
-
-def open_descriptors():
-    return len(os.listdir("/dev/fd"))
 
 
 @functools.cache
@@ -78,15 +73,6 @@ def record(emitter, *names):
     for name in names:
         emitter.on(name, lambda *_, name=name: heard.append(name))
     return heard
-
-
-def has_children():
-    """Whether this process has any, zombies included."""
-    try:
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return False
-    return True
 
 
 def has_ipv6():

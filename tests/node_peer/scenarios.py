@@ -1,8 +1,9 @@
 """Small net programs. scenarios.js has the same ones, line for line."""
 
-import errno
 import os
 from functools import partial
+
+from systems import error_name
 
 import phasetrio as pt
 from phasetrio import net
@@ -35,7 +36,7 @@ def say(*words):
 def code(error):
     if error is None:
         return "ok"
-    return errno.errorcode[error.errno] if isinstance(error, OSError) else str(error)
+    return error_name(error.errno) if isinstance(error, OSError) else str(error)
 
 
 def done(label):

@@ -8,13 +8,13 @@ which does as it is told. An *action* is data, done either by a body or by a cal
 import contextlib
 import logging
 import math
-import os
 import socket
 from collections import Counter, deque
 from functools import partial
 
 import attrs
 import trio
+from systems import open_descriptors
 from trio.testing import MockClock
 
 import phasetrio as pt
@@ -73,10 +73,6 @@ def pick(items, number):
 
 def raises(action):
     return action[0] == "raise" or (action[0] == "both" and any(map(raises, action[1:])))
-
-
-def open_descriptors():
-    return len(os.listdir("/dev/fd"))
 
 
 class World:

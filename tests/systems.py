@@ -1,0 +1,74 @@
+"""Which system the tests are running on, and what they must do differently on Windows."""
+
+import ctypes
+import errno
+import os
+import signal
+import sys
+
+WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+
+SPARE_SIGNAL = signal.SIGBREAK if WINDOWS else signal.SIGUSR1
+SIGKILL = 9
+
+# In a virtual environment on Windows, `sys.executable` only starts the real one as its child.
+PYTHON = sys._base_executable
+
+
+def python_arguments(script, *args):
+    """For a child that starts quickly, and does the same on every system."""
+    return ["-S", "-c", f"import os, sys, time\n{script}", *args]
+
+
+def error_name(code):
+    return errno.errorcode[code].removeprefix("WSA")
+
+
+if WINDOWS:
+    from ctypes import wintypes
+
+    _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel.CreateToolhelp32Snapshot.restype = wintypes.HANDLE
+
+    class _ProcessEntry(ctypes.Structure):
+        _fields_ = (
+            *[(name, wintypes.DWORD) for name in ("size", "usage", "pid")],
+            ("heap", ctypes.c_size_t),
+            *[(name, wintypes.DWORD) for name in ("module", "threads", "parent", "rank", "flags")],
+            ("program", wintypes.WCHAR * 260),
+        )
+
+    def open_descriptors():
+        """How many sockets and pipes are open. Handles are multiples of 4, and few are unused."""
+        count = handle = last_used = 0
+        while handle < last_used + 4 * 256:
+            handle += 4
+            if kind := _kernel.GetFileType(wintypes.HANDLE(handle)):
+                last_used = handle
+                count += kind == 3  # FILE_TYPE_PIPE, which includes sockets.
+        return count
+
+    def has_children():
+        snapshot = wintypes.HANDLE(_kernel.CreateToolhelp32Snapshot(2, 0))  # Of processes.
+        entry = _ProcessEntry(size=ctypes.sizeof(_ProcessEntry))
+        try:
+            while _kernel.Process32NextW(snapshot, ctypes.byref(entry)):
+                if entry.parent == os.getpid() and entry.program == "python.exe":
+                    return True
+            return False
+        finally:
+            _kernel.CloseHandle(snapshot)
+
+else:
+
+    def open_descriptors():
+        return len(os.listdir("/dev/fd"))
+
+    def has_children():
+        """Whether this process has any, zombies included."""
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        return True
