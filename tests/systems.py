@@ -1,10 +1,13 @@
 """Which system the tests are running on, and what they must do differently on Windows."""
 
+import contextlib
 import ctypes
 import errno
 import os
 import signal
 import sys
+
+import pytest
 
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
@@ -14,6 +17,12 @@ SIGKILL = 9
 
 # In a virtual environment on Windows, `sys.executable` only starts the real one as its child.
 PYTHON = sys._base_executable
+
+# `wine/test_limits_of_wine.py` shows each of these with plain trio.
+hears_resets = pytest.mark.not_on_wine("there, trio reads a reset as an ordinary end")
+hears_refused_datagrams = pytest.mark.not_on_wine("there, trio never hears of a refused datagram")
+uses_unix_sockets = pytest.mark.posix("it uses a Unix socket")
+forks = pytest.mark.posix("it forks")
 
 
 def python_arguments(script, *args):
@@ -49,6 +58,9 @@ if WINDOWS:
                 count += kind == 3  # FILE_TYPE_PIPE, which includes sockets.
         return count
 
+    def allow_descriptors(count):
+        return contextlib.nullcontext()  # There is no limit.
+
     def has_children():
         snapshot = wintypes.HANDLE(_kernel.CreateToolhelp32Snapshot(2, 0))  # Of processes.
         entry = _ProcessEntry(size=ctypes.sizeof(_ProcessEntry))
@@ -61,6 +73,19 @@ if WINDOWS:
             _kernel.CloseHandle(snapshot)
 
 else:
+    import resource
+
+    @contextlib.contextmanager
+    def allow_descriptors(count):
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
+        except ValueError:
+            pytest.skip("this process may not have enough descriptors")
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
     def open_descriptors():
         return len(os.listdir("/dev/fd"))

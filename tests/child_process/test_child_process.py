@@ -200,9 +200,10 @@ async def test_trying_a_missing_program_again_on_close_starves_nothing(tmp_path)
 
 async def test_output_that_nobody_reads_does_not_hold_back_close_and_is_kept():
     async with pt.open_loop():
-        child = python("os.write(1, bytes(100_000)); os.write(2, b'late')")
+        size = 70_000 if WINDOWS else 100_000  # More than we read ahead, but not with the pipe.
+        child = python(f"os.write(1, bytes({size})); os.write(2, b'late')")
         await events.once(child, "close")
-        assert await read_all(child.stdout) == bytes(100_000)
+        assert await read_all(child.stdout) == bytes(size)
         assert [text async for text in child.stderr.set_encoding()] == ["late"]
 
 

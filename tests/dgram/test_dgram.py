@@ -5,7 +5,7 @@ import socket as stdlib
 
 import pytest
 from node_peer.rigs import has_ipv6, record, until
-from systems import open_descriptors
+from systems import WINDOWS, hears_refused_datagrams, open_descriptors
 
 import phasetrio as pt
 from phasetrio import Phase, dgram, events
@@ -101,20 +101,28 @@ async def test_a_failed_bind_can_be_tried_again_and_sends_nothing_meanwhile():
         port, received = collector()
         sock = dgram.create_socket("udp4").bind(port, lambda: got.append("first"))
         sock.send("early", port, lambda error: got.append(str(error)))
-        with pytest.raises(OSError, match="in use: bind to"):
+        with pytest.raises(OSError, match=r"INUSE\): bind to" if WINDOWS else "in use: bind to"):
             await events.once(sock, "listening")
         sock.bind(lambda: (got.append("second"), sock.close()))
     assert got == [f"the socket could not be bound: send to 127.0.0.1:{port}", "second"]
     assert received == []
 
 
-async def test_a_connected_socket_sends_to_its_peer_and_hears_its_refusal():
+async def test_a_connected_socket_sends_to_its_peer():
     async with pt.open_loop():
         peer = sender()
         client = sender().connect(peer.address()[1])
         await events.once(client, "connect")
         client.send("hello")
         assert await events.once(peer, "message") == [b"hello", client.address()]
+
+
+@hears_refused_datagrams
+async def test_a_connected_socket_hears_a_refusal():
+    async with pt.open_loop():
+        peer = sender()
+        client = sender().connect(peer.address()[1])
+        await events.once(client, "connect")
         peer.close()
         client.send("anybody?", lambda: None)
         with pytest.raises(ConnectionRefusedError):
@@ -186,3 +194,74 @@ async def test_bad_arguments_fail_at_the_call(call, kind, message):
     async with pt.open_loop():
         with pytest.raises(kind, match=message):
             call(sender())
+
+
+@pytest.mark.parametrize("host", ["unknown.test", "refused.test"])
+async def test_after_a_failed_connect_the_earlier_peer_gets_what_is_sent(host, names, monkeypatch):
+    def connect(sock, address, real=stdlib.socket.connect):
+        if address[0] == "127.0.0.2":
+            raise OSError(errno.ENETUNREACH, "")
+        real(sock, address)
+
+    names["refused.test"] = [("127.0.0.2", 0)]
+    monkeypatch.setattr(stdlib.socket, "connect", connect)
+    async with pt.open_loop():
+        port, received = collector()
+        client = sender().connect(port).connect(9, host)
+        client.send("queued")
+        await events.once(client, "error")
+        client.send("later")
+        await until(lambda: len(received) == 2)
+    assert received == [b"queued", b"later"]
+
+
+async def test_with_no_earlier_peer_a_send_after_a_failed_connect_fails(names):
+    errors = []
+    async with pt.open_loop():
+        client = sender().connect(9, "unknown.test").on("error", errors.append)
+        client.send("lost", errors.append)
+        await until(lambda: len(errors) == 2)
+    assert (type(errors[0]), errors[1].errno) == (stdlib.gaierror, errno.ENOTCONN)
+
+
+async def test_connecting_to_port_0_fails_at_the_call():
+    async with pt.open_loop():
+        with pytest.raises(ValueError, match="port 0"):
+            sender().connect(0)
+
+
+@pytest.mark.skipif(not has_ipv6(), reason="IPv6")
+async def test_a_link_local_sender_keeps_its_zone_and_can_be_answered(monkeypatch):
+    def recvfrom(sock, size, real=stdlib.socket.recvfrom):
+        return real(sock, size)[0], ("fe80::1", 5000, 0, index)
+
+    (index, name), answered = stdlib.if_nameindex()[0], []
+    async with pt.open_loop():
+        sock = dgram.create_socket("udp6").bind().unref()
+        sock.send("hello", sock.address()[1])
+        monkeypatch.setattr(stdlib.socket, "recvfrom", recvfrom)
+        _, (host, port) = await events.once(sock, "message")
+        monkeypatch.setattr(stdlib.socket, "sendto", lambda _, __, to: answered.append(to))
+        sock.send("answer", port, host)
+        await until(lambda: answered)
+    assert host == f"fe80::1%{index if WINDOWS else name}"
+    assert answered[0][1:] == (5000, 0, index)
+
+
+@pytest.mark.skipif(not WINDOWS, reason="about Windows")
+@pytest.mark.parametrize("connected", [False, True])
+async def test_windows_reset_is_a_refusal_and_only_for_a_connected_socket(connected, monkeypatch):
+    def recvfrom(sock, size):
+        monkeypatch.undo()
+        raise ConnectionResetError(errno.ECONNRESET, "")
+
+    heard = []
+    async with pt.open_loop():
+        peer, sock = sender(), sender()
+        sock.on("error", lambda error: heard.append(type(error)))
+        if connected:
+            sock.connect(peer.address()[1])
+        monkeypatch.setattr(stdlib.socket, "recvfrom", recvfrom)
+        peer.send("hello", sock.address()[1])
+        await until(lambda: stdlib.socket.recvfrom is not recvfrom)
+    assert heard == [ConnectionRefusedError] * connected

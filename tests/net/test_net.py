@@ -8,6 +8,7 @@ import pytest
 import trio
 import trio.testing
 from node_peer.rigs import connected_pair, has_ipv6, listening, read_all, until
+from systems import hears_resets, uses_unix_sockets
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
@@ -34,6 +35,7 @@ async def test_each_event_comes_in_its_phase(shuffled):
     }
 
 
+@uses_unix_sockets
 async def test_a_connect_error_known_at_once_comes_in_pending(tmp_path):
     async with pt.open_loop():
         client = net.connect(path=tmp_path / "missing")
@@ -81,6 +83,7 @@ async def test_echo_and_addresses(host):
     assert (client.bytes_read, client.bytes_written, client.ready_state) == (6, 6, "closed")
 
 
+@uses_unix_sockets
 async def test_a_unix_server_removes_its_own_file_only(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     async with pt.open_loop():
@@ -273,7 +276,13 @@ async def test_breaking_out_of_async_for_loses_nothing():
 
 
 @pytest.mark.parametrize("start", [pt.spawn, lambda fn: pt.async_function(fn)()])
-@pytest.mark.parametrize("when", ["waiting", "in the body", "by the body"])
+@pytest.mark.parametrize(
+    "when",
+    [
+        *[pytest.param(each, marks=hears_resets) for each in ("waiting", "in the body")],
+        "by the body",
+    ],
+)
 async def test_async_for_raises_the_sockets_error(start, when):
     async def read():
         async for _ in client:
@@ -320,7 +329,9 @@ async def test_max_connections():
         (lambda s: net.connect(70000), ValueError, "from 0 to 65535"),
         (lambda s: net.connect(1, path="x"), TypeError, "not both"),
         (lambda s: net.connect(1, None), TypeError, "host must be a string"),
-        (lambda s: net.connect(path="a\0b"), ValueError, "not the path"),
+        pytest.param(
+            lambda s: net.connect(path="a\0b"), ValueError, "not the path", marks=uses_unix_sockets
+        ),
         (lambda s: net.create_server().listen(0, ""), ValueError, "every interface"),
         (lambda s: net.create_server().listen(backlog="5"), TypeError, "backlog must be an int"),
         (lambda s: net.create_server(5), TypeError, "expected a function"),
@@ -440,3 +451,11 @@ async def test_async_for_does_not_grow_when_the_peer_stays_ahead():
                 client.write("x")
                 await until(lambda: accepted.readable_length)
     assert counts[1] - counts[0] < 100
+
+
+async def test_where_there_are_no_unix_sockets_a_path_fails_at_the_call(monkeypatch):
+    monkeypatch.delattr(stdlib, "AF_UNIX", raising=False)
+    async with pt.open_loop():
+        for call in (net.connect, net.create_server().listen):
+            with pytest.raises(NotImplementedError, match="Unix socket"):
+                call(path="a.sock")

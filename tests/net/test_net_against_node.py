@@ -17,7 +17,7 @@ from node_peer.rigs import (
     read_all,
     server_context,
 )
-from systems import WINDOWS
+from systems import WINDOWS, hears_refused_datagrams, hears_resets, uses_unix_sockets
 
 import phasetrio as pt
 from phasetrio import child_process, events, net
@@ -27,7 +27,11 @@ FOLDER = Path(__file__).parents[1] / "node_peer"
 HUNDRED_MB = 100_000_000
 
 needs_node = pytest.mark.skipif(NODE is None, reason="Node is not installed")
-ON_A_PATH = {"listen_on_a_path", "no_such_path", "unix_echo"}
+MARKS = {
+    **dict.fromkeys(["listen_on_a_path", "no_such_path", "unix_echo"], uses_unix_sockets),
+    "reset": hears_resets,
+    "udp_refused": hears_refused_datagrams,
+}
 
 # Where one event falls elsewhere among the other socket's, for a reason that docs/net.md lists.
 MOVED = {
@@ -37,6 +41,10 @@ MOVED = {
     "half_open": "s close cleanly",  # Before 24, Node read data and FIN in one poll.
 }
 RENAMED = {"c error ERR_STREAM_WRITE_AFTER_END": "c error EPIPE"}
+
+
+def marked(names):
+    return [pytest.param(name, marks=MARKS.get(name, ())) for name in names]
 
 
 def ask_node(name, folder):
@@ -57,10 +65,8 @@ def test_both_languages_have_the_same_scenarios(nodes_events):
 
 
 @pytest.mark.parametrize("debug", [False, True])
-@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+@pytest.mark.parametrize("name", marked(scenarios.SCENARIOS))
 def test_events_come_in_nodes_order(name, debug, nodes_events, tmp_path, monkeypatch):
-    if WINDOWS and name in ON_A_PATH:
-        pytest.skip("posix: it uses a Unix socket")
     monkeypatch.chdir(tmp_path)
 
     def comparable(lines):
@@ -93,7 +99,7 @@ def test_both_languages_have_the_same_handles(nodes_handles):
     assert list(nodes_handles) == list(handles.SCENARIOS)
 
 
-@pytest.mark.parametrize("name", handles.SCENARIOS)
+@pytest.mark.parametrize("name", marked(handles.SCENARIOS))
 def test_other_handles_have_nodes_order(name, nodes_handles):
     def comparable(lines):
         if name in handles.RACY:  # Only each object's own events have an order.

@@ -11,6 +11,7 @@ import pytest
 import trio
 import trio.testing
 from node_peer.rigs import connected_pair, has_ipv6, listening, read_all, record, tls_pair, until
+from systems import PYTHON, WINDOWS, forks, python_arguments
 
 import phasetrio as pt
 from phasetrio import child_process, dgram, events, net, timers
@@ -91,6 +92,7 @@ def forked(action=lambda: None):
 
 
 @pytest.mark.parametrize("how", ["end", "end after the peer", "destroy"])
+@forks
 async def test_a_fork_does_not_keep_a_connection_open(how):
     async with pt.open_loop():
         client, accepted = await connected_pair()
@@ -101,6 +103,7 @@ async def test_a_fork_does_not_keep_a_connection_open(how):
             assert await read_all(client) == b""
 
 
+@forks
 async def test_a_fork_keeps_no_port_and_no_childs_stdin():
     async with pt.open_loop():
         server, udp = await listening(), dgram.create_socket("udp4").bind()
@@ -118,6 +121,7 @@ async def test_a_fork_keeps_no_port_and_no_childs_stdin():
             assert (server.address()[1], udp.address()[1], cat.exit_code) == (*ports, 0)
 
 
+@forks
 async def test_closing_in_a_fork_leaves_the_parent_untouched(tmp_path):
     async with pt.open_loop():
         server = net.create_server(lambda socket: socket.pipe(socket)).listen(path=tmp_path / "s")
@@ -254,7 +258,8 @@ async def test_an_error_tells_of_every_address(names, monkeypatch):
 
     names["two.test"] = [("127.0.0.1", 1), ("127.0.0.2", 1)]
     monkeypatch.setattr(stdlib.socket, "connect", connect)
-    message = r"two\.test:1.*refused.*127\.0\.0\.1:1.*unreachable.*127\.0\.0\.2:1"
+    unreachable = "WSAENETUNREACH" if WINDOWS else "unreachable"
+    message = rf"two\.test:1.*refused.*127\.0\.0\.1:1.*{unreachable}.*127\.0\.0\.2:1"
     async with pt.open_loop():
         with pytest.raises(ConnectionRefusedError, match=message) as caught:
             await events.once(net.connect(1, "two.test"), "connect")
@@ -393,7 +398,7 @@ async def test_whatever_has_closed_leaves_its_signal():
         await events.once(server, "listening")
         net.connect(server.address()[1], signal=signal)
         dgram.create_socket("udp4", signal=signal)
-        child_process.spawn("true", signal=signal)
+        child_process.spawn(PYTHON, python_arguments(""), signal=signal)
         assert signal.listener_count("abort") == 4
         with pytest.raises(TypeError, match="must be an AbortSignal"):
             net.connect(1, signal=AbortController())

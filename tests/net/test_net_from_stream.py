@@ -6,6 +6,7 @@ import random
 import pytest
 import trio
 from node_peer.rigs import client_context, listening, read_all, record, server_context, until
+from systems import hears_resets
 from trio.testing import lockstep_stream_pair, memory_stream_one_way_pair, memory_stream_pair
 
 import phasetrio as pt
@@ -92,6 +93,7 @@ async def test_an_ssl_stream_talks_to_our_server():
     assert heard == ["finish", "end", "close"]
 
 
+@hears_resets
 async def test_a_tcp_stream_keeps_its_addresses_and_its_resets():
     async with pt.open_loop():
         server = await listening(
@@ -168,3 +170,18 @@ async def test_only_a_stream_will_do():
     async with pt.open_loop():
         with pytest.raises(TypeError, match="expected a trio stream"):
             net.from_stream(b"bytes")
+
+
+@pytest.mark.parametrize("how", ["destroy", "end", "cancel"])
+async def test_an_error_from_closing_the_stream_goes_to_the_error_listener(how):
+    class Unclosable(Stream):
+        async def aclose(self):
+            raise OSError("could not close")
+
+    heard = []
+    async with pt.open_nursery() as nursery:
+        socket = net.from_stream(Unclosable())
+        socket.on("error", lambda error: heard.append(str(error))).on("close", heard.append)
+        await timers.immediate()
+        {"destroy": socket.destroy, "end": socket.end, "cancel": nursery.cancel_scope.cancel}[how]()
+    assert heard == ["could not close", True]

@@ -11,10 +11,11 @@ from contextvars import ContextVar
 import pytest
 import trio
 from node_peer.rigs import connected_pair, listening, read_all, until
-from systems import WINDOWS, open_descriptors
+from systems import allow_descriptors, hears_resets, open_descriptors
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
+from phasetrio._system.sockets import RESET_ON_CLOSE
 
 
 def echo(socket):
@@ -133,11 +134,14 @@ async def test_a_listeners_error_names_it():
     assert accepted.closed
 
 
-async def test_an_unheard_error_fails_the_scope(tmp_path):
-    with pytest.raises(ExceptionGroup) as caught:
-        async with pt.open_loop():
-            net.connect(path=tmp_path / "missing")
-    assert caught.group_contains(FileNotFoundError, match="Nothing listened for 'error' of <Sock")
+async def test_an_unheard_error_fails_the_scope():
+    with stdlib.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        with pytest.raises(ExceptionGroup) as caught:
+            async with pt.open_loop():
+                net.connect(unlistening.getsockname()[1])
+    message = "Nothing listened for 'error' of <Sock"
+    assert caught.group_contains(ConnectionRefusedError, match=message)
 
 
 async def test_a_connection_runs_its_course_though_every_listener_raises():
@@ -175,6 +179,7 @@ def test_ctrl_c_stops_a_blocking_listener():
 
 
 @pytest.mark.parametrize("handler", [echo, lambda socket: socket.write(bytes(32 << 20))])
+@hears_resets
 async def test_resets_are_client_errors_and_the_server_carries_on(handler):
     async with pt.open_loop():
         server = await listening(handler)
@@ -188,7 +193,7 @@ async def test_resets_are_client_errors_and_the_server_carries_on(handler):
             assert socket.remote_port == client.local_port
         # And with nobody listening, before the accept.
         with stdlib.create_connection(server.address()) as rude:
-            rude.setsockopt(stdlib.SOL_SOCKET, stdlib.SO_LINGER, b"\1\0\0\0\0\0\0\0")
+            rude.setsockopt(stdlib.SOL_SOCKET, stdlib.SO_LINGER, RESET_ON_CLOSE)
         await events.once(server, "connection")
         await until(lambda: not server.connections)
         assert server.listening
@@ -220,25 +225,12 @@ async def test_a_closed_socket_is_freed():
         assert not sockets
 
 
-@pytest.fixture
-def limit_descriptors():
-    if WINDOWS:  # It has no limit.
-        yield lambda limit=None: None
-        return
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    yield lambda limit=soft: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
 @pytest.mark.posix("Windows has no limit on descriptors")
-async def test_running_out_of_descriptors_neither_spins_nor_loses(limit_descriptors, caplog):
+async def test_running_out_of_descriptors_neither_spins_nor_loses(caplog):
     async with pt.open_loop() as loop:
         server = await listening(lambda socket: socket.end("served"))
         with stdlib.create_connection(server.address()) as waiting:
-            limit_descriptors(3)
-            try:
+            with allow_descriptors(3):
                 await until(lambda: caplog.records)
                 start, began = loop.iteration, trio.current_time()
                 await timers.sleep(0.25)
@@ -246,8 +238,6 @@ async def test_running_out_of_descriptors_neither_spins_nor_loses(limit_descript
                 assert loop.iteration - start <= 3 * attempts + 5
                 with pytest.raises(OSError, match="connect to") as caught:
                     await events.once(net.connect(server.address()[1]), "connect")
-            finally:
-                limit_descriptors()
             await events.once(server, "connection")
             assert waiting.recv(100) == b"served"
     assert caught.value.errno == errno.EMFILE
@@ -255,12 +245,14 @@ async def test_running_out_of_descriptors_neither_spins_nor_loses(limit_descript
     assert (record.levelno, "Too many open files" in record.message) == (logging.ERROR, True)
 
 
-async def test_5000_connections_lose_no_byte_and_leak_no_descriptor(limit_descriptors):
+@pytest.fixture
+def enough_descriptors():
+    with allow_descriptors(10_500):
+        yield
+
+
+async def test_5000_connections_lose_no_byte_and_leak_no_descriptor(enough_descriptors):
     count = 5000
-    try:
-        limit_descriptors(2 * count + 500)
-    except ValueError:
-        pytest.skip("this process may not have enough descriptors")
     before = open_descriptors()
     received = [bytearray() for _ in range(count)]
     async with pt.open_loop():

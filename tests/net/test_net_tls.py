@@ -17,6 +17,7 @@ from node_peer.rigs import (
     tls_pair,
     until,
 )
+from systems import hears_resets, uses_unix_sockets
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
@@ -211,10 +212,12 @@ async def test_a_forged_record_is_an_error():
             await stream.do_handshake()
             await stream.transport_stream.send_all(b"\x17\x03\x03\x00\x20" + bytes(32))
             error, _ = await failure
-    assert (type(error), "RECORD" in error.reason) == (ssl.SSLError, True)
+    assert (type(error), "RECORD" in str(error).upper()) == (ssl.SSLError, True)
 
 
-@pytest.mark.parametrize("how", ["plain", "error", "unsent", "reset"])
+@pytest.mark.parametrize(
+    "how", ["plain", "error", "unsent", pytest.param("reset", marks=hears_resets)]
+)
 async def test_destroy_sends_close_notify_only_if_nothing_went_wrong(how):
     async with pt.open_loop():
         client, accepted = await tls_pair()
@@ -275,6 +278,7 @@ async def test_a_write_waits_while_the_peer_renegotiates():
         assert await read_all(accepted) == b"held"
 
 
+@uses_unix_sockets
 async def test_a_unix_socket_needs_a_name_to_check(tmp_path):
     async with pt.open_loop():
         path = tmp_path / "s"
@@ -300,3 +304,30 @@ async def test_bad_arguments_fail_at_the_call(call, kind, message):
         with pytest.raises(kind, match=message):
             call()
         assert "socket" not in [handle.kind for handle in loop.handles()]
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+@pytest.mark.parametrize("leaver", ["client", "server"])
+async def test_what_is_written_just_before_a_destroy_at_the_handshake_arrives(leaver, version):
+    def leave(socket):
+        socket.write("bye")
+        socket.destroy()
+
+    context = client_context()
+    context.maximum_version = version
+    async with pt.open_loop():
+        server = await listening(
+            leave if leaver == "server" else None, ssl_context=server_context()
+        )
+        client = net.connect(server.address()[1], ssl_context=context)
+        if leaver == "client":
+            client.on("secure_connect", lambda: leave(client))
+        (accepted,) = await events.once(server, "connection")
+        assert await read_all(accepted if leaver == "client" else client) == b"bye"
+
+
+async def test_a_name_with_a_final_dot_matches_the_certificate():
+    async with pt.open_loop():
+        server = await listening(echo, ssl_context=server_context())
+        options = {"ssl_context": client_context(), "server_hostname": "service.test."}
+        assert await read_all(net.connect(server.address()[1], **options).end("hi")) == b"hi"

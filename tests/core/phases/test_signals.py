@@ -7,7 +7,7 @@ import time
 import pytest
 import trio
 from core_support import Log, nothing
-from systems import SIGKILL, SPARE_SIGNAL
+from systems import SIGKILL, SPARE_SIGNAL, forks
 
 import phasetrio as pt
 
@@ -106,7 +106,7 @@ def test_a_signal_that_one_listener_has_heard_is_not_passed_on(before):
     assert (log, before) == (["first"], [])
 
 
-@pytest.mark.posix("it forks")
+@forks
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*:DeprecationWarning")
 async def test_a_forked_worker_can_be_terminated(shuffled):
     async with pt.open_nursery():
