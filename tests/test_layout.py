@@ -108,3 +108,25 @@ def test_subpackages_load_at_their_first_use():
     assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
     assert set(phasetrio.__all__) <= set(dir(phasetrio))
     assert not hasattr(phasetrio, "nonesuch")
+
+
+def test_loops_default_to_debug_in_pythons_development_mode(monkeypatch):
+    script = (
+        "import phasetrio as pt, trio\n"
+        "def show(): print('set at' in repr(pt.set_immediate(int)))\n"
+        "async def main():\n"
+        "    for block in pt.open_nursery(), pt.open_scope(), pt.open_loop():\n"
+        "        async with block: show()\n"
+        "trio.run(main); pt.run(show); pt.run(show, debug=False)"
+    )
+    monkeypatch.delenv("PYTHONDEVMODE", raising=False)
+    assert run_python(script) == ["False"] * 5
+    monkeypatch.setenv("PYTHONDEVMODE", "1")
+    assert run_python(script) == ["True"] * 4 + ["False"]
+
+
+def test_only_one_package_asks_which_system_this_is():
+    asking = {
+        path.parent.name for path in ROOT.rglob("*.py") if b"sys.platform" in path.read_bytes()
+    }
+    assert asking == {"_system"}

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -14,6 +15,7 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 from phasetrio._trio_internals import scheduling, stacks, tasks
 from phasetrio._trio_internals.clocks import is_real_clock
 from phasetrio._trio_internals.deadlines import DeadlineWatch
+from phasetrio._trio_internals.pipes import open_trio_pipe
 from phasetrio._trio_internals.probe import find_mismatch
 from phasetrio._trio_internals.starting import on_run_start
 from phasetrio.trace import record
@@ -207,3 +209,49 @@ async def test_a_profile_function_sees_a_cancel_scope_being_entered():
     finally:
         sys.setprofile(previous)
     assert seen.count(True) == 1
+
+
+async def test_a_hidden_task_holds_its_nursery_open(autojump_clock):
+    async def hidden(delay):
+        await trio.sleep(delay)
+        tasks.stop_hiding(trio.lowlevel.current_task())
+
+    async with trio.open_nursery() as nursery:
+        assert not tasks.waits_for_tasks(nursery)
+        tasks.start_hidden(nursery, hidden, 5, name="hidden")
+        assert (nursery.child_tasks, tasks.waits_for_tasks(nursery)) == (frozenset(), True)
+    assert trio.current_time() == 5
+
+
+async def test_a_listener_hears_of_a_tasks_exit():
+    heard = []
+    kept, removed = (SimpleNamespace(break_lot=heard.append, n=n) for n in range(2))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(trio.sleep, 0)
+        [task] = nursery.child_tasks
+        for listener in (removed, kept):
+            tasks.add_exit_listener(task, listener)
+        assert tasks.remove_exit_listener(task, removed)
+    assert (heard, tasks.remove_exit_listener(task, kept)) == ([task], False)
+
+
+async def test_we_can_see_that_a_task_is_cancelled_and_that_a_nursery_is_open():
+    task = trio.lowlevel.current_task()
+    async with trio.open_nursery() as nursery:
+        assert not tasks.is_cancelled(task)
+        nursery.cancel_scope.cancel()
+        assert (tasks.is_cancelled(task), tasks.is_open(nursery)) == (True, True)
+    assert not tasks.is_open(nursery)
+
+
+@pytest.mark.parametrize("to_child", [False, True])
+async def test_trio_makes_the_pipes_for_a_child(to_child):
+    ours, theirs = open_trio_pipe(to_child=to_child)
+    with open(theirs, "rb" if to_child else "wb", buffering=0) as file:  # noqa: ASYNC230
+        if to_child:
+            await ours.send_all(b"x")
+            assert file.read(1) == b"x"
+        else:
+            file.write(b"x")
+            assert await ours.receive_some() == b"x"
+    ours.close()

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from trio.lowlevel import RunStatistics
 
+O_SYNC: int = getattr(os, "O_SYNC", 0)  # Windows has none.
+
 _MOST_FOR_SELECT = 512  # `FD_SETSIZE`, as Python is built on Windows.
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Required, TypeAlias, TypedDict, 
 import outcome
 
 from .. import _core, fs
+from .._system.descriptors import O_SYNC
 from ..events._signals import Signal, abort_error, check_signal
 from ..fs import _workers
 from . import _encodings
@@ -50,17 +51,16 @@ ReadTextOptions: TypeAlias = _ReadTextOptions | str
 WriteOptions: TypeAlias = _WriteOptions | str | None
 MkdirOptions: TypeAlias = _MkdirOptions | int | str | None
 
-_SYNC = getattr(os, "O_SYNC", 0)  # Windows has none.
 _FLAGS = {
     name: flags
     for names, flags in [
         ("r", os.O_RDONLY),
-        ("rs sr", os.O_RDONLY | _SYNC),
+        ("rs sr", os.O_RDONLY | O_SYNC),
         ("w", _workers.REPLACE),
         ("wx xw", _workers.REPLACE | os.O_EXCL),
         ("a", _workers.APPEND),
         ("ax xa", _workers.APPEND | os.O_EXCL),
-        ("as sa", _workers.APPEND | _SYNC),
+        ("as sa", _workers.APPEND | O_SYNC),
     ]
     for name in names.split()
 }

@@ -325,3 +325,15 @@ def test_the_work_for_each_wait_does_not_grow(emitter, kind):
 
     emitter.set_max_listeners(0)
     assert calls_made(work, 1000) < 12 * calls_made(work, 100)
+
+
+@pytest.mark.parametrize("then", ["read", "close"])
+async def test_a_source_that_has_closed_is_not_resumed(emitter, then):
+    calls = []
+    emitter.pause, emitter.resume = lambda: calls.append("pause"), lambda: calls.append("resume")
+    async with events.on(emitter, "x", close="close", high_water_mark=1) as stream:
+        for name in ("x", "x", "close"):
+            emitter.emit(name)
+        if then == "read":
+            assert len([args async for args in stream]) == 2
+    assert calls == ["pause"]

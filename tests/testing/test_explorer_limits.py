@@ -2,7 +2,9 @@
 
 import io
 import threading
+from types import SimpleNamespace
 
+import attrs
 import pytest
 import trio
 
@@ -135,3 +137,48 @@ def test_an_error_while_the_run_is_idle_ends_it(monkeypatch):
     monkeypatch.setattr("phasetrio.testing._runtime.outside.Outside.deliver_bytes", strike)
     with pytest.raises(TimeoutError):
         replay(spin, "pt1")
+
+
+def test_a_deadlock_lists_the_timers_that_a_cancellation_dropped():
+    def load(resolve):
+        resolve("loaded")
+
+    async def main():
+        async with pt.open_nursery():
+            shared, resolve, _ = pt.Promise.with_resolvers()
+            async with pt.open_nursery() as first_request:
+                pt.set_timeout(print, 1).cancel()
+                pt.set_timeout(load, 1, resolve)
+                first_request.cancel_scope.cancel()
+            await shared
+
+    with pytest.raises(StuckError, match=r"(?s)dropped:.*load, set at .*scope\.bind") as caught:
+        replay(main, "pt1")
+    assert "print" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("backend", "counts", "at_once"),
+    [
+        ("kqueue", [1, 0], True),
+        ("kqueue", [2, 0], False),
+        ("kqueue", [1, 1], False),
+        ("windows", [1, 0, 0, 0], True),
+        ("windows", [1, 1, 0, 0], False),
+        ("windows", [1, 0, 1, 0], False),
+        ("windows", [1, 0, 0, 1], False),
+    ],
+)
+def test_a_deadlock_is_reported_at_once_on_each_backend(monkeypatch, backend, counts, at_once):
+    def current_statistics(real=trio.lowlevel.current_statistics):
+        waits = SimpleNamespace(backend=backend, **dict(zip(names.split(), counts, strict=True)))
+        return attrs.evolve(real(), io_statistics=waits)
+
+    names = {
+        "kqueue": "tasks_waiting monitors",
+        "windows": "tasks_waiting_read tasks_waiting_write tasks_waiting_overlapped "
+        "completion_key_monitors",
+    }[backend]
+    monkeypatch.setattr(trio.lowlevel, "current_statistics", current_statistics)
+    with pytest.raises(StuckError, match="nothing can wake" if at_once else "nothing has happened"):
+        replay(trio.sleep_forever, "pt1", patience=0.05)

@@ -1,7 +1,7 @@
 """`phasetrio.timers`, on virtual time. Times here are in milliseconds."""
 
 import math
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from datetime import timedelta
 
 import pytest
@@ -278,3 +278,38 @@ async def test_bad_arguments():
         for call in (timers.sleep, timers.every, lambda wait: timers.debounce(print, wait)):
             with pytest.raises(ValueError, match="NaN"):
                 call(math.nan)
+
+
+@pytest.mark.parametrize("limit", [timers.debounce, timers.throttle])
+@pytest.mark.parametrize("then", ["nothing", "cancel", "call"])
+@pytest.mark.parametrize("when", ["in the block", "after it"])
+async def test_flush_makes_a_call_whose_scope_was_cancelled(clock, limit, then, when):
+    made = []
+    async with pt.open_nursery() as nursery:
+        save = limit(made.append, 30)
+        save("first")
+        save("second")
+        made.clear()
+        nursery.cancel_scope.cancel()
+        assert not save.pending
+        {"nothing": int, "cancel": save.cancel, "call": lambda: save("third")}[then]()
+        if when == "in the block":
+            save.flush()
+    save.flush()
+    assert (made, now()) == ({"nothing": ["second"], "cancel": [], "call": ["third"]}[then], 0)
+
+
+@pytest.mark.parametrize("inner", [nullcontext, pt.open_nursery, pt.open_scope])
+async def test_an_async_function_is_flushed_in_a_shield_after_cancellation(clock, inner):
+    async def write(text):
+        await trio.sleep(1)
+        return text
+
+    async with pt.open_nursery() as nursery:
+        save = timers.debounce(write, 30)
+        save("state")
+        nursery.cancel_scope.cancel()
+        with trio.CancelScope(shield=True):
+            async with inner():
+                result = await save.flush()
+    assert (result, now()) == ("state", 1000)
