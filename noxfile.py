@@ -120,6 +120,7 @@ def windows(session: nox.Session) -> None:
         "cryptography<43",  # Later ones need a DLL that Wine 8 lacks.
     )
     shutil.copy("tests/wine/sitecustomize.py", packages)
+    shutil.copy("tests/wine/pytest.bat", python)  # Pip on Linux cannot make `pytest.exe`.
     session.env.update(
         WINEPREFIX=str(folder / "prefix"),
         WINEPATH=f"Z:{python};Z:{python}/Library/bin",

@@ -152,7 +152,9 @@ def test_a_deadlock_lists_the_timers_that_a_cancellation_dropped():
                 first_request.cancel_scope.cancel()
             await shared
 
-    with pytest.raises(StuckError, match=r"(?s)dropped:.*load, set at .*scope\.bind") as caught:
+    with pytest.raises(
+        StuckError, match=r"(?s)dropped:.*load, scheduled at .*scope\.bind"
+    ) as caught:
         replay(main, "pt1")
     assert "print" not in str(caught.value)
 

@@ -165,6 +165,7 @@ def test_choices_in_fixtures_are_explored_and_fixtures_add_none_of_their_own(run
     result.stdout.fnmatch_lines(["*test_it: 4 run(s), exhaustive *"])
 
 
+@pytest.mark.posix("without SIGALRM, pytest-timeout ends the whole process")
 def test_an_order_that_blocks_times_out(run):
     result = run(
         """
@@ -336,3 +337,16 @@ def test_a_failure_that_does_not_repeat_leaves_an_unmarked_test_alone(run):
     result.stdout.fnmatch_lines(
         ["*in test_it", "*assert len(runs) != 4", "*not explored, since a failure did not repeat*"]
     )
+
+
+def test_pytest_timeouts_thread_does_not_put_off_the_report_of_a_deadlock(run):
+    result = run(
+        """
+        @pytest.mark.timeout(60, method="thread")
+        @pytest.mark.phasetrio
+        async def test_it():
+            await trio.Event().wait()
+        """,
+        subprocess=True,
+    )
+    result.stdout.fnmatch_lines(["*Deadlock: every task is waiting, and nothing can wake one*"])

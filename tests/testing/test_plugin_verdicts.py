@@ -410,7 +410,7 @@ def test_patch_time_in_the_mark_and_as_a_flag(run):
     result = run(source, FLAG, "--phasetrio-patch-time")
     result.assert_outcomes(passed=1, failed=1)
     [flag] = {word for word in result.stdout.str().split() if "-schedule=pt3:time1=1" in word}
-    run(source, "-kunmarked", flag).stdout.fnmatch_lines(["E * assert (?'b', 'a'? ==*"])
+    run(source, "-kunmarked", flag.strip('"')).stdout.fnmatch_lines(["E * assert (?'b', 'a'? ==*"])
 
 
 def test_the_flag_for_stalls(run):

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 import trio
+from systems import hears_resets
 from task_races import read_line, relayed
 
 from phasetrio.testing import advance, explore, open_tcp_relay, replay
@@ -69,6 +70,10 @@ def test_bytes_are_split_and_delayed_but_never_lost(max_delay):
 def test_the_relay_splits_and_resets_only_if_allowed():
     found = explore(partial(round_trip, split=False), max_runs=30)
     assert {order[:-1] for order in found.orders} == {(MESSAGE,)}
+
+
+@hears_resets
+def test_the_relay_can_reset():
     found = explore(partial(round_trip, reset=True), max_runs=40)
     received = [b"".join(order[:-2]) for order in found.orders if "reset" in order]
     assert received
@@ -76,6 +81,7 @@ def test_the_relay_splits_and_resets_only_if_allowed():
     assert not found.failures
 
 
+@hears_resets
 async def test_a_server_that_refuses_resets_the_client():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -65,7 +65,7 @@ async def test_the_nursery_fixture_cancels_a_task_with_a_scope(nursery):
     assert interval.active
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX")
+@pytest.mark.posix("another process sends the signal")
 @pytest.mark.phasetrio
 async def test_a_wait_for_a_signal_is_no_deadlock():
     if threading.current_thread() is not threading.main_thread():

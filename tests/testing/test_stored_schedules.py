@@ -7,6 +7,7 @@ import pytest
 import stored_programs
 import stored_task_programs
 from stored_programs import result_of, run_to_the_end
+from systems import hears_resets
 
 import phasetrio as pt
 from phasetrio.testing import replay
@@ -26,7 +27,13 @@ def marked(stored):
     ]
 
 
-@pytest.mark.parametrize("name", PT1["replay"] | PT2["replay"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[hears_resets] * (name == "relayed"))
+        for name in PT1["replay"] | PT2["replay"]
+    ],
+)
 def test_through_replay(name):
     stored = (PT1["replay"] | PT2["replay"])[name]
     assert {schedule: result_of(replay(PROGRAMS[name], schedule)) for schedule in stored} == stored

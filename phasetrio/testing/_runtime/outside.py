@@ -105,7 +105,12 @@ def has_descriptors(statistics: RunStatistics) -> bool:
 def other_threads() -> list[threading.Thread]:
     """Those that might call into this run: not this one, nor trio's idle workers."""
     ignored = (threading.current_thread(), threading.main_thread())
-    threads = [thread for thread in threading.enumerate() if thread not in ignored]
+    threads = [
+        thread
+        for thread in threading.enumerate()
+        # Where there is no `SIGALRM`, every test has pytest-timeout's timer beside it.
+        if thread not in ignored and not thread.name.startswith("pytest_timeout ")
+    ]
     if not threads:
         return []
     really_sleep(0.001)  # Let a worker that has just been given a job begin it.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import socket
-import struct
 from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias, final
@@ -13,6 +12,7 @@ import attrs
 import trio
 
 from ..._core import to_seconds
+from ..._system.sockets import RESET_ON_CLOSE
 from .._runtime.control import current_chooser
 from .._search.kinds import DELAY, RESET, SPLIT, ChoiceKind
 
@@ -205,5 +205,5 @@ class _Direction:
 
 def _reset(stream: trio.SocketStream) -> None:
     with suppress(OSError):
-        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        stream.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
     stream.socket.close()
