@@ -5,7 +5,9 @@ import ctypes
 import errno
 import os
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +30,23 @@ forks = pytest.mark.posix("it forks")
 def python_arguments(script, *args):
     """For a child that starts quickly, and does the same on every system."""
     return ["-S", "-c", f"import os, sys, time\n{script}", *args]
+
+
+class SignalledPython(subprocess.Popen):
+    """A Python that we can send one signal to, on Windows too."""
+
+    def __init__(self, arguments, folder, **options):
+        self._request = folder / "signal"
+        helper = [Path(__file__).with_name("signalled.py"), self._request] if WINDOWS else []
+        super().__init__(
+            [sys.executable, "-Werror", *helper, *arguments], **{"text": True, **options}
+        )
+
+    def send(self, signum):
+        if WINDOWS:
+            self._request.write_text(str(int(signum)))
+        else:
+            self.send_signal(signum)
 
 
 def error_name(code):

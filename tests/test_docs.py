@@ -22,7 +22,8 @@ def scripts():
             if block[1] == "python":
                 output = following[2] if following and following[1] == "text" else None
                 line = text.count("\n", 0, block.start()) + 1
-                yield pytest.param(block[2], output, id=f"{page.name}:{line}")
+                marks = [pytest.mark.posix("it runs tr")] if 'spawn("tr"' in block[2] else []
+                yield pytest.param(block[2], output, marks=marks, id=f"{page.name}:{line}")
 
 
 @pytest.mark.parametrize(("source", "output"), list(scripts()))

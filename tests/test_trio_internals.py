@@ -212,13 +212,15 @@ async def test_a_profile_function_sees_a_cancel_scope_being_entered():
 
 
 async def test_a_hidden_task_holds_its_nursery_open(autojump_clock):
-    async def hidden(delay):
-        await trio.sleep(delay)
-        tasks.stop_hiding(trio.lowlevel.current_task())
+    async def hidden():
+        tasks.hide(task := trio.lowlevel.current_task())
+        await trio.sleep(5)
+        tasks.stop_hiding(task)
 
     async with trio.open_nursery() as nursery:
         assert not tasks.waits_for_tasks(nursery)
-        tasks.start_hidden(nursery, hidden, 5, name="hidden")
+        nursery.start_soon(hidden)
+        await wait_all_tasks_blocked()
         assert (nursery.child_tasks, tasks.waits_for_tasks(nursery)) == (frozenset(), True)
     assert trio.current_time() == 5
 

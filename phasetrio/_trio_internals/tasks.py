@@ -32,26 +32,22 @@ def restore_start_methods(nursery: trio.Nursery) -> None:
     del nursery.start_soon, nursery.start
 
 
-def start_hidden(
-    nursery: trio.Nursery, async_fn: Callable[..., Awaitable[None]], *args: object, name: str
-) -> None:
-    """Start a task that holds `nursery` open, but is not among its `child_tasks`.
+def hide(task: trio.lowlevel.Task) -> None:
+    """Take a task out of its nursery's `child_tasks`. It must call `stop_hiding` before it exits.
 
-    A user may wait for that set to empty, or count it. The task is counted as one that
-    `Nursery.start` has yet to hand over. It must call `stop_hiding` in its last step.
+    It still holds the nursery open, as one that `Nursery.start` has yet to hand over.
     """
-    private: Any = nursery
-    task = private.parent_task._runner.spawn_impl(async_fn, args, nursery, name)
-    private._children.remove(task)
-    private._pending_starts += 1
+    nursery: Any = task.parent_nursery
+    if task in nursery._children:
+        nursery._children -= {task}  # With no call here, no signal handler can raise half way.
+        nursery._pending_starts += 1
 
 
 def stop_hiding(task: trio.lowlevel.Task) -> None:
-    """Trio expects to find a task that exits among its nursery's children."""
-    private: Any = task.parent_nursery
-    if task not in private._children:
-        private._children.add(task)
-        private._pending_starts -= 1
+    nursery: Any = task.parent_nursery
+    if task not in nursery._children:
+        nursery._children |= {task}
+        nursery._pending_starts -= 1
 
 
 def waits_for_tasks(nursery: trio.Nursery) -> bool:

@@ -5,12 +5,12 @@ import runpy
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 from node_peer.rigs import listening, read_all, until
+from systems import SignalledPython
 
 import phasetrio as pt
 from phasetrio import net
@@ -30,8 +30,8 @@ def joining(port):
 def test_chat_then_shut_down_and_save(tmp_path, stop):
     history = tmp_path / "chat.json"
     history.write_text('{"version": 1, "messages": ["earlier"]}')
-    command = [sys.executable, "-W", "error", SCRIPT, "--port", "0", "--history", history]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    command = [SCRIPT, "--port", "0", "--history", history]
+    with SignalledPython(command, tmp_path, stdout=subprocess.PIPE) as server:
         try:
             port = int(server.stdout.readline().rpartition(":")[2])
             with joining(port) as (_, first_hears), joining(port) as (second, second_hears):
@@ -42,7 +42,7 @@ def test_chat_then_shut_down_and_save(tmp_path, stop):
                     "* guest2 joined",
                     "guest2: héllo",
                 ]
-                server.send_signal(stop)
+                server.send(stop)
                 assert list(first_hears) == list(second_hears) == ["* goodbye: shutting down"]
             assert server.wait(timeout=60) == 0
         finally:

@@ -6,13 +6,13 @@ import runpy
 import signal
 import socket
 import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import trio
 from node_peer.rigs import certificate, client_context, read_all, record
+from systems import PYTHON, WINDOWS, SignalledPython, python_arguments
 from trio.testing import lockstep_stream_pair, memory_stream_pair
 
 import phasetrio as pt
@@ -124,10 +124,13 @@ async def test_a_program_that_cannot_start_is_tried_again(tmp_path):
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_the_real_thing(stop, tmp_path):
     certificate().private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
-    crashes_once = "test -e ran || { touch ran; echo crash >&2; exit 3; }; echo $$; exec sleep 100"
-    command = [sys.executable, "-Werror", SCRIPT, "--cert", "server.pem", "--port", "0", "--"]
-    command += ["sh", "-c", crashes_once]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+    crashes_once = (
+        "if not os.path.exists('ran'): open('ran', 'w'); sys.exit('crash')\n"
+        "print(os.getpid(), flush=True); time.sleep(100)"
+    )
+    command = [SCRIPT, "--cert", "server.pem", "--port", "0", "--"]
+    command += [PYTHON, *python_arguments(crashes_once)]
+    with SignalledPython(command, tmp_path, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         try:
             host, port = process.stdout.readline().split()[-1].split(":")
             plain = socket.create_connection((host, int(port)), timeout=60)
@@ -137,12 +140,12 @@ def test_the_real_thing(stop, tmp_path):
             ):
                 lines = map(str.strip, file)
                 *first_run, started, pid = itertools.islice(lines, 6)
-                assert first_run[1:] == ["crash", "* exited with 3", "* restarting in 0.5 s"]
+                assert first_run[1:] == ["crash", "* exited with 1", "* restarting in 0.5 s"]
                 assert started == f"* started as {pid}"
-                process.send_signal(stop)
+                process.send(stop)
                 assert list(lines) == ["* ended by signal 15", "* stopped"]
             assert process.wait(timeout=60) == 0
         finally:
             process.kill()
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid), 0)
+    with pytest.raises(OSError if WINDOWS else ProcessLookupError):
+        os.kill(int(pid), signal.SIGTERM if WINDOWS else 0)

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 from core_support import Log
+from systems import WINDOWS
 
 import phasetrio as pt
 from phasetrio import fs
@@ -47,7 +48,7 @@ async def test_paths_are_taken_as_given(tmp_path):
     async with pt.open_loop():
         with pytest.raises(FileNotFoundError):
             await fs.read_dir("")
-        with pytest.raises(NotADirectoryError):
+        with pytest.raises(OSError if WINDOWS else NotADirectoryError):
             await fs.unlink(f"{tmp_path}/file/")
 
 
@@ -115,7 +116,7 @@ async def test_a_recursive_mkdir_accepts_only_directories(tmp_path, monkeypatch)
         await pt.Promise.all([fs.mkdir(f"a/b/{n % 3}", recursive=True) for n in range(9)])
         for path, error in [
             ("file", FileExistsError),
-            ("file/a/b", NotADirectoryError),
+            ("file/a/b", FileNotFoundError if WINDOWS else NotADirectoryError),
             ("", FileNotFoundError),
         ]:
             with pytest.raises(error):

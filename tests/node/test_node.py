@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 import trio
 import trio.testing
+from systems import uses_unix_sockets
 
 import phasetrio as pt
 from phasetrio import events, fs, net, node, timers
@@ -205,6 +206,7 @@ async def test_net_takes_a_signal():
     assert (type(error), type(error.__cause__)) == (pt.AbortError, TimeoutError)
 
 
+@uses_unix_sockets
 async def test_net_takes_a_path_and_a_timeout_in_milliseconds(tmp_path, monkeypatch, clock):
     monkeypatch.chdir(tmp_path)
     async with pt.open_scope() as scope:

@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from systems import WINDOWS, SignalledPython
 
 COMMAND = [sys.executable, "-m", "phasetrio", "trace"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
@@ -77,7 +78,7 @@ def test_a_syntax_error_is_shown_as_python_shows_it():
     assert (ours.returncode, ours.stderr) == (1, plain.stderr)
 
 
-def test_ctrl_c_still_writes_the_trace():
+def test_ctrl_c_still_writes_the_trace(tmp_path):
     write(
         """
         import signal
@@ -88,11 +89,14 @@ def test_ctrl_c_still_writes_the_trace():
         pt.run(pt.set_immediate, ready)
         """
     )
-    with subprocess.Popen([*COMMAND, "script.py", "--chrome", "t.json"], **PIPES) as process:
+    command = [*COMMAND[1:], "script.py", "--chrome", "t.json"]
+    with SignalledPython(command, tmp_path, **PIPES) as process:
         assert process.stdout.readline() == "ready\n"
-        process.send_signal(signal.SIGINT)
+        process.send(signal.SIGINT)
         _, stderr = process.communicate(timeout=60)
-    assert process.returncode == -signal.SIGINT
+    assert process.returncode == (
+        0xC000013A if WINDOWS else -signal.SIGINT
+    )  # As Python ends on it.
     assert "KeyboardInterrupt" in stderr.splitlines()  # Notes follow, if it struck in `ready`.
     assert slices() == ["script", "ready"]
 
@@ -115,7 +119,10 @@ def test_threads_are_recorded_and_waited_for():
     [
         (["missing.py"], "missing.py: No such file or directory"),
         (["script.py", "--html", "nowhere/t.html"], "t.html: No such file or directory"),
-        (["script.py", "--html", "new.html", "--chrome", "."], "Is a directory"),
+        (
+            ["script.py", "--html", "new.html", "--chrome", "."],
+            "Permission denied" if WINDOWS else "Is a directory",
+        ),
         (["script.py", "--html", "script.py"], "would overwrite the script"),
         (["script.py", "--html", "t", "--chrome", "./t"], "name the same file"),
         (["script.py", "--html"], "expected one argument"),
@@ -168,6 +175,7 @@ def test_a_script_may_rewrap_its_output():
     assert "immediate print" in result.stdout
 
 
+@pytest.mark.posix("it writes to /dev/full")
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_costs_neither_the_table_nor_the_status():
     write("pt.run(pt.set_immediate, int)\nsys.exit(3)")
@@ -197,6 +205,7 @@ def test_a_program_with_no_loop_is_traced_unless_tasks_are_left_out():
 
 
 @pytest.mark.parametrize("wait", ["pt.set_interval(int, 3600)", "time.sleep(3600)"])
+@pytest.mark.posix("on Windows, ending a process runs none of its code")
 def test_sigterm_writes_the_trace_and_then_kills(wait):
     write(
         f"""

@@ -12,6 +12,7 @@ import trio
 import trio.testing
 from random_programs import Run, after_an_await, jobs_from_tasks, random_program
 from sizes import size
+from systems import SPARE_SIGNAL
 
 import phasetrio as pt
 from phasetrio.trace import record
@@ -445,12 +446,11 @@ def test_an_async_function_is_no_step_of_the_task_that_happens_to_drain(_):
     assert resumed.task is None
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="POSIX only")
 def test_a_signal_waits_in_poll_and_can_be_asked_about():
     def main():
-        pt.on_signal(signal.SIGUSR1, a)
+        pt.on_signal(SPARE_SIGNAL, a)
         for _ in range(2):
-            signal.raise_signal(signal.SIGUSR1)
+            signal.raise_signal(SPARE_SIGNAL)
         pt.set_timeout(b, 0.01)
 
     with record() as trace:

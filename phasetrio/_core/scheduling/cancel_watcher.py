@@ -14,8 +14,7 @@ would work, but costs thirty times as much, and trio would shuffle timers that a
 So a scope has a *cancel watcher*: a task that is parked inside the scope's nursery. When
 any `cancel()` reaches that nursery, trio calls the parked task's abort function from inside the
 `cancel()`. Ours cancels the scope's handles there and then. It refuses the abort, so the task
-stays parked, and keeps the nursery open until the scope's close callbacks have run. It is left
-out of `nursery.child_tasks`, which is for the user's tasks.
+stays parked, and keeps the nursery open until the scope's close callbacks have run.
 
 `open_loop` and `open_scope` have one from start to end. The scope of a nursery has one only at
 times, and may learn of a cancellation later. See `nursery_scope.py`.
@@ -58,7 +57,7 @@ from trio.lowlevel import (
     wait_task_rescheduled,
 )
 
-from ..._trio_internals.tasks import mark_cancellation_caught, start_hidden, stop_hiding
+from ..._trio_internals.tasks import mark_cancellation_caught, stop_hiding
 from ..base.origins import own_task
 from ..base.parking import ParkingSpot
 
@@ -97,7 +96,8 @@ class CancelWatcher:
             return
         self.state = STARTING
         try:
-            start_hidden(nursery, self.run, scope, when_started, name="phasetrio scope")
+            # Not `nursery.start_soon`, which `open_nursery` has replaced.
+            trio.Nursery.start_soon(nursery, self.run, scope, when_started, name="phasetrio scope")
         except BaseException:
             self.state = ABSENT
             raise
@@ -115,7 +115,6 @@ class CancelWatcher:
     @own_task
     @enable_ki_protection
     async def run(self, scope: ScopeState, when_started: ParkingSpot | None = None) -> None:
-        task = current_task()
         try:
             if when_started is not None:
                 when_started.unpark()
@@ -123,7 +122,7 @@ class CancelWatcher:
             while self.state is STARTING:
                 scope.cancel_watcher_is_parking()  # This may call `stop`.
                 if self.state is STARTING:
-                    self._spot.task = task  # `park` would cost each scope a frame.
+                    self._spot.task = current_task()  # `park` would cost each scope a frame.
                     self.state = PARKED
                     scope.choose_path()
                     await wait_task_rescheduled(partial(self._abort, scope))
@@ -131,10 +130,9 @@ class CancelWatcher:
             scope.cancel_watcher_has_left()
         except BaseException as error:
             self.state, self._spot.task = ABSENT, None
+            stop_hiding(current_task())  # See `NurseryScope.cancel_watcher_is_parking`.
             scope.loop.crash(error)
             raise
-        finally:
-            stop_hiding(task)
 
         # We refused a cancellation earlier, so now we deliver it, as any other task would have.
         raise_cancel, self._raise_cancel = self._raise_cancel, None

@@ -30,14 +30,17 @@ from __future__ import annotations
 import enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import trio
+from trio.lowlevel import current_task
 
 from ..._trio_internals.tasks import (
     CallBetweenSteps,
+    hide,
     is_cancelled,
     is_open,
     mark_cancellation_caught,
+    stop_hiding,
 )
+from ..base.origins import is_own_task
 from ..base.safety import check_stack_room
 from ..base.tracebacks import flat_group
 from .cancel_watcher import ABSENT, LEAVING, PARKED, STARTING
@@ -46,6 +49,8 @@ from .scope import ScopeState
 
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Coroutine
+
+    import trio
 
     from .instruments import TaskHooks
 
@@ -178,6 +183,8 @@ class NurseryScope(ScopeState):
     # Catching up on what happened while it was away
 
     def cancel_watcher_is_parking(self) -> None:
+        # The user may be waiting for `child_tasks` to empty, while the watcher waits for the user.
+        hide(current_task())
         self.notice_cancellation()
         # The watcher may have been started for a job, which has run by now.
         is_wanted = self.refs or self in self.loop.scopes.out_of_work
@@ -185,7 +192,8 @@ class NurseryScope(ScopeState):
             self._check_done_soon()
 
     def cancel_watcher_has_left(self) -> None:
-        if self.state is OPEN and is_cancelled(trio.lowlevel.current_task()):
+        stop_hiding(task := current_task())
+        if self.state is OPEN and is_cancelled(task):
             self.cancel()  # The cancellation came after the watcher had been told to leave.
         if errors := self.pop_errors():
             assert self.nursery is not None
@@ -277,7 +285,7 @@ class NurseryScope(ScopeState):
     def _wait_for_a_task(self) -> bool:
         """False if none is left. Any one will do, since we only care when the last has gone."""
         if self._hook is None and (nursery := self.nursery) is not None:
-            task = next(iter(nursery.child_tasks), None)
+            task = next((each for each in nursery.child_tasks if not is_own_task(each)), None)
             if task is not None:
                 self._add_hook(self.loop.trio_run.exit_hooks, task, self._task_exited)
         return self._hook is not None

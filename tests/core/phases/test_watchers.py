@@ -7,6 +7,7 @@ import socket
 import pytest
 import trio
 from core_support import Log, PassCounter, nothing, raises_flat, sockets
+from systems import WINDOWS
 from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
@@ -117,7 +118,10 @@ async def test_a_descriptor_that_a_task_already_waits_on():
             pt.watch_readable(reader, nothing)
 
 
-@pytest.mark.parametrize("by_number", [False, True])
+@pytest.mark.parametrize(
+    "by_number",
+    [False, pytest.param(True, marks=pytest.mark.posix("only there has a socket an inode"))],
+)
 @pytest.mark.parametrize("asleep", [False, True])
 async def test_a_reused_number_never_calls_the_old_callback(by_number, asleep, shuffled):
     log = Log()
@@ -174,6 +178,7 @@ async def test_closing_a_socket_before_its_two_watchers_is_no_error(shuffled):
     assert not any(watcher.active for watcher in watchers)
 
 
+@pytest.mark.posix("Windows cannot watch a pipe")
 async def test_the_end_of_a_pipe_is_readable():
     log = Log()
     reader, writer = os.pipe()
@@ -211,7 +216,9 @@ async def test_a_plain_task_gets_its_close_callback_in_any_phase(shuffled):
     assert closed == list(range(20))
 
 
-@pytest.mark.parametrize("reused", [False, True])
+@pytest.mark.parametrize(
+    "reused", [False, pytest.param(True, marks=pytest.mark.posix("it uses dup2"))]
+)
 async def test_a_closed_descriptor_with_a_duplicate_keeps_nobody_awake(reused):
     log, counter = Log(), PassCounter()
     with sockets(ready=True) as (reader, _), reader.dup(), sockets() as (quiet, _):
@@ -230,3 +237,13 @@ async def test_a_closed_descriptor_with_a_duplicate_keeps_nobody_awake(reused):
             loop.root_scope.cancel_scope.cancel()
     assert log == []
     assert counter.passes < 40
+
+
+@pytest.mark.skipif(not WINDOWS, reason="about Windows")
+async def test_windows_refuses_to_watch_a_pipe():
+    pipe = os.pipe()
+    async with pt.open_loop():
+        for end in pipe:
+            with pytest.raises(ValueError, match="Windows can watch nothing else"):
+                pt.watch_readable(end, nothing)
+            os.close(end)

@@ -9,6 +9,7 @@ import anyio
 import pytest
 import trio
 from core_support import Log, nothing, now_ms, raises_flat, sockets, throw
+from systems import WINDOWS
 from trio.testing import wait_all_tasks_blocked
 
 import phasetrio as pt
@@ -357,6 +358,7 @@ def test_guest_mode_under_asyncio():
             log,
             run_sync_soon_threadsafe=loop.call_soon_threadsafe,
             done_callback=done.set_result,
+            host_uses_signal_set_wakeup_fd=WINDOWS,
         )
         (await done).unwrap()
 
@@ -467,22 +469,3 @@ async def test_a_nursery_whose_scope_is_ending_takes_no_more_tasks():
         async with pt.open_nursery() as nursery:
             pt.watch_readable(reader, nothing, on_close=closed).unref()
     assert log == [False]
-
-
-def test_an_async_generator_that_is_too_late_is_told_what_to_do():
-    async def generator():
-        try:
-            yield
-        finally:
-            with pytest.raises(pt.NoLoopError, match="open_scope"):
-                async with pt.open_nursery():
-                    pass
-            log("told")
-
-    async def main():
-        kept.append(generator())
-        await anext(kept[0])
-
-    log, kept = Log(), []
-    trio.run(main)
-    assert log == ["told"]

@@ -71,6 +71,7 @@ async def test_child_tasks_has_only_the_users_tasks(open_nursery, clock):
         for delay in (1, 10):
             pt.scope_of(nursery).set_timeout(log.timed, delay, "timer")
         nursery.start_soon(trio.sleep, 3)
+        await trio.testing.wait_all_tasks_blocked()
         assert len(nursery.child_tasks) == 1
         while nursery.child_tasks:  # noqa: ASYNC110
             await trio.sleep(2)

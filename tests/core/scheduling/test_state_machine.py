@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from hypothesis.stateful import run_state_machine_as_test as run_as_test
 from machine import HANDLES, JOBS, STYLES, World
 from sizes import size
+from systems import WINDOWS
 
 from phasetrio._core.phases.callbacks import CloseCallback
 from phasetrio._core.phases.poller import Poller
@@ -116,7 +117,7 @@ class Machine(RuleBasedStateMachine):
         if self.world is not None:
             Machine.runs += 1
             self.world.finish(self.gently)
-            assert self.world.violations == []
+            assert self.world.violations == [], "; ".join(self.world.violations)
 
 
 def search(seed, runs, phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink)):
@@ -179,6 +180,8 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_caught(fault, monkeypatch):
+    if WINDOWS and fault == "a descriptor leaks":
+        pytest.skip("posix: only there has the selector a descriptor")
     *patch, message = FAULTS[fault]
     monkeypatch.setattr(*patch)
     with pytest.raises((AssertionError, BaseExceptionGroup)) as caught:
