@@ -237,12 +237,12 @@ async def test_a_listener_hears_of_a_tasks_exit():
     assert (heard, tasks.remove_exit_listener(task, kept)) == ([task], False)
 
 
-async def test_we_can_see_that_a_task_is_cancelled_and_that_a_nursery_is_open():
-    task = trio.lowlevel.current_task()
-    async with trio.open_nursery() as nursery:
-        assert not tasks.is_cancelled(task)
-        nursery.cancel_scope.cancel()
-        assert (tasks.is_cancelled(task), tasks.is_open(nursery)) == (True, True)
+async def test_we_can_see_that_a_nursery_is_cancelled_or_open():
+    with trio.CancelScope() as outer:
+        async with trio.open_nursery() as nursery:
+            assert not tasks.is_cancelled(nursery)
+            outer.cancel()
+            assert (tasks.is_cancelled(nursery), tasks.is_open(nursery)) == (True, True)
     assert not tasks.is_open(nursery)
 
 

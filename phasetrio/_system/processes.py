@@ -16,7 +16,7 @@ import trio
 
 if TYPE_CHECKING:
     import subprocess
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
 
 class Process:
@@ -85,8 +85,8 @@ if sys.platform == "win32":
         return number
 
     def check_program(program: str) -> None:
-        # Windows ignores dots and spaces at the end of a name.
-        if program.rstrip(". ").lower().endswith((".bat", ".cmd")):
+        # Windows first resolves `..`, and ignores dots and spaces at the end of a name.
+        if os.path.abspath(program).rstrip(". ").lower().endswith((".bat", ".cmd")):
             raise ValueError(
                 f"{program!r} is a batch file, so cmd.exe would read its arguments as commands. "
                 "If you trust them, run 'cmd.exe' with '/c' and the file"
@@ -102,8 +102,8 @@ if sys.platform == "win32":
         if isinstance(stream, socket.socket | trio.socket.SocketType):
             raise ValueError(f"on Windows a child's stream cannot be a socket, as {stream!r} is")
 
-    def make_blocking(fd: int) -> None:
-        """Files and pipes always block here."""
+    def blocking_for_child(fd: int) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()  # Files and pipes always block here.
 
     def shell_command(arguments: Sequence[str]) -> str:
         """For cmd.exe, which has only double quotes, and gives ``&|<>^`` no meaning inside them."""
@@ -135,8 +135,16 @@ else:
     def check_stream(stream: object) -> None:
         """Any will do."""
 
-    def make_blocking(fd: int) -> None:
+    @contextlib.contextmanager
+    def blocking_for_child(fd: int) -> Iterator[None]:
+        """Few programs can cope with ``EAGAIN``. It is undone only if the child cannot start."""
+        was_blocking = os.get_blocking(fd)
         os.set_blocking(fd, True)
+        try:
+            yield
+        except BaseException:
+            os.set_blocking(fd, was_blocking)
+            raise
 
     def shell_command(arguments: Sequence[str]) -> str:
         return shlex.join(arguments)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_EXIT_LISTENERS: dict[trio.lowlevel.Task, list[Any]] = GLOBAL_PARKING_LOT_BREAKER
+
 
 def replace_start_methods(
     nursery: trio.Nursery, start_soon: Callable[..., None], start: Callable[..., Awaitable[Any]]
@@ -62,12 +64,15 @@ class ExitListener(Protocol):
 
 def add_exit_listener(task: trio.lowlevel.Task, listener: ExitListener) -> None:
     """An instrument could tell us too, but every nursery would pay for installing one."""
-    GLOBAL_PARKING_LOT_BREAKER.setdefault(task, []).append(listener)  # type: ignore[arg-type]
+    if task in _EXIT_LISTENERS:
+        _EXIT_LISTENERS[task].append(listener)
+    else:
+        _EXIT_LISTENERS[task] = [listener]
 
 
 def remove_exit_listener(task: trio.lowlevel.Task, listener: ExitListener) -> bool:
     """Returns False if the task has exited."""
-    listeners: list[Any] | None = GLOBAL_PARKING_LOT_BREAKER.get(task)
+    listeners = _EXIT_LISTENERS.get(task)
     if listeners is None:
         return False
     if listeners[-1] is listener:  # Trio's own function would search from the oldest.
@@ -75,7 +80,7 @@ def remove_exit_listener(task: trio.lowlevel.Task, listener: ExitListener) -> bo
     else:
         listeners.remove(listener)
     if not listeners:
-        del GLOBAL_PARKING_LOT_BREAKER[task]
+        del _EXIT_LISTENERS[task]
     return True
 
 
@@ -88,9 +93,10 @@ def mark_cancellation_caught(cancel_scope: trio.CancelScope) -> None:
     cancel_scope.cancelled_caught = True
 
 
-def is_cancelled(task: trio.lowlevel.Task) -> bool:
-    """`trio.current_effective_deadline` could tell us, but it recurses through every scope."""
-    return task._cancel_status.effectively_cancelled
+def is_cancelled(nursery: trio.Nursery) -> bool:
+    """Whether its tasks are, by any cancel scope. Trio can say that only of the current task."""
+    status = nursery.cancel_scope._cancel_status
+    return status is not None and status.effectively_cancelled
 
 
 def is_open(nursery: trio.Nursery) -> bool:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import subprocess
 import warnings
+from contextlib import ExitStack
 from signal import SIGTERM, Signals
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, overload
 
@@ -19,7 +20,7 @@ from trio.lowlevel import enable_ki_protection
 from .. import _core
 from .._streams import DescriptorTransport, Duplex, Endpoint, ScopedEmitter, TrioStreamTransport
 from .._system.pipes import PipeEnd, open_child_pipe
-from .._system.processes import SIGKILL, Process, make_blocking, signal_to_send
+from .._system.processes import SIGKILL, Process, blocking_for_child, signal_to_send
 from ..events._signals import Signal, check_signal
 from ..net._socket import Socket, new_socket
 from ._launch import STREAMS, Stdio, command_line, popen_options
@@ -171,14 +172,15 @@ class ChildProcess(Endpoint):
     def _start(self, options: dict[str, Any]) -> None:
         our_ends: dict[str, Any] = {}
         try:
-            for name in STREAMS:
-                if name in self._pipes:
-                    our_ends[name], options[name] = open_child_pipe(to_child=name == "stdin")
-                elif options[name] is not None and options[name] >= 0:
-                    make_blocking(options[name])  # Few programs can cope with `EAGAIN`.
-            # This blocks until the program has started. Node does too, so that there is a
-            # `pid` at once. Trio's `open_process` is async, and so could not give one.
-            self._process = Process(subprocess.Popen(self.args, **options))
+            with ExitStack() as stack:
+                for name in STREAMS:
+                    if name in self._pipes:
+                        our_ends[name], options[name] = open_child_pipe(to_child=name == "stdin")
+                    elif options[name] is not None and options[name] >= 0:
+                        stack.enter_context(blocking_for_child(options[name]))
+                # This blocks until the program has started. Node does too, so that there is a
+                # `pid` at once. Trio's `open_process` is async, and so could not give one.
+                self._process = Process(subprocess.Popen(self.args, **options))
         except Exception as error:
             for end in our_ends.values():
                 end.close()

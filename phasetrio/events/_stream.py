@@ -123,7 +123,7 @@ class EventStream:
         """Remove the listeners, drop what is buffered, and end the iteration.
 
         A reader that was waiting when an event came still gets it. An emitter that was
-        paused by ``high_water_mark`` is resumed, unless it has emitted a ``close`` event.
+        paused by ``high_water_mark`` is resumed, unless a ``close`` event has ended the iteration.
         """
         self._buffer.close()
 

@@ -76,7 +76,9 @@ class Limited(Generic[P, R_co]):
     @property
     def pending(self) -> bool:
         """Whether a call is waiting to be made."""
-        return self._call is not None and _is_active(self._timer)
+        if self._call is None or self._timer is None:
+            return False
+        return self._timer.active and not _core.is_in_cancelled_scope(self._timer)
 
     @enable_ki_protection
     def cancel(self) -> None:
@@ -89,10 +91,11 @@ class Limited(Generic[P, R_co]):
         """Make the pending call now, if any, and end the burst.
 
         Returns the result of the function's latest run. For an ``async def`` that is
-        always a promise, so ``await d.flush()`` also waits for a run that is under way.
+        a promise, so ``await d.flush()`` also waits for a run that is under way.
 
-        This also makes a call whose timer was dropped when the scope was cancelled. That call
-        is the caller's own, so await an ``async def`` inside a shielded scope.
+        This also makes a call whose timer was dropped when the scope was cancelled. If the
+        caller's scope has stopped too, or it has none, an ``async def`` gives its coroutine.
+        Await that inside a shielded scope.
         """
         was_dropped = not self.pending
         if (call := self._end_burst()) is not None:
@@ -101,7 +104,7 @@ class Limited(Generic[P, R_co]):
             self._invoke(call)
         result: Any = self._result
         if result is None and inspect.iscoroutinefunction(self._fn):
-            result = _core.Promise.resolve()
+            result = _core.Promise.resolve() if _core.live_loop() else trio.lowlevel.checkpoint()
         return result  # type: ignore[no-any-return]
 
     @abstractmethod

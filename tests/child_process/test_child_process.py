@@ -402,6 +402,8 @@ async def test_a_child_can_wait_for_input_on_a_socket_that_did_not_block():
     with theirs, ours:
         theirs.setblocking(False)
         async with pt.open_loop():
+            spawn("/no/such/program", stdio=[theirs, "pipe", "pipe"]).on("error", id)
+            assert not os.get_blocking(theirs.fileno())
             script = "print(os.get_blocking(0), flush=True); os.write(1, os.read(0, 9))"
             child = python(script, stdio=[theirs, "pipe", "inherit"])
             assert (await events.once(child.stdout, "data"))[0].strip() == b"True"
@@ -412,8 +414,9 @@ async def test_a_child_can_wait_for_input_on_a_socket_that_did_not_block():
 @pytest.mark.skipif(not WINDOWS, reason="about Windows")
 async def test_what_windows_cannot_do_fails_at_the_call():
     async with pt.open_loop():
-        with pytest.raises(ValueError, match="batch file"):
-            spawn("build.BAT. ", ["a & b"])
+        for name in ("build.BAT. ", "build.cmd/.", "build.bat/x/.."):
+            with pytest.raises(ValueError, match="batch file"):
+                spawn(name, ["a & b"])
         with socket.socket() as sock, pytest.raises(ValueError, match="cannot be a socket"):
             python("", stdio=[sock, "pipe", "pipe"])
         with pytest.raises(ValueError, match="not a signal that Windows can send"):

@@ -87,3 +87,25 @@ async def test_a_socket_that_other_code_closes_fails_its_scope():
             await wait_all_tasks_blocked()
             trio.lowlevel.notify_closing(client._sock)
             await events.once(client, "close")
+
+
+@pytest.mark.parametrize("busy", [False, True])
+async def test_poll_does_not_ask_about_every_idle_socket(busy, monkeypatch):
+    kind = type(descriptors.open_stateless_selector())
+
+    def select(self, timeout, real=kind.select):
+        asked.append(len(self.get_map()))
+        return real(self, timeout)
+
+    asked = []
+    async with pt.open_nursery() as nursery:
+        pairs = [await connected_pair() for _ in range(100)]
+        await wait_all_tasks_blocked()
+        monkeypatch.setattr(kind, "select", select)
+        if busy:
+            pt.on_idle(int)
+        for client, accepted in pairs[::20]:
+            client.write("x")
+            assert await events.once(accepted, "data") == [b"x"]
+        nursery.cancel_scope.cancel()
+    assert 0 < max(asked) < 80

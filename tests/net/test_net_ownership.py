@@ -11,7 +11,7 @@ from contextvars import ContextVar
 import pytest
 import trio
 from node_peer.rigs import connected_pair, listening, read_all, until
-from systems import allow_descriptors, hears_resets, open_descriptors
+from systems import WINE, allow_descriptors, hears_resets, open_descriptors
 
 import phasetrio as pt
 from phasetrio import Phase, events, net, timers
@@ -251,6 +251,7 @@ def enough_descriptors():
         yield
 
 
+@pytest.mark.timeout(600 if WINE else 120)  # There, each call takes longer with every socket.
 async def test_5000_connections_lose_no_byte_and_leak_no_descriptor(enough_descriptors):
     count = 5000
     before = open_descriptors()

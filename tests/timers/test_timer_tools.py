@@ -300,16 +300,35 @@ async def test_flush_makes_a_call_whose_scope_was_cancelled(clock, limit, then, 
 
 
 @pytest.mark.parametrize("inner", [nullcontext, pt.open_nursery, pt.open_scope])
-async def test_an_async_function_is_flushed_in_a_shield_after_cancellation(clock, inner):
+@pytest.mark.parametrize("cancelled", ["the nursery", "further out"])
+async def test_an_async_function_is_flushed_in_a_shield_after_cancellation(clock, inner, cancelled):
     async def write(text):
         await trio.sleep(1)
         return text
 
+    with trio.CancelScope() as outer:
+        async with pt.open_nursery() as nursery:
+            save = timers.debounce(write, 30)
+            save("state")
+            (outer if cancelled == "further out" else nursery.cancel_scope).cancel()
+            assert not save.pending
+            with trio.CancelScope(shield=True):
+                async with inner():
+                    result = await save.flush()
+    assert (result, now()) == ("state", 1000)
+
+
+@pytest.mark.parametrize("calls", [[], ["state"]])
+async def test_an_async_function_is_flushed_after_its_block_with_no_loop(clock, calls):
+    async def write(text):
+        written.append(text)
+
+    written = []
     async with pt.open_nursery() as nursery:
         save = timers.debounce(write, 30)
-        save("state")
+        for text in calls:
+            save(text)
         nursery.cancel_scope.cancel()
-        with trio.CancelScope(shield=True):
-            async with inner():
-                result = await save.flush()
-    assert (result, now()) == ("state", 1000)
+    for _ in range(2):
+        await save.flush()
+    assert written == calls

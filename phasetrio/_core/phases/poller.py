@@ -37,6 +37,10 @@ if TYPE_CHECKING:
 # them back after this many polls.
 _POLLS_BETWEEN_WAITS = 100
 
+# Without epoll or kqueue, each poll takes time for every descriptor that it asks about. Beyond
+# this many, it does not ask about an idle one until trio has woken that one's task.
+_MOST_ASKED_ABOUT = 64
+
 _SERIALS = count()
 
 
@@ -95,6 +99,7 @@ class Poller:
         self._selector: selectors.BaseSelector | None = None
         self._polled: dict[int, list[Descriptor]] = {}
         self._left_over: list[Descriptor] = []  # Beyond the limit last time, so first next time.
+        self._left_to_trio: set[Descriptor] = set()  # Polled, but not in the selector just now.
         self._polls = 0
         # These were closed before we had unregistered them. If a duplicate of one is still open,
         # epoll goes on reporting it, and can no longer be told to stop. The only cure is a new
@@ -134,6 +139,9 @@ class Poller:
 
     def remove(self, descriptor: Descriptor) -> None:
         descriptor._polled = False
+        if descriptor in self._left_to_trio:
+            self._left_to_trio.remove(descriptor)
+            return
         selector, fd = self.open(), descriptor._fd
         entry = self._polled[fd]
         entry.remove(descriptor)
@@ -144,6 +152,18 @@ class Poller:
         elif not entry:
             del self._polled[fd]
             selector.unregister(fd)
+
+    def task_is_waiting(self, descriptor: Descriptor) -> None:
+        if len(self._polled) > _MOST_ASKED_ABOUT and not self.can_wait_on_selector():
+            self.remove(descriptor)
+            descriptor._polled = True
+            self._left_to_trio.add(descriptor)
+
+    def task_has_woken(self, descriptor: Descriptor, pause: ParkingSpot) -> None:
+        self.paused_tasks[pause] = None
+        if descriptor in self._left_to_trio:
+            self._left_to_trio.remove(descriptor)
+            self.add(descriptor)
 
     def close_stale_watchers(self, fd: int) -> None:
         """Close the watchers of an earlier descriptor that had this number."""

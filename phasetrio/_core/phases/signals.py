@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections import deque
 from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, TypeVarTuple
@@ -88,7 +87,7 @@ class SignalListener(Handle):
     ) -> None:
         super().__init__(scope, fn, args)
         self._refd = False
-        self._unheard: deque[_Arrival] = deque()
+        self._unheard: list[_Arrival] = []
         if isinstance(installed := signal.getsignal(signum), _SharedHandler):
             self._handler = installed
             installed.listeners[self] = None
@@ -116,7 +115,10 @@ class SignalListener(Handle):
                 CloseCallback(self._scope, signal.raise_signal, again, Context()).queue(None)
 
     def _fire(self, fn: Callable[..., object]) -> None:
-        self._unheard.popleft().is_heard = True
+        # A signal often comes twice. If the first ends this listener, the second must not then
+        # kill the process. So hearing one counts for all that have come so far.
+        while self._unheard:
+            self._unheard.pop().is_heard = True
         self._call(self._context, fn, self._args)
 
 

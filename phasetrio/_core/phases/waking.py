@@ -57,6 +57,7 @@ class WakingTask:
         with self._cancel_scope as scope:
             while not scope.cancel_called and not descriptor._is_stale():
                 if descriptor._polled:
+                    self._poller.task_is_waiting(descriptor)
                     try:
                         await wait(descriptor._fd)
                     except trio.ClosedResourceError:
@@ -64,7 +65,7 @@ class WakingTask:
                     except (trio.BusyResourceError, OSError) as error:
                         failure = error
                         break
-                    self._poller.paused_tasks[self._pause] = None
+                    self._poller.task_has_woken(descriptor, self._pause)
                     descriptor._scope.loop.wake()
                 await self._pause.park()
         if not scope.cancel_called:

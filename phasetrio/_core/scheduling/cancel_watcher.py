@@ -125,7 +125,7 @@ class CancelWatcher:
                     self._spot.task = current_task()  # `park` would cost each scope a frame.
                     self.state = PARKED
                     scope.choose_path()
-                    await wait_task_rescheduled(partial(self._abort, scope))
+                    await wait_task_rescheduled(partial(CancelWatcher._abort, self, scope))
             self.state = ABSENT
             scope.cancel_watcher_has_left()
         except BaseException as error:

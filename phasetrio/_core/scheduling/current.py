@@ -67,7 +67,7 @@ def can_start_task() -> bool:
     if (scope := live_scope()) is None:
         return False
     scope.notice_closing()
-    return not scope.stopped
+    return not (scope.stopped or scope.is_cancelled())
 
 
 def observers_here() -> Sequence[Observer]:

@@ -35,7 +35,6 @@ from trio.lowlevel import current_task
 from ..._trio_internals.tasks import (
     CallBetweenSteps,
     hide,
-    is_cancelled,
     is_open,
     mark_cancellation_caught,
     stop_hiding,
@@ -192,8 +191,8 @@ class NurseryScope(ScopeState):
             self._check_done_soon()
 
     def cancel_watcher_has_left(self) -> None:
-        stop_hiding(task := current_task())
-        if self.state is OPEN and is_cancelled(task):
+        stop_hiding(current_task())
+        if self.state is OPEN and self.is_cancelled():
             self.cancel()  # The cancellation came after the watcher had been told to leave.
         if errors := self.pop_errors():
             assert self.nursery is not None

@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, ClassVar
 import attrs
 
 from ..base.origins import Origin, name_of
-from .lifecycle import CANCELLED
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Sequence
@@ -101,7 +100,7 @@ def kind_of(work: Work) -> WorkKind:
 
 
 def is_in_cancelled_scope(work: Work) -> bool:
-    return work._scope.state is CANCELLED
+    return work._scope.is_cancelled()
 
 
 def loop_of(work: Work) -> LoopState:

@@ -28,6 +28,7 @@ from weakref import WeakKeyDictionary, ref
 
 import trio
 
+from ..._trio_internals.tasks import is_cancelled
 from ..base.errors import ScopeClosedError
 from ..base.safety import check_stack_room
 from ..base.tracebacks import add_notes
@@ -95,6 +96,10 @@ class ScopeState:
     @property
     def stopped(self) -> bool:
         return self.state is not OPEN
+
+    def is_cancelled(self) -> bool:
+        """This includes a cancellation that we have yet to be told of."""
+        return self.state is CANCELLED or bool((nursery := self.nursery) and is_cancelled(nursery))
 
     def has_exited(self) -> bool:
         """Whether it is too late for a call from another thread. Any thread may ask."""

@@ -116,3 +116,11 @@ async def test_a_forked_worker_can_be_terminated(shuffled):
         worker.terminate()
         worker.join()
     assert worker.exitcode == -signal.SIGTERM
+
+
+async def test_a_duplicate_of_the_signal_that_ended_the_listener_is_not_passed_on(before):
+    async with pt.open_nursery() as nursery:
+        pt.on_signal(SPARE_SIGNAL, nursery.cancel_scope.cancel).ref()
+        send()
+        send()
+    assert before == []
