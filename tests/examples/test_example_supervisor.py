@@ -147,5 +147,6 @@ def test_the_real_thing(stop, tmp_path):
             assert process.wait(timeout=60) == 0
         finally:
             process.kill()
-    with pytest.raises(OSError if WINDOWS else ProcessLookupError):
-        os.kill(int(pid), signal.SIGTERM if WINDOWS else 0)
+    if not WINDOWS:  # There, `os.kill` cannot just ask.
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid), 0)
