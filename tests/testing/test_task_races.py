@@ -23,6 +23,7 @@ from phasetrio.testing import explore, replay
 
 SEEDS = size(1, stress=10)
 REPLAYS = 100 if SEEDS > 1 else 3
+STEADY_SOCKETS = pytest.mark.not_on_wine("there, the pass in which trio hears of a close varies")
 
 REPLAY_ALL = """
 import json, sys
@@ -82,7 +83,9 @@ def test_a_race_is_found_and_shrunk_in_a_busy_app():
     assert failure.schedule.count("=") <= 4, failure
 
 
-@pytest.mark.parametrize("race", [threads_finish_out_of_order, retry_charges_twice])
+@pytest.mark.parametrize(
+    "race", [threads_finish_out_of_order, pytest.param(retry_charges_twice, marks=STEADY_SOCKETS)]
+)
 def test_sampled_runs_with_threads_sockets_and_lag_replay(race):
     async def main(rec):
         async def chatter(label):
