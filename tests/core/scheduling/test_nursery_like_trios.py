@@ -16,6 +16,8 @@ BLOCKS = [pt.open_nursery, pt.open_scope, pt.open_loop]
 @pytest.mark.parametrize("work", ["none", "timers", "cancelled"])
 @pytest.mark.parametrize("in_child", [False, True])
 def test_a_task_that_exits_with_a_block_open_gets_trios_error(open_block, work, in_child):
+    pytest.importorskip("trio", "0.32", reason="older ones do not report it")
+
     async def abandon():
         blocks.append(open_block())
         await blocks[0].__aenter__()
