@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import tempfile
 import time
 
 import nox
@@ -103,8 +104,7 @@ def windows(session: nox.Session) -> None:
         session.run("apt-get", "update", "-qq", external=True)
         install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends"]
         session.run(*install, "wine", "wine64", external=True)
-    folder = session.cache_dir.resolve() / "windows"
-    python = folder / "python"
+    python = session.cache_dir.resolve() / "windows-python"
     if not python.exists():
         session.run(
             *("micromamba", "create", "-q", "-y", "-p", python, "--platform", "win-64"),
@@ -122,7 +122,6 @@ def windows(session: nox.Session) -> None:
     shutil.copy("tests/wine/sitecustomize.py", packages)
     shutil.copy("tests/wine/pytest.bat", python)  # Pip on Linux cannot make `pytest.exe`.
     session.env.update(
-        WINEPREFIX=str(folder / "prefix"),
         WINEPATH=f"Z:{python};Z:{python}/Library/bin",
         # Wine would offer to download the first two. The third makes every `stat` slow.
         WINEDLLOVERRIDES="mscoree,mshtml,mountmgr.sys=",
@@ -132,9 +131,12 @@ def windows(session: nox.Session) -> None:
     wine = ["bash", "-o", "pipefail", "-c", 'wine "$@" </dev/null 2>&1 | cat', "wine"]
     # Each system call is a message to Wine's server, which is several times faster on one core.
     wine = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *wine]
-    session.run(*wine, "winecfg", "-v", "win10", external=True)
     pytest = [python / "python.exe", "-m", "pytest", "-rfEs"]
-    session.run(*wine, *pytest, *session.posargs, external=True)
+    # Wine's folder has a link to `/`, which tools that walk the project would follow.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as prefix:
+        session.env["WINEPREFIX"] = prefix
+        session.run(*wine, "winecfg", "-v", "win10", external=True)
+        session.run(*wine, *pytest, *session.posargs, external=True)
 
 
 @nox.session
