@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _POLLS_BETWEEN_WAITS = 100
 
 # Without epoll or kqueue, each poll takes time for every descriptor that it asks about. Beyond
-# this many, it does not ask about an idle one until trio has woken that one's task.
+# this many, it does not ask about an idle socket of ours until trio has woken that one's task.
 _MOST_ASKED_ABOUT = 64
 
 _SERIALS = count()
@@ -154,7 +154,8 @@ class Poller:
             selector.unregister(fd)
 
     def task_is_waiting(self, descriptor: Descriptor) -> None:
-        if len(self._polled) > _MOST_ASKED_ABOUT and not self.can_wait_on_selector():
+        is_ours = (descriptor._fd, descriptor._event) not in self.watched
+        if is_ours and len(self._polled) > _MOST_ASKED_ABOUT:
             self.remove(descriptor)
             descriptor._polled = True
             self._left_to_trio.add(descriptor)

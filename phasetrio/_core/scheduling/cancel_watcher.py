@@ -46,7 +46,7 @@ A cancellation changes no state here. The scope calls `stop` when it has finishe
 from __future__ import annotations
 
 import enum
-from functools import partial
+from types import MethodType
 from typing import TYPE_CHECKING
 
 import trio
@@ -125,7 +125,9 @@ class CancelWatcher:
                     self._spot.task = current_task()  # `park` would cost each scope a frame.
                     self.state = PARKED
                     scope.choose_path()
-                    await wait_task_rescheduled(partial(CancelWatcher._abort, self, scope))
+                    await wait_task_rescheduled(
+                        MethodType(_abort, scope)
+                    )  # Smaller than `partial`.
             self.state = ABSENT
             scope.cancel_watcher_has_left()
         except BaseException as error:
@@ -143,10 +145,11 @@ class CancelWatcher:
         else:
             await trio.lowlevel.checkpoint_if_cancelled()
 
-    def _abort(self, scope: ScopeState, raise_cancel: RaiseCancelT) -> Abort:
-        try:
-            self._raise_cancel = raise_cancel
-            scope.cancel()
-        except BaseException as error:  # An abort function that raises corrupts trio's state.
-            scope.loop.crash(error)
-        return Abort.FAILED
+
+def _abort(scope: ScopeState, raise_cancel: RaiseCancelT) -> Abort:
+    try:
+        scope.cancel_watcher._raise_cancel = raise_cancel
+        scope.cancel()
+    except BaseException as error:  # An abort function that raises corrupts trio's state.
+        scope.loop.crash(error)
+    return Abort.FAILED
