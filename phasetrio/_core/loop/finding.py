@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakKeyDictionary
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -56,7 +57,11 @@ def is_inside(
 
 
 def _is_in_block_of(loop: LoopState, nursery: trio.Nursery) -> bool:
-    return is_inside(nursery, loop.root.nursery, loop.scopes.is_inside)
+    if (block := loop.root.nursery) is None:  # As for the shared loop.
+        return False
+    if loop.scopes.is_inside is None:
+        loop.scopes.is_inside = WeakKeyDictionary()
+    return is_inside(nursery, block, loop.scopes.is_inside)
 
 
 def loop_to_join(nursery: trio.Nursery) -> LoopState | None:

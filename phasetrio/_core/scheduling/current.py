@@ -5,7 +5,6 @@ A task or a callback inherits it from whoever started it, as it does the rest of
 
 from __future__ import annotations
 
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NoReturn, cast
 
@@ -94,6 +93,7 @@ def restore_current(scope: ScopeState) -> None:
             later.context_token = token
             return
         later = later_token.old_value
-    # The block may be in an async generator, which another task is finalizing.
-    with suppress(ValueError):
+    try:  # noqa: SIM105  (`suppress` would add 2% to the cost of a scope.)
         CURRENT.reset(token)
+    except ValueError:  # The block is in an async generator, which another task is finalizing.
+        pass

@@ -53,7 +53,7 @@ class ScopeRegistry:
     out_of_work: dict[ScopeState, None] = attrs.Factory(dict)
     cancelling: deque[ScopeState] = attrs.Factory(deque)  # See `ScopeState.cancel`.
     # Whether a nursery is inside the loop's block, for those that we have had to ask about.
-    is_inside: WeakKeyDictionary[trio.Nursery, bool] = attrs.Factory(WeakKeyDictionary)
+    is_inside: WeakKeyDictionary[trio.Nursery, bool] | None = None
 
     # A scope could exit between accepting a call from another thread and running it. So the
     # thread counts its call, and the scope checks that count, under this lock.
