@@ -40,7 +40,8 @@ class TlsSession:
             # Without a name, `wrap_bio` would accept a certificate for any host.
             raise ValueError("give server_hostname: the certificate must be checked against it")
         if hostname is not None:
-            hostname = hostname.removesuffix(".") or hostname  # No certificate has the root's dot.
+            # A full DNS name may end with a dot, but the name in a certificate never does.
+            hostname = hostname.removesuffix(".") or hostname
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self.ssl_object = context.wrap_bio(self.incoming, self.outgoing, server_side, hostname)
         self.missed_close_notify = False

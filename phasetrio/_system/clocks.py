@@ -15,7 +15,10 @@ def cpu_clock() -> Callable[[], float]:
 
 
 class _EstimatingClock:
-    """Another thread cannot ask. It adds all that the process has used since the last reading."""
+    """For systems on which a thread can read only its own CPU time.
+
+    Another thread gets the owner's last reading, plus all that the process has used since.
+    """
 
     def __init__(self) -> None:
         self._owner = threading.get_ident()

@@ -104,6 +104,7 @@ class Limited(Generic[P, R_co]):
             self._invoke(call)
         result: Any = self._result
         if result is None and inspect.iscoroutinefunction(self._fn):
+            # The caller will await this, and a promise cannot be made with no loop.
             result = _core.Promise.resolve() if _core.live_loop() else trio.lowlevel.checkpoint()
         return result  # type: ignore[no-any-return]
 
@@ -164,6 +165,7 @@ class Limited(Generic[P, R_co]):
             self._running = was_running
 
     def _invoke_as_caller(self, call: Call) -> Any:
+        """Our own scope has been cancelled, so make the call in the caller's."""
         self._result = None
         result = _call_unprotected(call)
         if isinstance(result, CoroutineType):

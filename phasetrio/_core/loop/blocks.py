@@ -134,9 +134,10 @@ class Block(Generic[T]):
             del raised, context
 
     def break_lot(self, task: trio.lowlevel.Task) -> None:
-        """The task has exited with this block still open, as it can be in a generator.
+        """Trio calls this if the task exits with the block open: see `ExitListener`.
 
-        Trio reports that. But the scope would wait for its body for ever, and the run with it.
+        That can happen to a block in a generator, and trio reports it. But the scope would wait
+        for its body for ever, and so the run would never end.
         """
         scope = self._scope
         try:
@@ -166,8 +167,8 @@ class _WatchedBlock(Block[T]):
     def break_lot(self, task: trio.lowlevel.Task) -> None:
         super().break_lot(task)
         if (nursery := self._scope.nursery) is not None:
-            for loops_task in nursery.child_tasks:
-                start_system_task(_outlast, loops_task, name="phasetrio abandoned loop")
+            for child in nursery.child_tasks:  # The cancel watcher, and a root's loop task.
+                start_system_task(_outlast, child, name="phasetrio abandoned loop")
 
     async def _wait_for_cancel_watcher(self, nursery: trio.Nursery) -> None:
         scope = self._scope
@@ -224,7 +225,7 @@ class _WatchedBlock(Block[T]):
 
 
 async def _outlast(task: trio.lowlevel.Task) -> None:
-    """A run that ends with a task left is an internal error of trio's, which hides its report."""
+    """Keep the run open until `task` exits. Otherwise trio would crash, and lose its report."""
     lot = trio.lowlevel.ParkingLot()
     with trio.CancelScope(shield=True), suppress(trio.BrokenResourceError):
         trio.lowlevel.add_parking_lot_breaker(task, lot)

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _POLLS_BETWEEN_WAITS = 100
 
 # Without epoll or kqueue, each poll takes time for every descriptor that it asks about. Beyond
-# this many, it does not ask about an idle socket of ours until trio has woken that one's task.
+# this many, our own sockets leave the selector while their waking tasks wait for them in trio.
 _MOST_ASKED_ABOUT = 64
 
 _SERIALS = count()
@@ -154,6 +154,7 @@ class Poller:
             selector.unregister(fd)
 
     def task_is_waiting(self, descriptor: Descriptor) -> None:
+        """Its waking task is about to wait in trio. See `_MOST_ASKED_ABOUT`."""
         is_ours = (descriptor._fd, descriptor._event) not in self.watched
         if is_ours and len(self._polled) > _MOST_ASKED_ABOUT:
             self.remove(descriptor)

@@ -110,7 +110,7 @@ class SignalListener(Handle):
         for arrival in self._unheard:
             arrival.listeners -= 1
             if not (arrival.listeners or arrival.is_heard):
-                # Not now, since this may be inside trio's cancellation.
+                # We may be inside trio's `cancel()`, where no handler may run. So raise it later.
                 again = (handler.signum,)
                 CloseCallback(self._scope, signal.raise_signal, again, Context()).queue(None)
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class WakingTask:
-    """If it can wait no longer, it calls `on_failure`: with None if the descriptor was closed."""
+    """`on_failure` gets the error if trio's wait fails, or None if the descriptor is closed."""
 
     __slots__ = ("_cancel_scope", "_pause", "_poller")
 

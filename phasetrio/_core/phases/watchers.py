@@ -106,7 +106,8 @@ def _identify(source: int | HasFileno) -> tuple[int, object]:
         )
     try:
         fd = source if isinstance(source, int) else source.fileno()
-        if (why := why_unwatchable(source, fd) if fd >= 0 else "it is closed") is None:
+        why = "it is closed" if fd < 0 else why_unwatchable(source, fd)
+        if why is None:
             return fd, identify(fd)
     except (OSError, ValueError) as error:
         raise ValueError(f"cannot watch {source!r}: it is closed") from error
