@@ -55,6 +55,14 @@ def frames_of(task: Task) -> list[FrameType]:
     return [frame for frame, _ in task.iter_await_frames()]
 
 
+def handler_of(task: Task) -> object | None:
+    """If `trio.serve_listeners` started the task for a connection, the user's handler."""
+    frame = task.coro.cr_frame
+    if frame is None or frame.f_code.co_name != "_run_handler" or not is_trios_frame(frame):
+        return None
+    return frame.f_locals.get("handler")
+
+
 def waits_on_descriptor(task: Task) -> bool:
     return any(
         each.f_code.co_name in _IO_WAITS and is_trios_frame(each) for each in frames_of(task)

@@ -1,18 +1,30 @@
-"""A page that shows a failing run beside a passing one."""
+"""The page of a failing run, which may stand beside a passing one."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
 
 from ._html import render_page
 from ._trace import Trace, snapshot
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Sequence
 
     from ._records import QueueRecord
     from ._snapshot import Snapshot
+
+
+class Detail(NamedTuple):
+    text: str
+    event: int | None  # In the failing run.
+
+
+def count_events(trace: Trace) -> int:
+    return trace._recording.count
 
 
 def write_comparison(
@@ -23,13 +35,37 @@ def write_comparison(
     explanation: str,
     schedule: str,
     title: str | None = None,
+    error: BaseException | None = None,
+    error_lines: Sequence[str] = (),
+    details: Sequence[Detail] = (),
+    opening: Sequence[int | None] = (),
 ) -> None:
-    """Write a page that opens where the runs part or, if they never do, at the error."""
+    """Write a page that leads with `error_lines`, and then `details`.
+
+    It opens at the `opening` event, compared with the second if there are two. Otherwise it opens
+    where the runs part or, if they never do, at the error.
+    """
     runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
+    runs[0] = attrs.evolve(runs[0], crash=runs[0].crash if error is None else error)
     parting = _first_difference(*runs) if passing is not None else None
-    comparison = {"explanation": explanation, "schedule": schedule, "parting": parting}
-    comparison["overtaken"] = None if parting is None else _overtaken(runs[0], runs[1], parting)
+    comparison = {
+        "explanation": explanation,
+        "schedule": schedule,
+        "error": error_lines,
+        "details": details,
+        "opening": opening,
+        "parting": parting,
+        "overtaken": None if parting is None else _overtaken(runs[0], runs[1], parting),
+    }
     page = render_page(title or Path(path).stem, runs, comparison)
+    Path(path).write_text(page, encoding="utf-8")
+
+
+def write_crash(
+    path: str | os.PathLike[str], trace: Trace, error: BaseException, title: str
+) -> None:
+    """Write the usual page, for a run whose error was caught before it left the recording."""
+    page = render_page(title, [attrs.evolve(snapshot(trace), crash=error)])
     Path(path).write_text(page, encoding="utf-8")
 
 

@@ -110,13 +110,17 @@ def members(error: BaseException) -> list[BaseException]:
     return [error]
 
 
+def message_of(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its str() failed)"
+
+
 def summarize(error: BaseException) -> str:
     """One line. A group's own message says nothing, so its first member speaks for it."""
     first, *others = members(error)
-    try:
-        message = str(first)
-    except Exception:
-        message = "(its str() failed)"
+    message = message_of(first)
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[:_LONGEST_MESSAGE]}..."
     text = printable(f"{type(first).__name__}: {message}".removesuffix(": "))

@@ -2,18 +2,86 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
+import trio
+
 from ...trace import Trace, record
-from ...trace._comparison import write_comparison
+from ...trace._comparison import Detail, count_events, write_comparison
+from .._runtime.instruments import Hooks
 from .._search.chooser import Chooser, Limits
 from .._search.schedule import check_fit, decode
+from .details import Evidence, StepId, details_of
 
 if TYPE_CHECKING:
     import os
 
+    from trio.lowlevel import Task
+
+    from .._runtime.scheduler import Scheduler
     from .._search.run import Execute
     from .._search.schedule import Plan
+    from .program import ProgramRunner
+
+
+class FailingTrace:
+    """The trace of a failing run, and which of its events each step is.
+
+    The explorer and the trace each count tasks and steps in their own way. So give `attach` to
+    the run's `Control`, and it notes how many events there were as each step began.
+    """
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._steps: dict[int, list[tuple[int, int]]] = defaultdict(list)  # Pass, and event.
+
+    def attach(self, scheduler: Scheduler) -> None:
+        number: int | None = scheduler.tracked[scheduler.main].number
+        count = count_events(self.trace)
+
+        def before_task_step(task: Task) -> None:
+            nonlocal number, count
+            tracked = scheduler.tracked.get(task)
+            number, count = tracked.number if tracked else None, count_events(self.trace)
+
+        def after_task_step(task: Task) -> None:
+            if number is not None and count_events(self.trace) > count:
+                self._steps[number].append((scheduler.pass_number, count))
+
+        hooks = Hooks(before_task_step=before_task_step, after_task_step=after_task_step)
+        trio.lowlevel.add_instrument(hooks)
+
+    def event_of(self, step: StepId | None) -> int | None:
+        if step is None or not (steps := self._steps.get(step.task)):
+            return None
+        return steps[min(bisect_left(steps, (step.pass_number, 0)), len(steps) - 1)][1]
+
+    def write(
+        self,
+        path: str | os.PathLike[str],
+        error: BaseException | None,
+        chooser: Chooser,
+        evidence: Evidence,
+        passing: Trace | None,
+        title: str | None = None,
+    ) -> None:
+        details = None if error is None else details_of(error, chooser, evidence)
+        write_comparison(
+            path,
+            failing=self.trace,
+            passing=passing,
+            explanation=chooser.explanation,
+            schedule=chooser.schedule,
+            title=title,
+            error=error,
+            error_lines=[row.text for row in details.error] if details else [],
+            details=[Detail(text, self.event_of(step)) for text, step in details.causes]
+            if details
+            else [],
+            opening=[self.event_of(step) for step in details.swapped] if details else [],
+        )
 
 
 def trace_of_a_pass(failing: Chooser, execute: Execute, known: Plan | None) -> Trace | None:
@@ -32,19 +100,15 @@ def trace_of_a_pass(failing: Chooser, execute: Execute, known: Plan | None) -> T
 def draw(
     schedule: str,
     limits: Limits,
-    execute: Execute,
+    evidence: Evidence,
+    runner: ProgramRunner,
     passing_schedule: str | None,
     path: str | os.PathLike[str],
 ) -> None:
     chooser = Chooser(limits, decode(schedule), stored=True)
-    with record(tasks=True) as failing:
-        execute(chooser)
+    with record(tasks=True) as trace:
+        failing = FailingTrace(trace)
+        error = runner.execute(chooser, on_attach=[failing.attach]).error
     check_fit(schedule, chooser.schedule)
     known = None if passing_schedule is None else decode(passing_schedule)
-    write_comparison(
-        path,
-        failing=failing,
-        passing=trace_of_a_pass(chooser, execute, known),
-        explanation=chooser.explanation,
-        schedule=schedule,
-    )
+    failing.write(path, error, chooser, evidence, trace_of_a_pass(chooser, runner.execute, known))

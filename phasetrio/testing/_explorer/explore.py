@@ -16,8 +16,11 @@ from .._runtime.runaway import bullets
 from .._search.chooser import Chooser, Limits, check_count
 from .._search.schedule import ScheduleError, check_fit, decode
 from .._search.search import Search
-from .._search.shrinking import is_slowly_stuck, repeats, shrink
+from .._search.shrinking import is_slowly_stuck, repeats
+from .._search.time_limit import TimeLimit
 from .._sources.wrapping import wrapped
+from .details import details_of
+from .diagnosis import Diagnosis, announce_failure, diagnose
 from .drawing import draw
 from .program import ProgramRunner, check_outside_trio
 
@@ -48,7 +51,9 @@ class Failure:
     Attributes:
         schedule: A string for `replay`, or for the mark's ``schedule=``.
         error: What the program raised.
-        explanation: Those choices, in words.
+        explanation: Those choices, in one line.
+        details: Several lines: the error, then the time, task and line of each choice, and then
+            any lines that use the same state and ran in another order than in a passing run.
         labels: What had been recorded.
         found_in_run: The number of the first run that failed like this, from 1.
     """
@@ -58,12 +63,13 @@ class Failure:
     explanation: str
     labels: tuple[Hashable, ...]
     found_in_run: int
+    details: str = attrs.field(default="", kw_only=True, eq=False, repr=False)
     _draw: Callable[[str | os.PathLike[str]], None] | None = attrs.field(
         default=None, kw_only=True, eq=False, repr=False
     )
 
     def write_html(self, path: str | os.PathLike[str]) -> None:
-        """Write a page that shows this run beside one that passes, opened where they part.
+        """Write a page that has the `details`, and shows this run beside one that passes.
 
         It runs the program again to record them.
         """
@@ -120,7 +126,10 @@ class Exploration:
         __tracebackhide__ = True
         if self.failures or len(self.orders) > 1 or not self.reproducible:
             cause = self.failures[0].error if self.failures else None
-            raise AssertionError(f"The program is not deterministic: {self}") from cause
+            error = AssertionError(f"The program is not deterministic: {self}")
+            for failure in self.failures:
+                error.add_note(f"\n{failure.details}")
+            raise error from cause
 
 
 def explore(
@@ -131,6 +140,8 @@ def explore(
     *,
     max_lag: int = 0,
     patch_time: bool = False,
+    max_failures: int | None = None,
+    max_seconds: Delay | None = None,
     patience: Delay = PATIENCE,
     max_iterations: int | None = None,
     **loop_options: Any,
@@ -149,10 +160,16 @@ def explore(
             checkpoint were real I/O.
         patch_time: Have `time.monotonic`, `time.time`, `time.perf_counter` and `time.sleep`
             follow the virtual clock.
+        max_failures: Stop at this many distinct failures.
+        max_seconds: Real seconds for searching and shrinking together. What has been found by
+            then is kept. A run is never cut short, so the last few may go over.
         patience: Real seconds to wait for a thread or a descriptor.
         max_iterations: The limit for a runaway.
     """
     check_count("max_runs", max_runs, 1)
+    if max_failures is not None:
+        check_count("max_failures", max_failures, 1)
+    time_limit = TimeLimit(None if max_seconds is None else to_seconds(max_seconds))
     limits = Limits(
         max_stall=to_seconds(max_stall),
         max_lag=max_lag,
@@ -162,32 +179,52 @@ def explore(
     )
     runner = ProgramRunner(main, loop_options)
     with wrapped():
-        return _explore(runner, limits, max_runs, seed)
+        search = Search(runner.execute_for_search, limits, max_runs, seed, time_limit)
+        return _explore(runner, search, limits, max_failures, time_limit)
 
 
-def _explore(runner: ProgramRunner, limits: Limits, max_runs: int, seed: int) -> Exploration:
+def _explore(
+    runner: ProgramRunner,
+    search: Search,
+    limits: Limits,
+    max_failures: int | None,
+    time_limit: TimeLimit,
+) -> Exploration:
     execute = runner.execute
-    search = Search(runner.execute_for_search, limits, max_runs, seed)
     passes: dict[tuple[Hashable, ...], Run] = {}
-    faults: dict[Hashable, Run] = {}
+    smallest: dict[Hashable, Run] = {}
+    diagnoses: dict[Hashable, Diagnosis] = {}
     first_seen: dict[Hashable, int] = {}
     for run in search:
         if run.error is None:
             _keep_smallest(passes, run.labels, run)
             continue
-        first_seen.setdefault(run.fault, search.runs)
-        _keep_smallest(faults, run.fault, run)
+        _keep_smallest(smallest, run.fault, run)
+        if run.fault not in diagnoses:
+            # At once, since the rest of the search may use up the time.
+            announce_failure(run, runner.name)
+            first_seen[run.fault] = search.runs
+            diagnoses[run.fault] = diagnose(run, execute, time_limit)
+        if len(diagnoses) == max_failures:
+            search.incomplete_reason = f"it reached max_failures={max_failures}"
+            break
         if is_slowly_stuck(run):
             break
-    shrunk = [shrink(run, execute) for run in faults.values()]
-    suspects = [run for run in shrunk if not is_slowly_stuck(run)]
+    for fault, run in smallest.items():
+        if run.size < diagnoses[fault].run.size and not time_limit.is_up:
+            diagnoses[fault] = diagnose(run, execute, time_limit)
+    suspects = [each.run for each in diagnoses.values() if not is_slowly_stuck(each.run)]
     if search.incomplete_reason is None or search.strayed or search.uncontrolled:
         suspects += [run for order, run in passes.items() if order or search.uncontrolled][:2]
+    if time_limit.is_up and search.incomplete_reason is not None:
+        suspects.clear()  # Only a claim to be exhaustive is worth going over the time for.
     reproducible = _check_reproducible(suspects, execute, 4, doubtful=search.strayed)
     passing = next((run.chooser.schedule for run in passes.values()), None)
     return Exploration(
         orders={order: run.chooser.schedule for order, run in passes.items()},
-        failures=[_failure(run, first_seen[run.fault], execute, passing) for run in shrunk],
+        failures=[
+            _failure(each, first_seen[fault], runner, passing) for fault, each in diagnoses.items()
+        ],
         exhaustive=search.incomplete_reason is None and reproducible,
         reproducible=reproducible,
         runs=search.runs,
@@ -245,17 +282,20 @@ def _keep_smallest(best: dict[Any, Run], key: Hashable, run: Run) -> None:
         best[key] = run
 
 
-def _failure(run: Run, found_in_run: int, execute: Execute, passing: str | None) -> Failure:
+def _failure(
+    diagnosis: Diagnosis, found_in_run: int, runner: ProgramRunner, passing: str | None
+) -> Failure:
+    run, evidence, chooser = diagnosis.run, diagnosis.evidence, diagnosis.run.chooser
     assert run.error is not None
-    note_schedule(run.error, run.chooser)
-    labels = run.labels
+    note_schedule(run.error, chooser)
     return Failure(
-        run.chooser.schedule,
+        chooser.schedule,
         run.error,
-        run.chooser.explanation,
-        labels,
+        chooser.explanation,
+        run.labels,
         found_in_run,
-        draw=partial(draw, run.chooser.schedule, run.chooser.limits, execute, passing),
+        details=str(details_of(run.error, chooser, evidence)),
+        draw=partial(draw, chooser.schedule, chooser.limits, evidence, runner, passing),
     )
 
 

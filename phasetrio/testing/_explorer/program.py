@@ -12,13 +12,13 @@ from ..._core import OBSERVERS, LoopBlock, LoopOptions, add_notes, check_callabl
 from .._recorder import Recorder
 from .._runtime.control import Control
 from .._runtime.no_loop import LoopUse, stand_in_for_loop
-from .._runtime.scheduler import RunStyle
+from .._runtime.scheduler import RunStyle, Scheduler
 from .._runtime.tasks import USER
 from .._runtime.virtual_time import new_virtual_clock
 from .._sources import SOURCES
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from .._search.chooser import Chooser
     from .._search.run import Run
@@ -32,6 +32,7 @@ _STYLE = RunStyle()
 class ProgramRunner:
     def __init__(self, main: Callable[..., object], loop_options: dict[str, Any]) -> None:
         check_callable(main)
+        self.name = name_of(main)
         self._main = main
         self._takes_recorder = _accepts_one_argument(main)
         self._replaces_default = _note_on_default(main) if self._takes_recorder else None
@@ -39,14 +40,19 @@ class ProgramRunner:
         self._needs_loop: bool | None = None  # None until there has been a run.
         check_outside_trio()
 
-    def execute(self, chooser: Chooser, recorder: Recorder | None = None) -> Run:
-        return self._execute(chooser, recorder or Recorder(), has_loop=True)
+    def execute(
+        self,
+        chooser: Chooser,
+        recorder: Recorder | None = None,
+        on_attach: Sequence[Callable[[Scheduler], None]] = (),
+    ) -> Run:
+        return self._execute(chooser, recorder or Recorder(), on_attach, has_loop=True)
 
     def execute_for_search(self, chooser: Chooser) -> Run:
         """The same, but faster once a run has shown that the loop is not used: see `no_loop`."""
         if self._needs_loop is not False:
             return self.execute(chooser)
-        run = self._execute(chooser, Recorder(), has_loop=False)
+        run = self._execute(chooser, Recorder(), (), has_loop=False)
         if not self._needs_loop and run.error is None:
             return run
         # A failure should come from a run that is just like its replay, so make that one too.
@@ -54,9 +60,17 @@ class ProgramRunner:
         with_loop = self.execute(chooser.following(chooser.plan | run.plan))
         return with_loop if asked_for_loop or with_loop.error is not None else run
 
-    def _execute(self, chooser: Chooser, recorder: Recorder, *, has_loop: bool) -> Run:
+    def _execute(
+        self,
+        chooser: Chooser,
+        recorder: Recorder,
+        on_attach: Sequence[Callable[[Scheduler], None]],
+        *,
+        has_loop: bool,
+    ) -> Run:
         error, use = None, LoopUse(has_loop=has_loop)
         with Control(chooser, SOURCES) as control:
+            control.on_attach += on_attach
             clock, instrument = new_virtual_clock(0), control.instrument(_STYLE)
             main = self._run_in_loop if has_loop else self._run_without_loop
             try:
@@ -84,7 +98,7 @@ class ProgramRunner:
     async def _run_script(self, control: Control, use: LoopUse, recorder: Recorder) -> None:
         task, scheduler = trio.lowlevel.current_task(), control.scheduler
         assert scheduler is not None
-        task.name = name_of(self._main)
+        task.name = self.name
         scheduler.script_begins(task)
         result = self._main(recorder) if self._takes_recorder else self._main()
         if isinstance(result, CoroutineType):

@@ -57,6 +57,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="in exploring, let the clock stall for up to this long (default 0.002)",
     )
     add(
+        "--phasetrio-max-seconds",
+        type=_positive_seconds,
+        metavar="SECONDS",
+        help="stop searching and shrinking each test after this much real time",
+    )
+    add(
         "--phasetrio-patch-time",
         action="store_true",
         default=None,
@@ -92,6 +98,12 @@ def _whole_number(least: int) -> Callable[[str], int]:
 def _seconds(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be finite and not negative, not {text}")
+    return float(text)
+
+
+def _positive_seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"must be more than 0, not {text}")
     return float(text)
 
 

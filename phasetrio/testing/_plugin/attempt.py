@@ -14,7 +14,9 @@ import trio
 from ..._core import Loop, add_notes
 from ..._trio_internals.clocks import is_real_clock
 from ..._trio_internals.starting import StartingRun, on_run_start
-from ...trace import Trace, record
+from ...trace import record
+from .._explorer.details import Evidence
+from .._explorer.drawing import FailingTrace
 from .._explorer.explore import note_schedule
 from .._public import Recorder, ScheduleError
 from .._runtime.control import CONTROL, Control
@@ -33,6 +35,7 @@ from .settings import CLOCKS, Settings
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Sequence
 
+    from .._explorer.diagnosis import Diagnosis
     from .._search.run import Run
 
 NOT_FAILURES = (pytest.skip.Exception, pytest.xfail.Exception)
@@ -50,10 +53,10 @@ class Attempt:
 
     Attributes:
         records: Whether to record a `trace`.
-        repeats: The failing run from the search that this one makes again, if any.
+        repeats: The failure from the search that this one makes again, if any.
         error: The first failure in any of its phases, or else its skip.
         in_call: Whether pytest is in the test's call phase.
-        shown_chooser: The one whose choices the `trace` shows.
+        shown: For a Hypothesis test, the attempt of its latest example, which is reported.
     """
 
     item: pytest.Function
@@ -62,14 +65,14 @@ class Attempt:
     recorder: Recorder = attrs.Factory(Recorder)
     loop: Loop = attrs.Factory(Loop)
     records: bool = attrs.field(default=False, kw_only=True)
-    repeats: Run | None = attrs.field(default=None, kw_only=True)
+    repeats: Diagnosis | None = attrs.field(default=None, kw_only=True)
 
-    trace: Trace | None = attrs.field(default=None, init=False)
+    trace: FailingTrace | None = attrs.field(default=None, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
     has_begun: bool = attrs.field(default=False, init=False)
     has_replay_notes: bool = attrs.field(default=False, init=False)
     in_call: bool = attrs.field(default=False, init=False)
-    shown_chooser: Chooser | None = attrs.field(default=None, init=False)
+    shown: Attempt | None = attrs.field(default=None, init=False)
     control: Control = attrs.field(init=False)
     _test_loop: TestLoop = attrs.field(init=False)
     _loop_error: BaseException | None = attrs.field(default=None, init=False)
@@ -81,7 +84,6 @@ class Attempt:
 
     def __attrs_post_init__(self) -> None:
         limits, exploring = self.settings.limits, self.chooser is not None
-        self.shown_chooser = self.chooser
         sources = SOURCES if exploring else [Clocks] * limits.patch_time
         self.control = Control(self.chooser or Chooser(limits, {}), sources, exploring=exploring)
         self._test_loop = TestLoop(self.loop, self.settings.loop_options(exploring=exploring))
@@ -102,7 +104,8 @@ class Attempt:
         )
         self._cleanup.enter_context(self._recording)
         if self.records:
-            self.trace = self._recording.enter_context(record(tasks=True))
+            self.trace = FailingTrace(self._recording.enter_context(record(tasks=True)))
+            self.control.on_attach.append(self.trace.attach)
 
     def end(self) -> None:
         self._cleanup.close()
@@ -241,11 +244,16 @@ class Attempt:
             return misfit.with_traceback(None)
         return None
 
+    @property
+    def explained_by(self) -> tuple[Chooser, Evidence]:
+        """This run may have choices still to make. The one that it repeats has made them all."""
+        if self.repeats is not None:
+            return self.repeats.run.chooser, self.repeats.evidence
+        return self.control.chooser, Evidence()
+
     def add_replay_notes(self, error: BaseException) -> None:
-        assert self.chooser is not None
         self.has_replay_notes = True
-        # This run may have choices still to make, and the one that it repeats has made them all.
-        chooser = self.repeats.chooser if self.repeats else self.chooser
+        chooser, _ = self.explained_by
         schedule = self.settings.schedule or chooser.schedule
         ways = [f"schedule={schedule!r}"] * self.settings.marked
         note_schedule(error, chooser, [*ways, replay_command(self.item, schedule)])

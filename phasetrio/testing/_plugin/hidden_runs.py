@@ -58,7 +58,7 @@ class HiddenRuns:
         return attempt.as_run()
 
     def search(self) -> Verdict:
-        verdict = search_test(self, self._settings)
+        verdict = search_test(self._item.nodeid, self, self._settings)
         if self.first_xfail is None or verdict.failure is not None:
             return verdict
         return attrs.evolve(verdict, incomplete_reason="it found a failure that the test expects")

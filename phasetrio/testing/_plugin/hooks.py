@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..._trio_internals.starting import can_see_runs_start, on_run_start
+from .._explorer.details import details_of
 from .._explorer.explore import UNCONTROLLED, UncontrolledWarning
 from .attempt import ATTEMPT, NOT_FAILURES, Attempt
 from .hidden_runs import TIMEOUT
@@ -217,7 +218,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, None, None]:
     error = item.stash[ATTEMPT].error
     if verdict.failure is not None and (error is None or isinstance(error, NOT_FAILURES)):
         message = f"The explorer found a failure, but {UNCONTROLLED}."
-        raise AssertionError(message) from verdict.failure.error
+        raise AssertionError(message) from verdict.failure.run.error
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -241,6 +242,20 @@ def pytest_runtest_makereport(
             report.sections.append(("phasetrio schedule", "\n".join(holder.__notes__)))
         if report.failed and attempt.recorder.entries:
             report.sections.append(("phasetrio order", attempt.recorder.format()))
-        if report.failed and call.when == "call" and attempt.trace is not None:
-            report.sections.append(("phasetrio trace", write_page(attempt, attempt.trace)))
+        if report.failed:
+            _explain(attempt.shown or attempt, call, report)
     return report
+
+
+def _explain(attempt: Attempt, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    assert call.excinfo is not None
+    error = call.excinfo.value
+    if attempt.has_replay_notes:
+        details = "phasetrio details", str(details_of(error, *attempt.explained_by))
+        # With the traceback if there is one, since --show-capture=no hides the other sections.
+        if add_section := getattr(report.longrepr, "addsection", None):
+            add_section(*details)
+        else:
+            report.sections.append(details)
+    if call.when == "call" and attempt.trace is not None:
+        report.sections.append(("phasetrio trace", write_page(attempt, attempt.trace, error)))

@@ -16,6 +16,7 @@ from .verdict import Verdict, search_test
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from .._explorer.diagnosis import Diagnosis
     from .._search.run import Run
 
 # What the searches of all examples so far have come to.
@@ -27,7 +28,9 @@ def for_each_example(item: pytest.Function, test: Callable[..., object]) -> Call
     settings = first.settings
     runner = settings.runner.for_one_example(item, test)
 
-    def run(chooser: Chooser | None, arguments: dict[str, object], repeats: Run | None) -> Attempt:
+    def run(
+        chooser: Chooser | None, arguments: dict[str, object], repeats: Diagnosis | None
+    ) -> Attempt:
         first.recorder.entries.clear()
         each = item.stash[ATTEMPT] = attrs.evolve(first, chooser=chooser, repeats=repeats)
         each.begin()
@@ -42,7 +45,7 @@ def for_each_example(item: pytest.Function, test: Callable[..., object]) -> Call
         finally:
             each.end()
             item.stash[ATTEMPT] = first
-        first.trace, first.shown_chooser = each.trace, chooser
+        first.shown = each
         outcomes = Exception, pytest.fail.Exception, *NOT_FAILURES
         if each.error is not None and not isinstance(each.error, outcomes):
             raise each.error
@@ -58,7 +61,7 @@ def for_each_example(item: pytest.Function, test: Callable[..., object]) -> Call
                 attempt.error = None
             return attempt.as_run()
 
-        verdict = search_test(execute, settings)
+        verdict = search_test(item.nodeid, execute, settings)
         runs = verdict.runs + item.stash.get(EXAMPLES_VERDICT, Verdict()).runs
         reason = "it found a failure" if verdict.failure else "Hypothesis tries only some examples"
         item.stash[EXAMPLES_VERDICT] = Verdict(runs=runs, incomplete_reason=reason)
@@ -67,9 +70,9 @@ def for_each_example(item: pytest.Function, test: Callable[..., object]) -> Call
         if (failure := verdict.failure) is None:
             return next(iter(skips), None)
         # Run it last, so that its entries are the ones shown.
-        chooser = failure.chooser.following(failure.plan)
+        chooser = failure.run.chooser.following(failure.run.plan)
         error = run(chooser, arguments, failure).error
-        return failure.error if error is None else error
+        return failure.run.error if error is None else error
 
     @functools.wraps(runner)
     def run_example(**arguments: object) -> None:

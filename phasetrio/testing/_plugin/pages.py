@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 import pytest
 
 from ...trace import Trace
-from ...trace._comparison import write_comparison
+from ...trace._comparison import write_crash
 
 if TYPE_CHECKING:
+    from .._explorer.drawing import FailingTrace
     from .attempt import Attempt
 
 PASSING = pytest.StashKey[Trace | None]()
 
 
-def write_page(attempt: Attempt, trace: Trace) -> str:
+def write_page(attempt: Attempt, failing: FailingTrace, error: BaseException) -> str:
     """Returns what to tell the user."""
     item = attempt.item
     # The checksum tells apart ids that differ only in what a file's name cannot hold.
@@ -26,17 +27,11 @@ def write_page(attempt: Attempt, trace: Trace) -> str:
     path = folder / f"{name}-{zlib.crc32(ascii(item.nodeid).encode()):08x}.html"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if attempt.shown_chooser is None:
-            trace.write_html(path, title=item.nodeid)
+        if attempt.chooser is None:
+            write_crash(path, failing.trace, error, item.nodeid)
         else:
-            write_comparison(
-                path,
-                failing=trace,
-                passing=item.stash.get(PASSING, None),
-                explanation=attempt.shown_chooser.explanation,
-                schedule=attempt.shown_chooser.schedule,
-                title=item.nodeid,
-            )
-    except OSError as error:
-        return f"The page could not be written: {error}"
+            passing = item.stash.get(PASSING, None)
+            failing.write(path, error, *attempt.explained_by, passing, item.nodeid)
+    except OSError as trouble:
+        return f"The page could not be written: {trouble}"
     return str(path)

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 import attrs
 import pytest
 
+from .._explorer.details import Evidence
+from .._explorer.diagnosis import Diagnosis
 from .._explorer.drawing import trace_of_a_pass
 from .._search.chooser import Chooser
 from .._search.schedule import decode
@@ -27,7 +29,6 @@ from .verdict import Verdict, did_not_repeat
 if TYPE_CHECKING:
     from collections.abc import Generator
 
-    from .._search.run import Run
     from .settings import Settings
 
 # That of a search whose reported run is still to come.
@@ -45,8 +46,10 @@ def prepare_reported_run(item: pytest.Function, settings: Settings) -> None:
         hidden_runs = HiddenRuns(item, settings)
         verdict = hidden_runs.search()
         item.user_properties += verdict.properties(settings)
-        failure = verdict.failure or hidden_runs.first_xfail
-        chooser = Chooser(settings.limits, {} if failure is None else failure.plan)
+        failure = verdict.failure
+        if failure is None and hidden_runs.first_xfail is not None:
+            failure = Diagnosis(hidden_runs.first_xfail, Evidence())
+        chooser = Chooser(settings.limits, {} if failure is None else failure.run.plan)
     attempt = _reported_attempt(item, settings, chooser, failure)
     if chooser is not None:
         make_fresh(item)
@@ -83,15 +86,16 @@ def _search(item: pytest.Function, settings: Settings) -> tuple[Verdict, list[py
     verdict = hidden_runs.search()
     if (failure := verdict.failure) is None:
         return verdict, []
-    attempt = _reported_attempt(item, settings, Chooser(settings.limits, failure.plan), failure)
+    chooser = Chooser(settings.limits, failure.run.plan)
+    attempt = _reported_attempt(item, settings, chooser, failure)
     reports = hidden_runs.run(attempt, for_report=True, interactive=True)
     if any(report.failed for report in reports):
         return verdict, reports
-    return did_not_repeat(failure), []
+    return did_not_repeat(failure.run), []
 
 
 def _reported_attempt(
-    item: pytest.Function, settings: Settings, chooser: Chooser | None, failure: Run | None
+    item: pytest.Function, settings: Settings, chooser: Chooser | None, failure: Diagnosis | None
 ) -> Attempt:
     records = item.config.option.phasetrio_trace is not None
     if records and chooser is not None and chooser.plan:

@@ -9,13 +9,15 @@ import attrs
 
 from ..._core import leaves
 from ..._frames import package_of
+from .._explorer.diagnosis import Diagnosis, announce_failure, diagnose
 from .._explorer.explore import UNCONTROLLED
 from .._runtime.control import NO_HOOK, NO_HOOK_WARNING
 from .._search.chooser import Chooser
 from .._search.kinds import PATCH_TIME
 from .._search.sampling import YoungestFirst
 from .._search.search import Search
-from .._search.shrinking import is_slowly_stuck, repeats, rerun, shrink
+from .._search.shrinking import is_slowly_stuck, repeats, rerun
+from .._search.time_limit import TimeLimit
 from .._sources.wrapping import wrapped
 from .main_script import MisuseError
 
@@ -38,7 +40,7 @@ class Verdict:
 
     runs: int = 0
     incomplete_reason: str | None = None
-    failure: Run | None = None
+    failure: Diagnosis | None = None
     warning: str | None = None
     not_explored: str | None = None
     unconfirmed: BaseException | None = None
@@ -60,22 +62,23 @@ class Verdict:
         return [*found, ("phasetrio_bounds", settings.limits.describe())]
 
 
-def search_test(execute: Execute, settings: Settings) -> Verdict:
+def search_test(name: str, execute: Execute, settings: Settings) -> Verdict:
     """A test that did not ask for this has just passed a plain run, and may not suit exploring.
 
     It may need real time, or may pass only once in a process. Then it would fail whatever the
     order. So we fail it only if one order fails again and another passes again.
     """
     with wrapped():
-        search = Search(execute, settings.limits, settings.explore, settings.seed)
+        time_limit = TimeLimit(settings.max_seconds)
+        search = Search(execute, settings.limits, settings.explore, settings.seed, time_limit)
         passing = failing = None
         for run in search:
             if search.runs == 1 and (refusal := _refuse(run, execute, settings)):
                 return refusal
             if run.error is None:
                 passing = passing or run
-            else:
-                failing = failing or run
+            elif failing is None:
+                announce_failure(failing := run, name)
             gives_up = search.runs >= _MOST_RUNS_WITHOUT_A_PASS or is_slowly_stuck(run)
             if failing and (passing or gives_up or settings.asks_to_explore):
                 break
@@ -87,7 +90,7 @@ def search_test(execute: Execute, settings: Settings) -> Verdict:
             )
         if not settings.asks_to_explore and (doubt := _doubt(failing, passing, execute)):
             return doubt
-        failure = shrink(failing, execute)
+        failure = diagnose(failing, execute, time_limit)
         return Verdict(runs=search.runs, incomplete_reason="it found a failure", failure=failure)
 
 

@@ -28,7 +28,7 @@ from .stopping import Abandoned
 from .waits import is_users
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable, Iterable, Sequence
+    from collections.abc import Callable, Hashable, Iterable, Sequence
 
     from trio.lowlevel import Task
 
@@ -61,6 +61,7 @@ class Control:
 
     Attributes:
         scheduler: That of the trio run that is in progress.
+        on_attach: Called with it as each trio run begins, after the sources.
     """
 
     def __init__(
@@ -69,6 +70,7 @@ class Control:
         self.chooser = chooser
         self.exploring = exploring
         self.scheduler: Scheduler | None = None
+        self.on_attach: list[Callable[[Scheduler], None]] = []
         self._sources = [source(self) for source in sources]
         self._numbering = Numbering()
         self._stop_reason: BaseException | None = None
@@ -123,6 +125,8 @@ class Control:
         observe_loops(scheduler, scheduler.stopper.dropped_timers)
         for source in self._sources:
             source.attach(scheduler)
+        for listener in self.on_attach:
+            listener(scheduler)
         return scheduler
 
     def _detach(self) -> None:

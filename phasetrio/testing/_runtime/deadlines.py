@@ -21,13 +21,14 @@ from ..._core import is_own_task
 from ..._trio_internals.deadlines import DeadlineWatch
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import deadlines_around
+from .._search.descriptions import Description
 from .._search.kinds import LATE, LATE_FRACTION, TOGETHER
 from .lateness import EPSILON, Lateness, TryLate
 from .virtual_time import ADVANCING, seconds_to_next_deadline
 from .waits import name_task
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterator, Mapping
 
     from trio.lowlevel import Task
     from trio.testing import MockClock
@@ -49,12 +50,19 @@ class Deadlines:
     """
 
     def __init__(
-        self, chooser: Chooser, clock: MockClock, numbers: Iterator[int], *, may_wake_late: bool
+        self,
+        chooser: Chooser,
+        clock: MockClock,
+        tracked: Mapping[Task, Tracked],
+        numbers: Iterator[int],
+        *,
+        may_wake_late: bool,
     ) -> None:
         self.stalled_by_loop = 0
         self.seconds_to_timers: Callable[[], list[float]] = list
         self._chooser = chooser
         self._clock = clock
+        self._tracked = tracked
         self._numbers = numbers
         self._may_wake_late = may_wake_late
         self._max_stall = chooser.limits.max_stall
@@ -183,14 +191,21 @@ class Deadlines:
 
     def _choose_lateness(self, spare: int, users: list[Tracked]) -> Iterator[Pick]:
         """Whole milliseconds, and then perhaps the fraction of one that `spare` has beyond them."""
-        chooser, who = self._chooser, users[0] if users else "the loop"
+
+        def describe(milliseconds: float) -> Description:
+            action = f"woke {milliseconds:.10g} ms late"
+            if not users:
+                return Description(f"the loop {action}")
+            return Description(f"{users[0]} {action}", action, users[0].at())
+
+        chooser = self._chooser
         whole, fraction = divmod(max(0, spare), 1000)
         choice_id = LATE, 0, self._wake_up
         if most := max(whole, chooser.stored_value(choice_id)):
             yield chooser.choose(
                 choice_id,
                 range(most + 1),
-                lambda ms: f"{who} woke {ms} ms late",
+                describe,
                 checksum_input="late",
                 matters=False,
             )
@@ -199,7 +214,7 @@ class Deadlines:
             yield chooser.choose(
                 choice_id,
                 range(0, fraction + 1, fraction),
-                lambda microseconds: f"{who} woke {microseconds / 1000:g} ms late",
+                lambda microseconds: describe(microseconds / 1000),
                 matters=False,
             )
 
@@ -228,10 +243,14 @@ class Deadlines:
         if not 0 < gap < math.inf or not (stored or now + gap <= self._limit + EPSILON):
             return False
 
-        def describe(_: int) -> str:
-            due = (task for task, time in self._waiting.items() if abs(time - now - gap) <= EPSILON)
-            whose = next((f"the deadline of {name_task(task)}" for task in due), "a deadline")
-            return f"the clock stalled for {gap * 1000:.3g} ms, up to {whose}"
+        def describe(_: int) -> Description | str:
+            stall = f"the clock stalled for {gap * 1000:.3g} ms"
+            for task, time in self._waiting.items():
+                if abs(time - now - gap) <= EPSILON:
+                    phrase = f"{stall}, up to the deadline of {name_task(task)}"
+                    action = f"{stall}, so its deadline expired while other tasks were runnable"
+                    return Description(phrase, action, self._tracked[task].at())
+            return f"{stall}, up to a deadline"
 
         if not chooser.choose(choice_id, 2, describe, checksum_input=f"{gap:.6f}").value:
             return False

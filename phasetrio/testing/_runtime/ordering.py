@@ -11,6 +11,7 @@ from __future__ import annotations
 from bisect import bisect
 from typing import TYPE_CHECKING
 
+from .._search.descriptions import Description
 from .._search.kinds import LAG, ORDER, SLOT, YIELD
 from .._search.points import Pick
 from .waits import waits_in_phasetrio
@@ -23,11 +24,26 @@ if TYPE_CHECKING:
 _MOST_WAITED = 32
 
 
-def _ran_before(first: Tracked, second: Tracked) -> str:
+def _phrase(first: Tracked, second: Tracked) -> str:
     one, other = str(first), str(second)
     if one == other:
         one, other = f"{one} [task {first.number}]", f"{other} [task {second.number}]"
     return f"{one} ran before {other}"
+
+
+def _ran_before(first: Tracked, second: Tracked) -> Description:
+    other = second.at()
+    where = f", which was at {other.stack[0]}" if other.stack else ""
+    return Description(_phrase(first, second), f"ran before {other}{where}", first.at())
+
+
+def _fell_behind(slow: Tracked, ahead: Tracked, passes: int) -> Description:
+    action = f"fell {passes} pass{'es' * (passes > 1)} behind"
+    return Description(f"{_phrase(ahead, slow)}, which {action}", action, slow.at())
+
+
+def _yielded(each: Tracked) -> Description:
+    return Description(f"a callback ran before {each}", "let a callback run first", each.at())
 
 
 class Ordering:
@@ -64,7 +80,7 @@ class Ordering:
         The loop needs a pass or two to reach its callback, so otherwise it would always lose.
         """
         choice_id = each.next_id(YIELD)
-        pick = self._chooser.choose(choice_id, 2, lambda _: f"a callback ran before {each}")
+        pick = self._chooser.choose(choice_id, 2, lambda _: _yielded(each))
         return bool(pick.value)
 
     def _lag(self, users: list[Tracked], *, may_begin: bool) -> list[Tracked]:
@@ -101,13 +117,12 @@ class Ordering:
         return ahead
 
     def _record_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
-        behind = f", which fell {passes} pass{'es' * (passes > 1)} behind"
         self._chooser.record(
             slow.next_id(LAG),
             passes,
             self._max_lag,
             "lag",
-            lambda _: _ran_before(ahead, slow) + behind,
+            lambda _: _fell_behind(slow, ahead, passes),
         )
 
     def order(self, users: list[Tracked], fixed: list[Tracked]) -> tuple[list[Tracked], list[Pick]]:
@@ -133,7 +148,7 @@ class Ordering:
         order: list[Tracked] = []
         ranks: list[float] = []
 
-        def describe(overtaken: int) -> str:
+        def describe(overtaken: int) -> Description:
             return _ran_before(each, order[-overtaken])
 
         for each in users:

@@ -8,6 +8,7 @@ among the user's. Permuting those too would multiply the runs and show the user 
 from __future__ import annotations
 
 import math
+from functools import partial
 from itertools import count
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from trio.testing import active_thread_count
 
 from ..._core import is_own_task
 from ..._trio_internals.scheduling import is_any_runnable
+from .._search.descriptions import Moment
 from .deadlines import Deadlines
 from .deadlock import DeadlockDetector
 from .idle import IdleHandler
@@ -71,6 +73,7 @@ class Numbering:
     tasks_before_script: Iterator[int] = attrs.Factory(lambda: count(-1, -1))
     tasks: Iterator[int] = attrs.Factory(lambda: count(1))
     wake_ups: Iterator[int] = attrs.Factory(lambda: count(1))
+    passes: Iterator[int] = attrs.Factory(lambda: count(1))
 
 
 class Scheduler:
@@ -87,6 +90,7 @@ class Scheduler:
         on_pass_ended: These of the user's tasks have stepped, and are waiting again.
         on_trio_steps: One of trio's own tasks is about to step.
         on_idle: No task is runnable.
+        pass_number: Counts the passes of the whole execution.
     """
 
     def __init__(
@@ -122,6 +126,7 @@ class Scheduler:
         self._idle = IdleHandler(self.outside, self.waker, deadlock, exploring=exploring)
 
         self._exploring = exploring
+        self.tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
         self._ordering = Ordering(chooser)
         self.deadlines: Deadlines | None = None
         clock = self._clock = trio.lowlevel.current_clock()
@@ -129,13 +134,17 @@ class Scheduler:
             chooser.lose_control("the real clock")
         elif exploring:
             self.deadlines = Deadlines(
-                chooser, clock, numbering.wake_ups, may_wake_late=not style.keeps_exact_time
+                chooser,
+                clock,
+                self.tracked,
+                numbering.wake_ups,
+                may_wake_late=not style.keeps_exact_time,
             )
 
         self._numbering = numbering
+        self.pass_number = next(numbering.passes)
         self._numbers = numbering.tasks_before_script
         self._ages = count(1)
-        self.tracked = {task: Tracked(task, TRIO) for task in all_tasks()}
         role = USER if style.main_is_script else RUNNER
         self.tracked[main] = Tracked(main, role, next(self._numbers), next(self._ages))
         self.steps = Steps(self.tracked)
@@ -145,6 +154,7 @@ class Scheduler:
         self._was_idle = False  # No task was runnable, and none has stepped since.
         if style.main_is_script:
             self.script_begins(main)
+        chooser.now = self._now
         trio.lowlevel.add_instrument(
             Hooks(before_io_wait=self._before_io_wait, task_exited=self._task_exited)
         )
@@ -152,6 +162,7 @@ class Scheduler:
     def close(self) -> None:
         self._idle.release_clock()
         self.waker.close()
+        self.chooser.now = partial(Moment, self._clock.current_time(), self.pass_number)
         if self.deadlines is not None:
             self.deadlines.close()
         if not is_virtual(self._clock):  # The program may have given it a rate.
@@ -168,9 +179,16 @@ class Scheduler:
         if self.deadlines is not None:
             self.deadlines.script_begins()
 
+    def _now(self) -> Moment:
+        in_task = trio.lowlevel.in_trio_task()
+        running = self.tracked.get(trio.lowlevel.current_task()) if in_task else None
+        return Moment(
+            self._clock.current_time(), self.pass_number, running.at() if running else None
+        )
+
     def arrange(self, batch: list[Task]) -> list[Task]:
         """Given the runnable tasks, oldest first, return those that step now, in order."""
-        tracked = self.tracked
+        tracked, self.pass_number = self.tracked, next(self._numbering.passes)
         this_pass = Pass([], [], self._was_idle)
         for task in batch:
             each = tracked.get(task) or self._register(batch, task)

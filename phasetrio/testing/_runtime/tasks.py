@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from .waits import name_task
+from .._search.descriptions import TaskAt
+from .waits import name_task, short_name, users_stack
 
 if TYPE_CHECKING:
     from trio.lowlevel import Task
@@ -40,6 +41,9 @@ class Tracked:
     def next_id(self, kind: ChoiceKind) -> ChoiceId:
         """The id of a choice about its next step."""
         return kind, self.number, self.steps + 1
+
+    def at(self) -> TaskAt:
+        return TaskAt(self.number, short_name(self.task), users_stack(self.task))
 
     def __str__(self) -> str:
         return name_task(self.task) if self.number else "the loop"

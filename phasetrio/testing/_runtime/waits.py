@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+import sys
+import traceback
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import trio
 
+from ..._core import name_of
 from ..._frames import is_our_frame, is_trios_frame, is_users_frame, package_of
-from ..._trio_internals.stacks import frames_of
+from ..._trio_internals.stacks import frames_of, handler_of
+from .._search.descriptions import Line
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Hashable, Iterator
     from types import FrameType
 
     from trio.lowlevel import Task
@@ -64,6 +69,39 @@ def users_frame(task: Task) -> FrameType | None:
 
 def line_of(frame: FrameType) -> str:
     return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def line_at(frame: FrameType) -> Line:
+    return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def users_stack(task: Task) -> tuple[Line, ...]:
+    """The user's lines on a task's stack, innermost first. The task may be the one that asks."""
+    if getattr(task.coro, "cr_running", False):
+        frames = []
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            frames.append(frame)
+            if frame is task.coro.cr_frame:
+                break
+    else:
+        frames = frames_of(task)[::-1]
+    return tuple(map(line_at, filter(is_users, frames)))
+
+
+def site_of(task: Task) -> Hashable:
+    """Equal for two tasks that wait at the same stack of awaits, in this run or another."""
+    return hash(
+        tuple([(frame.f_code.co_qualname, line) for frame, line in task.iter_await_frames()])
+    )
+
+
+def short_name(task: Task) -> str:
+    """Trio names a task after its function, with the module and every function around it."""
+    if (handler := handler_of(task)) is not None:
+        return name_of(handler)
+    if not re.fullmatch(r"[\w<>]+(\.[A-Za-z_<][\w<>]*)+", task.name):
+        return task.name  # The user gave it.
+    return task.name.rpartition(".")[2]
 
 
 def name_task(task: Task) -> str:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
+from .descriptions import Description, Moment
 from .points import ChoicePoint, Pick
 from .schedule import Choice, ChoiceId, Plan, encode, explain
 
@@ -19,9 +20,10 @@ if TYPE_CHECKING:
 
     from .kinds import ChoiceKind
     from .sampling import Sampler
+    from .steps import Step
 
 # Says in the user's terms what taking a value did. It is called only if that is not the default.
-Describe: TypeAlias = "Callable[[int], str]"
+Describe: TypeAlias = "Callable[[int], Description | str]"
 
 # A run with more picks that matter is never searched to the end, and need not list the rest.
 _MOST_PICKS = 20_000
@@ -63,6 +65,7 @@ class Chooser:
 
     With both a sampler and `planned`, the plan makes that many choices and the sampler makes the
     rest. A `stored` plan came from a schedule string, and is followed even beyond `limits`.
+    Describing a choice is slow, so a run that is not going to be shown leaves that out.
 
     Attributes:
         points: Each choice point so far. It is left empty if the whole run is sampled.
@@ -71,6 +74,8 @@ class Chooser:
         untried: Why a source did not offer every choice that could matter, if so.
         unlisted: How many choices of each kind were left out of `points`.
         has_too_many_paths: Whether there were more alternatives than `points` lists.
+        steps: If the run is `traced`, what each of its steps read and changed.
+        now: Tells where the run has got to. The scheduler sets it.
     """
 
     def __init__(
@@ -81,12 +86,17 @@ class Chooser:
         *,
         planned: int = 0,
         stored: bool = False,
+        describes: bool = True,
+        traced: bool = False,
     ) -> None:
         self.limits = limits
         self.plan = plan
         self.stored = stored
         self.is_sampled = sampler is not None and not planned
         self.sampler = sampler if self.is_sampled else None
+        self.describes = describes and not self.is_sampled
+        self.steps: list[Step] | None = [] if traced else None
+        self.now: Callable[[], Moment] = Moment
         self.points: list[ChoicePoint] = []
         self.choices: dict[ChoiceId, Choice] = {}
         self.uncontrolled: list[str] = []
@@ -106,9 +116,9 @@ class Chooser:
     def explanation(self) -> str:
         return explain(self.choices.values())
 
-    def following(self, plan: Plan) -> Chooser:
+    def following(self, plan: Plan, *, traced: bool = False) -> Chooser:
         """A chooser for another run."""
-        return Chooser(self.limits, plan, stored=self.stored)
+        return Chooser(self.limits, plan, stored=self.stored, traced=traced)
 
     def next_id(self, kind: ChoiceKind, subject: int = 0) -> ChoiceId:
         self._counts[kind, subject] = count = self._counts[kind, subject] + 1
@@ -197,8 +207,11 @@ class Chooser:
         describe: Describe,
     ) -> None:
         """Put a choice into the schedule. `choose` does this itself."""
-        # Describing is slow, and a sampled run is run again from its plan before it is shown.
-        description = "" if self.is_sampled else describe(value)
-        self.choices[choice_id] = Choice(choice_id, value, greatest, checksum_input, description)
+        description = moment = None
+        if self.describes:
+            words, moment = describe(value), self.now()
+            description = Description(words) if isinstance(words, str) else words
+        choice = Choice(choice_id, value, greatest, checksum_input, description, moment)
+        self.choices[choice_id] = choice
         if len(self.choices) > _MOST_CHOICES:
             self.sampler = None

@@ -1,4 +1,4 @@
-"""A line on the terminal, if there is one, that counts the runs of a long search."""
+"""What a search shows on the terminal, if there is one, while it is running."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _SHOWN_AFTER = 2.0
 
 
 class ProgressLine:
+    """Counts the runs of a long search."""
+
     def __init__(self, max_runs: int) -> None:
         self._max_runs = max_runs
         self._due = real_seconds() + _SHOWN_AFTER
@@ -19,7 +21,7 @@ class ProgressLine:
         return self
 
     def show(self, runs: int) -> None:
-        if real_seconds() >= self._due and sys.stderr is not None and sys.stderr.isatty():
+        if real_seconds() >= self._due and _is_terminal():
             self._due, self._shown = real_seconds() + 0.2, True
             text = f" exploring: run {runs:,} of {self._max_runs:,}"
             # The cursor goes back, since pytest may be halfway through a line.
@@ -28,3 +30,13 @@ class ProgressLine:
     def __exit__(self, *_: object) -> None:
         if self._shown:
             print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def announce(text: str) -> None:
+    """Show something at once, on a line of its own, so that Ctrl-C cannot lose it."""
+    if _is_terminal():
+        print(f"\x1b[K\n{text}", file=sys.stderr, flush=True)
+
+
+def _is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()

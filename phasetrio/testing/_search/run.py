@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
+from .kinds import LAG
 from .points import Pick
 
 if TYPE_CHECKING:
@@ -39,11 +40,18 @@ class Run:
         return {each.id: each.value for each in self.chooser.choices.values()}
 
     @property
-    def size(self) -> tuple[int, int, int]:
-        """Of two runs that show the same thing, we report the smaller."""
+    def has_lag(self) -> bool:
+        return any(kind is LAG for kind, _, _ in self.chooser.choices)
+
+    @property
+    def size(self) -> tuple[bool, int, int, int]:
+        """Of two runs that show the same thing, we report the smaller.
+
+        Lag counts most, since a failure without it can happen with no real I/O.
+        """
         choices = self.chooser.choices.values()
         versions = sum(each.id[0].version for each in choices)
-        return len(choices), sum(each.value for each in choices), versions
+        return self.has_lag, len(choices), sum(each.value for each in choices), versions
 
     @property
     def result(self) -> tuple[object, ...]:

@@ -20,6 +20,8 @@ from .kinds import BY_NAME, ChoiceKind
 if TYPE_CHECKING:
     from collections.abc import Collection, Iterable
 
+    from .descriptions import Description, Moment
+
 _NEWEST_VERSION = max(kind.version for kind in BY_NAME.values())
 _NUMBER = r"[1-9][0-9]{0,17}"
 _CHOICE = re.compile(rf"([a-z]+)(?:(-?{_NUMBER})\.)?({_NUMBER})=({_NUMBER})")
@@ -50,7 +52,8 @@ class Choice:
     value: int
     greatest: int
     checksum_input: object  # Its `str` says what the choice was about.
-    description: str
+    description: Description | None  # None unless the run's chooser `describes`.
+    moment: Moment | None
 
 
 def _version_for(ids: Iterable[ChoiceId]) -> int:
@@ -115,7 +118,7 @@ def check_fit(schedule: str, replayed: str) -> None:
 def explain(choices: Collection[Choice]) -> str:
     if not choices:
         return "the default order, with no stalls"
-    phrases = [each.description for each in choices if each.description][:_MOST_EXPLAINED]
+    phrases = [each.description.phrase for each in choices if each.description][:_MOST_EXPLAINED]
     if rest := len(choices) - len(phrases):
         phrases.append(f"{rest} {'more ' if phrases else ''}change(s) to the default order")
     return ", then ".join(phrases)

@@ -22,6 +22,7 @@ from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
 from .sampling import STRATEGIES, Sampler, UnwrappedRandom
+from .time_limit import NO_LIMIT, TimeLimit
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
@@ -86,7 +87,15 @@ class Search:
         strayed: Whether some run did not take the path that its plan should have led it along.
     """
 
-    def __init__(self, execute: Execute, limits: Limits, max_runs: int, seed: int) -> None:
+    def __init__(
+        self,
+        execute: Execute,
+        limits: Limits,
+        max_runs: int,
+        seed: int,
+        time_limit: TimeLimit = NO_LIMIT,
+    ) -> None:
+        self._time_limit = time_limit
         self.runs = 0
         self.incomplete_reason: str | None = "the search was stopped"
         self.uncontrolled: list[str] = []
@@ -120,6 +129,9 @@ class Search:
                     self._add_to_survey(chooser)
                     self._add_branches(chooser.points)
                 next_run = self._next_run()
+                if next_run is not None and self._time_limit.is_up:
+                    self.incomplete_reason = str(self._time_limit)
+                    return
         self.incomplete_reason = self._why_incomplete(has_more=next_run is not None)
 
     def _why_incomplete(self, *, has_more: bool) -> str | None:

@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 
     from .run import Execute, Run
     from .schedule import Plan
+    from .time_limit import TimeLimit
 
 _MOST_RUNS = 600
+_FEW = 16  # Choices.
 _SLOW = 0.5  # Real seconds for one run.
 _MOST_SLOW_SECONDS = 10.0
 
@@ -35,42 +37,42 @@ def repeats(run: Run, execute: Execute, *, doubtful: bool = False) -> bool:
     return all(rerun(run, execute).result == run.result for _ in range(times))
 
 
-def shrink(run: Run, execute: Execute) -> Run:
+def shrink(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
     """The same failure, with as few and as small choices as can be found."""
     limits = run.chooser.limits
     if not run.plan:
         return run
     if not is_slowly_stuck(run):
-        return _shrink(run, execute, limits)
+        return _shrink(run, execute, limits, time_limit)
     # Each attempt would wait as long. So give those up sooner, and confirm the result in full.
     impatient = attrs.evolve(
         limits,
         patience=min(limits.patience, 0.1),
         max_iterations=min(limits.max_iterations or 1000, 1000),
     )
-    plan = _shrink(run, execute, impatient).plan
-    if plan == run.plan and not run.chooser.is_sampled:
+    plan = _shrink(run, execute, impatient, time_limit).plan
+    if plan == run.plan and run.chooser.describes:
         return run
     confirmed = execute(Chooser(limits, plan))
     return confirmed if confirmed.fault == run.fault else run
 
 
-def _shrink(run: Run, execute: Execute, limits: Limits) -> Run:
+def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -> Run:
     tried: set[frozenset[object]] = set()
     slow_seconds = 0.0
     plans = _smaller_plans(run, len(run.plan))
-    while len(tried) < _MOST_RUNS and slow_seconds < _MOST_SLOW_SECONDS:
+    while len(tried) < _MOST_RUNS and slow_seconds < _MOST_SLOW_SECONDS and not time_limit.is_up:
         if (candidate := next(plans, None)) is None:
             break
         plan, stride = candidate
         if (key := frozenset(plan.items())) not in tried:
             tried.add(key)
-            attempt = execute(Chooser(limits, plan))
+            attempt = execute(Chooser(limits, plan, describes=len(plan) <= _FEW))
             slow_seconds += attempt.seconds * (attempt.seconds > _SLOW)
             if attempt.fault == run.fault and attempt.size < run.size:
                 run = attempt
                 plans = _smaller_plans(run, stride)
-    if run.chooser.is_sampled:  # Its choices have no descriptions.
+    if not run.chooser.describes:
         described = execute(Chooser(limits, run.plan))
         return described if described.fault == run.fault else run
     return run
@@ -98,7 +100,7 @@ def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
     for base in (plan, stretched):
         for each in reversed(ids):
             yield {other: value for other, value in base.items() if other != each}, 1
-        for each in ids if len(ids) <= 16 else ():
+        for each in ids if len(ids) <= _FEW else ():
             yield {each: base[each]}, 1
     for each, value in plan.items():
         for smaller in (1, *(value - (value >> bits) for bits in range(1, value.bit_length()))):

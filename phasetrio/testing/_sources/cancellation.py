@@ -32,7 +32,8 @@ from .._runtime.deadlines import jump_to_next_deadline
 from .._runtime.instruments import Hooks
 from .._runtime.tasks import LOOP
 from .._runtime.virtual_time import seconds_to_next_deadline
-from .._runtime.waits import is_users, line_of, name_task
+from .._runtime.waits import descendants, is_users, line_of, name_task
+from .._search.descriptions import Description
 from .._search.kinds import (
     CANCEL_AFTER,
     CANCEL_ASLEEP,
@@ -103,7 +104,7 @@ class Cancellation(Source, Observer):
         entry = chooser.choose(
             chooser.next_id(CANCEL_AT_ENTRY),
             2,
-            lambda _: "cancelled at the start of the block",
+            lambda _: self._describe_entry(host),
             matters=False,  # Until it has a checkpoint.
         )
         block = _Block(cancel_scope, host, host.child_nurseries, entry)
@@ -137,13 +138,17 @@ class Cancellation(Source, Observer):
         if self._by_host and stepped.number and task in self._scheduler.tracked:
             around = list(self._blocks_around(task))
             choice_id = CANCEL_AFTER, stepped.number, stepped.steps
-            chosen = self._offer_some(around, choice_id, lambda _: f"after {_where(task)}")
+            chosen = self._offer_some(
+                around, choice_id, lambda block: self._describe(block, task, "after")
+            )
             if chosen is not None:
                 chosen.unheard = choice_id
         for block in around:
             block.entry.matters = True
             if block.unheard is not None and would_hear_of_cancel(task):
-                self.chooser.choices[block.unheard].description = f"cancelled at {_where(task)}"
+                if self.chooser.describes:
+                    choice = self.chooser.choices[block.unheard]
+                    choice.description = self._describe(block, task, "at")
                 block.unheard = None
         all_were_offered = chosen is None and self._open.keys() <= set(around)
         if self._is_moment(stepped) and not all_were_offered:
@@ -160,7 +165,7 @@ class Cancellation(Source, Observer):
             chosen = self._offer_some(
                 [block for block in blocks if block not in stepping],
                 first.next_id(CANCEL_BEFORE),
-                lambda block: f"at {_where(block.host)}, just before {first} ran",
+                lambda block: self._describe(block, block.host, "at", f"just before {first} ran"),
             )
             # If a block's only task is about to step, this moment is no different from the last.
             if chosen is None and all(
@@ -201,11 +206,33 @@ class Cancellation(Source, Observer):
             self._cancel(list(self._open)[index])
             self._offer_all(lambda when=when: _IN_A_GAP[when])  # type: ignore[misc]
 
-    def _describe_gap(self, value: int) -> str:
+    def _describe_entry(self, host: Task) -> Description:
+        at = self._scheduler.tracked[host].at()
+        return Description("cancelled at the start of the block", task=at, cancelled=(at,))
+
+    def _describe_gap(self, value: int) -> Description:
         index, when = divmod(value - 1, len(_IN_A_GAP))
         time = trio.current_time() + (seconds_to_next_deadline() if when else 0)
-        where = _where(list(self._open)[index].host)
-        return f"cancelled at {where}, {_IN_A_GAP[when]} at {time:g} s"
+        block = list(self._open)[index]
+        description = self._describe(block, block.host, "at", _IN_A_GAP[when])
+        return attrs.evolve(description, phrase=f"{description.phrase} at {time:g} s", time=time)
+
+    def _describe(self, block: _Block, task: Task, word: str, when: str = "") -> Description:
+        """`task` is the one in `block` by whose line the cancellation is known."""
+        inner = [each for each in block.host.child_nurseries if each not in block.outer_nurseries]
+        children = (child for nursery in inner for child in nursery.child_tasks)
+        inside = {block.host, *(each for child in children for each in descendants(child))}
+        tracked = self._scheduler.tracked
+        others = [each for each in tracked.values() if each.task in inside and each.number]
+        cancelled = [each.at() for each in dict.fromkeys([tracked[task], *others])]
+        when = when and f", {when}"
+        action = "cancelled" if word == "at" else "cancelled as it went on from here"
+        return Description(
+            f"cancelled {word} {_where(task)}{when}",
+            f"{action}{when}",
+            cancelled[0],
+            cancelled=tuple(cancelled),
+        )
 
     def _is_moment(self, stepping: Tracked) -> bool:
         """Trio's own steps change nothing that a program sees. Nor do an unused loop's."""
@@ -214,14 +241,14 @@ class Cancellation(Source, Observer):
     # Choosing
 
     def _offer_some(
-        self, blocks: list[_Block], choice_id: ChoiceId, where: Callable[[_Block], str]
+        self, blocks: list[_Block], choice_id: ChoiceId, describe: Callable[[_Block], Description]
     ) -> _Block | None:
         """Perhaps cancel one of `blocks`, and return it."""
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
         if not blocks:
             return None
         value = self.chooser.choose(
-            choice_id, len(blocks) + 1, lambda n: f"cancelled {where(blocks[n - 1])}"
+            choice_id, len(blocks) + 1, lambda n: describe(blocks[n - 1])
         ).value
         if not value:
             return None
@@ -231,8 +258,9 @@ class Cancellation(Source, Observer):
     def _offer_all(self, when: Callable[[], str]) -> None:
         """Perhaps cancel any of the open blocks."""
 
-        def tell(value: int) -> str:
-            return f"cancelled at {_where(list(self._open)[value - 1].host)}, {when()}"
+        def tell(value: int) -> Description:
+            block = list(self._open)[value - 1]
+            return self._describe(block, block.host, "at", when())
 
         while self._open:
             choice_id = self.chooser.next_id(CANCEL_BETWEEN)

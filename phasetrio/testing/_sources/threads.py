@@ -15,6 +15,7 @@ from trio.testing import active_thread_count
 from .._real_time import really_sleep
 from .._runtime.control import Source
 from .._runtime.outside import GRACE
+from .._search.descriptions import Description
 from .._search.kinds import FINISH_ALONE, FINISH_EARLY
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Threads(Source):
             alone = self.chooser.choose(
                 self.chooser.next_id(FINISH_ALONE),
                 len(done) + 1,
-                lambda value: f"the thread of {done[value - 1]} finished first",
+                lambda value: _finished_first(done[value - 1]),
             ).value
             done = done[alone - 1 : alone] if alone else done
         self._released |= {each: each.steps for each in done}
@@ -83,5 +84,15 @@ class Threads(Source):
         if first is None:
             return False
         choice_id = self.chooser.next_id(FINISH_EARLY)
-        pick = self.chooser.choose(choice_id, 2, lambda _: f"a thread finished before {first} ran")
+        pick = self.chooser.choose(choice_id, 2, lambda _: _finished_before(first))
         return bool(pick.value)
+
+
+def _finished_first(each: Tracked) -> Description:
+    phrase = f"the thread of {each} finished first"
+    return Description(phrase, "its thread finished before the others", each.at())
+
+
+def _finished_before(each: Tracked) -> Description:
+    phrase = f"a thread finished before {each} ran"
+    return Description(phrase, "a thread finished before this task went on", each.at())

@@ -1,0 +1,187 @@
+"""`Failure.details`: the error, each choice that led to it, and the lines that changed places."""
+
+from __future__ import annotations
+
+import linecache
+import traceback
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+
+from ...trace._events import members, message_of, printable
+from .._runtime.runaway import StuckError
+from .._runtime.waits import is_users
+from .._search.descriptions import Line, Moment, TaskAt
+from .._search.kinds import LAG
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from .._search.chooser import Chooser
+    from .._search.schedule import Choice
+    from .swaps import Occurrence, Swap
+
+_MOST_ERRORS = 3
+_MOST_MESSAGE_LINES = 40
+_MOST_CHOICES = 200
+_MOST_STACKS = 5
+_WIDEST = 300
+
+
+class StepId(NamedTuple):
+    """A task's first step in that pass or a later one. A page links to it."""
+
+    task: int
+    pass_number: int
+
+
+class Row(NamedTuple):
+    text: str
+    step: StepId | None = None
+
+
+@attrs.frozen
+class Evidence:
+    """What other runs have shown. A replay has none.
+
+    Attributes:
+        without_lag: A sentence on what a search with no lag gave, if there was one.
+    """
+
+    without_lag: str | None = None
+    swaps: Sequence[Swap] = ()
+    history: Sequence[Occurrence] = ()
+
+
+@attrs.frozen
+class Details:
+    error: list[Row]
+    causes: list[Row]
+    swapped: list[StepId]  # The steps of the first swap, if any.
+
+    def __str__(self) -> str:
+        return "\n".join(row.text for row in [*self.error, Row(""), *self.causes])
+
+
+def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> Details:
+    choices = list(chooser.choices.values())
+    causes = [*_choices(choices), *_lag(choices, evidence), *_swaps(evidence)]
+    swapped = [_step_of(each) for swap in evidence.swaps[:1] for each in _those_that_ran(swap)]
+    return Details(_one_line_each(_errors(error)), _one_line_each(causes), swapped)
+
+
+def first_line(error: BaseException) -> str:
+    return _one_line_each(_errors(error))[0].text
+
+
+def _one_line_each(rows: Iterable[Row]) -> list[Row]:
+    return [row._replace(text=printable(row.text)) for row in rows]
+
+
+def _clip(text: str) -> str:
+    return text if len(text) <= _WIDEST else f"{text[:_WIDEST]}..."
+
+
+def _source(line: Line) -> str:
+    return _clip(linecache.getline(line.filename, line.lineno).strip())
+
+
+def _seconds(time: float) -> str:
+    return f"{round(time, 6):.12g} s"
+
+
+def _errors(error: BaseException) -> Iterator[Row]:
+    errors = members(error)
+    for each in errors[:_MOST_ERRORS]:
+        first, *rest = message_of(each).splitlines() or [""]
+        heading = f"{type(each).__name__}: {_clip(first)}".removesuffix(": ")
+        frames = [entry for entry in traceback.walk_tb(each.__traceback__) if is_users(entry[0])]
+        if not frames or isinstance(each, StuckError):
+            yield Row(heading)
+        else:
+            frame, lineno = frames[-1]
+            line = Line(frame.f_code.co_filename, lineno, frame.f_code.co_name)
+            yield Row(f"{heading} (raised at {line})")
+            rest += filter(None, [_source(line)])
+        if len(rest) > _MOST_MESSAGE_LINES:
+            rest[_MOST_MESSAGE_LINES - 1 : -1] = ["..."]
+        yield from (Row(f"    {_clip(text)}") for text in rest)
+    if len(errors) > _MOST_ERRORS:
+        yield Row(f"and {len(errors) - _MOST_ERRORS} more error(s)")
+
+
+def _choices(choices: list[Choice]) -> Iterator[Row]:
+    if not choices:
+        yield Row("It fails in the default order, with no stalls.")
+        return
+    yield Row("It came after these changes to the default order. Times are virtual.")
+    shown = [each for each in choices if each.description][:_MOST_CHOICES]
+    for number, choice in enumerate(shown, 1):
+        yield from _choice(number, choice)
+    if rest := len(choices) - len(shown):
+        yield Row(f"  {rest:,} {'more ' * bool(shown)}change(s) are not shown.")
+
+
+def _choice(number: int, choice: Choice) -> Iterator[Row]:
+    description, moment = choice.description, choice.moment or Moment()
+    assert description is not None
+    task = description.task or moment.task
+    about = [f"at {_seconds(moment.time if description.time is None else description.time)}"]
+    if task is not None:
+        # The innermost line is often in a helper or a mock, and says little without its callers.
+        calls = ", from ".join(map(str, task.stack[:3] + task.stack[3:][-1:]))
+        about.append(f"{task} at {calls}" if calls else str(task))
+    step = StepId(task.number if task else 0, moment.pass_number)
+    yield Row(f"  {number}. {', '.join(about)}: {_clip(description.action)}", step)
+    for each in description.cancelled[:_MOST_STACKS]:
+        yield Row(f"       The stack of {each}:", StepId(each.number, moment.pass_number))
+        for line in reversed(each.stack):
+            yield Row(f"         {line}: {_source(line)}".removesuffix(": "))
+    if (rest := len(description.cancelled) - _MOST_STACKS) > 0:
+        yield Row(f"       {rest:,} more task(s) were cancelled.")
+
+
+def _lag(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
+    if not any(choice.id[0] is LAG for choice in choices):
+        return
+    yield Row("")
+    yield Row(f"This schedule needs lag. {evidence.without_lag or ''}".rstrip())
+    yield Row(
+        "It takes real I/O for a task to fall behind. So this can happen in production if those "
+        "awaits are I/O, or mocks that stand for it, and not if they never wait for anything."
+    )
+
+
+def _those_that_ran(swap: Swap) -> list[Occurrence]:
+    return [swap.first, swap.second] if swap.second_ran else [swap.first]
+
+
+def _step_of(each: Occurrence) -> StepId:
+    return StepId(each.step.task, each.step.pass_number)
+
+
+def _who(each: Occurrence) -> str:
+    return str(TaskAt(each.step.task, each.step.task_name))
+
+
+def _swaps(evidence: Evidence) -> Iterator[Row]:
+    if not evidence.swaps:
+        return
+    yield Row("")
+    yield Row("These lines use the same state, and a run that passes has them the other way round:")
+    for swap in evidence.swaps:
+        yield Row(f"  `{swap.first.access.name}`")
+        words = "first", "then" if swap.second_ran else "not reached"
+        for word, each in zip(words, (swap.first, swap.second), strict=True):
+            line = each.access.line
+            text = f"    {word}: {_who(each)} at {line}: {_source(line)}"
+            yield Row(text, _step_of(each) if each in _those_that_ran(swap) else None)
+    yield Row("")
+    yield Row("How the failing run used that state, around then:")
+    table = [
+        (_seconds(each.step.time), _who(each), each.access.line.place) for each in evidence.history
+    ]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells, each in zip(table, evidence.history, strict=True):
+        text = "  ".join(map(str.ljust, cells, widths))
+        yield Row(f"  {text}  {_source(each.access.line)}", _step_of(each))

@@ -1,0 +1,91 @@
+"""What is done with a failing run before it is reported: shrink it, and learn what it needs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+
+from .._search.kinds import PATCH_TIME, SEED
+from .._search.progress_line import announce
+from .._search.search import Search
+from .._search.shrinking import is_slowly_stuck, shrink
+from .details import Evidence, first_line
+from .swaps import Accesses, find_swaps, history_around
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from .._search.run import Execute, Run
+    from .._search.schedule import Plan
+    from .._search.time_limit import TimeLimit
+
+_RUNS_WITHOUT_LAG = 60
+_MOST_NEIGHBOURS = 8
+_MOST_SECONDS = 5.0  # Roughly, for each of those two, if the runs are slow.
+
+
+@attrs.frozen
+class Diagnosis:
+    run: Run
+    evidence: Evidence
+
+
+def announce_failure(run: Run, subject: str) -> None:
+    assert run.error is not None
+    announce(f"{subject} failed with {first_line(run.error)}\nschedule: {run.chooser.schedule}")
+
+
+def diagnose(run: Run, execute: Execute, time_limit: TimeLimit) -> Diagnosis:
+    found = run
+    run, without_lag = shrink(run, execute, time_limit), None
+    if is_slowly_stuck(run):
+        return Diagnosis(run, Evidence())
+    if run.has_lag and not time_limit.is_up:
+        run, without_lag = _try_without_lag(run, execute, time_limit)
+    if run.plan != found.plan:
+        announce(f"shrunk to: {run.chooser.schedule}")
+    return Diagnosis(run, _compare(run, execute, time_limit, Evidence(without_lag)))
+
+
+def _affordable(runs: int, run: Run) -> int:
+    return max(1, min(runs, int(_MOST_SECONDS / max(run.seconds, 1e-3))))
+
+
+def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple[Run, str | None]:
+    """Lag may only be doing what another order could. A user would then wrongly blame a mock.
+
+    Returns the same failure with no lag, or else this run and how hard we looked.
+    """
+    limits = attrs.evolve(run.chooser.limits, max_lag=0)
+    search = Search(execute, limits, _affordable(_RUNS_WITHOUT_LAG, run), 0, time_limit)
+    for other in search:
+        if other.fault == run.fault:
+            return shrink(other, execute, time_limit), None
+    if search.incomplete_reason is None:
+        return run, "Without lag, no order fails like this."
+    return run, f"Without lag, it did not happen in {search.runs} run(s)."
+
+
+def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Evidence) -> Evidence:
+    plans = list(_neighbours(run.plan))[-_affordable(_MOST_NEIGHBOURS, run) :]
+    if not plans or time_limit.is_up:
+        return evidence
+    traced = execute(run.chooser.following(run.plan, traced=True))
+    if traced.fault != run.fault:
+        return evidence
+    runs = (
+        execute(run.chooser.following(plan, traced=True)) for plan in plans if not time_limit.is_up
+    )
+    passing = [Accesses(each.chooser.steps or []) for each in runs if each.error is None]
+    failing = Accesses(traced.chooser.steps or [])
+    swaps = find_swaps(failing, passing)
+    return attrs.evolve(evidence, swaps=swaps, history=history_around(failing, swaps))
+
+
+def _neighbours(plan: Plan) -> Iterator[Plan]:
+    """For each choice that is about timing, the plan with a little less of it."""
+    for choice_id, value in plan.items():
+        kind = choice_id[0]
+        if not (kind.offered or kind in (SEED, PATCH_TIME)):
+            yield plan | {choice_id: value - 1 if kind.amount else 0}

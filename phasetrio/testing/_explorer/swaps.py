@@ -1,0 +1,114 @@
+"""Finds the lines whose order differs between a failing run and one that passes.
+
+A schedule says which task was slow, but not what it was too slow for. The lag may even come
+long before the lines at fault. Making one choice of a shrunk schedule a little smaller gives a
+run that passes and is almost the same. So we trace both, and look for two accesses to the same
+state that have changed places. That is evidence, and no proof that they caused the failure.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+
+from .._search.steps import conflict
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Iterator
+
+    from .._search.steps import Access, Step
+
+_MOST_APART = 20  # Accesses to one piece of state that have more between them are not compared.
+_MOST_SWAPS = 3
+_CONTEXT = 3  # Lines of history before and after a swap, and at each end of a long one.
+
+
+class Occurrence(NamedTuple):
+    step: Step
+    access: Access
+    position: int  # In its run.
+    identity: Hashable  # The same in another run: the nth time that this task made this access.
+
+
+@attrs.frozen
+class Swap:
+    """In the failing run `first` came before `second`, and in a passing run it came after."""
+
+    first: Occurrence
+    second: Occurrence
+    second_ran: bool  # If not, the failing run never reached it, and it is the passing run's.
+
+    @property
+    def lines(self) -> Hashable:
+        return self.first.access.line, self.second.access.line
+
+
+class Accesses:
+    """Those of one traced run."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.by_identity: dict[Hashable, Occurrence] = {}
+        self.by_state: dict[Hashable, list[Occurrence]] = defaultdict(list)
+        counts: Counter[Hashable] = Counter()
+        for step in steps:
+            for access in step.accesses:
+                counts[key := (step.lineage, access[1:])] += 1
+                each = Occurrence(step, access, len(self.by_identity), (key, counts[key]))
+                self.by_identity[each.identity] = each
+                self.by_state[access.state].append(each)
+
+    def conflicts(self) -> Iterator[tuple[Occurrence, Occurrence]]:
+        for history in self.by_state.values():
+            for index, later in enumerate(history):
+                for earlier in history[max(0, index - _MOST_APART) : index]:
+                    is_other_task = earlier.step.lineage != later.step.lineage
+                    if is_other_task and conflict(earlier.access.effect, later.access.effect):
+                        yield earlier, later
+
+
+def find_swaps(failing: Accesses, passing_runs: list[Accesses]) -> list[Swap]:
+    """The likeliest swap for each passing run, in the order of the failing run."""
+    best: dict[Hashable, Swap] = {}
+    for passing in passing_runs:
+        if (swap := min(_swaps(failing, passing), key=_rank, default=None)) is not None:
+            best.setdefault(swap.lines, swap)
+    likeliest = sorted(best.values(), key=_rank)[:_MOST_SWAPS]
+    return sorted(likeliest, key=lambda swap: swap.first.position)
+
+
+def _swaps(failing: Accesses, passing: Accesses) -> Iterator[Swap]:
+    for earlier, later in passing.conflicts():
+        first = failing.by_identity.get(later.identity)
+        second = failing.by_identity.get(earlier.identity)
+        if first is None:
+            continue
+        if second is None:
+            yield Swap(first, earlier, second_ran=False)
+        elif second.position > first.position and second.access.state == first.access.state:
+            yield Swap(first, second, second_ran=True)
+
+
+def _rank(swap: Swap) -> tuple[object, ...]:
+    """The earliest goes first, since later ones may follow from it.
+
+    But two tasks that run the same line, such as one that appends to a log, usually do no harm.
+    """
+    one, other = swap.first.access, swap.second.access
+    return one.line == other.line, swap.first.position, not swap.second_ran, -swap.second.position
+
+
+def history_around(failing: Accesses, swaps: list[Swap]) -> list[Occurrence]:
+    """The failing run's accesses to the state of each swap, at about that time. One to a line."""
+    shown: list[Occurrence] = []
+    for swap in swaps:
+        lines: dict[Hashable, Occurrence] = {}
+        for each in failing.by_state[swap.first.access.state]:
+            lines.setdefault((each.step, each.access.line), each)
+        keys, history = list(lines), list(lines.values())
+        for each in (swap.first, swap.second)[: 1 + swap.second_ran]:
+            index = keys.index((each.step, each.access.line))
+            shown += history[max(0, index - _CONTEXT) : index + _CONTEXT + 1]
+    shown.sort(key=lambda each: each.position)
+    return list({(each.step, each.access.line): each for each in shown}.values())

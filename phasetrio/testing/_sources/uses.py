@@ -1,0 +1,95 @@
+"""Which variables, attributes and containers each line of a source file uses.
+
+This reads the source, since bytecode differs between versions of Python. It follows only dotted
+names, such as ``self.pool.free``. In ``peers[n].state = x`` it sees a read of ``peers`` alone.
+"""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import warnings
+from collections import defaultdict
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._search.steps import COUNT, READ, WRITE, Effect
+
+# Any other method of a container, or of one of trio's objects, is taken to change it.
+_READING_METHODS = frozenset(
+    {"get", "keys", "values", "items", "copy", "count", "index"}
+    | {"is_set", "wait", "locked", "statistics"}
+)
+
+
+class Use(NamedTuple):
+    """``self.free.pop()`` has the names ("self", "free"), reads the last, and writes its value."""
+
+    names: tuple[str, ...]
+    on_name: Effect
+    on_value: Effect | None
+
+
+def uses_by_line(filename: str) -> dict[int, list[Use]]:
+    """Empty if the file has no source."""
+    return _parse("".join(linecache.getlines(filename)))
+
+
+@lru_cache(maxsize=256)
+def _parse(source: str) -> dict[int, list[Use]]:
+    finder = _UseFinder()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Importing the file has given them.
+            finder.visit(ast.parse(source))
+    except (SyntaxError, RecursionError):
+        return {}  # Such as a template that was compiled to Python.
+    return dict(finder.uses)
+
+
+class _UseFinder(ast.NodeVisitor):
+    def __init__(self) -> None:
+        self.uses: dict[int, list[Use]] = defaultdict(list)
+
+    def _add(self, node: ast.expr, on_name: Effect, on_value: Effect | None) -> None:
+        names: list[str] = []
+        while isinstance(node, ast.Attribute):
+            names.append(node.attr)
+            node = node.value
+        if isinstance(node, ast.Name):
+            self.uses[node.lineno].append(Use((node.id, *reversed(names)), on_name, on_value))
+        else:
+            self.visit(node)
+
+    def _add_target(self, node: ast.expr, effect: Effect) -> None:
+        if isinstance(node, ast.Subscript):
+            self._add(node.value, READ, effect)
+            self.visit(node.slice)
+        else:
+            self._add(node, effect, None)
+
+    def visit_Name(self, node: ast.Name | ast.Attribute | ast.Subscript) -> None:
+        if not isinstance(node.ctx, ast.Load):
+            self._add_target(node, WRITE)
+        elif isinstance(node, ast.Subscript):
+            self.generic_visit(node)
+        else:
+            self._add(node, READ, READ)
+
+    visit_Attribute = visit_Subscript = visit_Name
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> None:
+        self._add_target(node.target, COUNT if isinstance(node.op, ast.Add | ast.Sub) else WRITE)
+        self.visit(node.value)
+
+    def visit_Call(self, node: ast.Call) -> None:
+        if isinstance(node.func, ast.Attribute):
+            self._add(node.func.value, READ, READ if node.func.attr in _READING_METHODS else WRITE)
+        else:
+            self.visit(node.func)
+        for argument in *node.args, *node.keywords:
+            self.visit(argument)
+
+    def visit_withitem(self, node: ast.withitem) -> None:
+        self._add(node.context_expr, READ, WRITE)  # Such as a lock.
+        if node.optional_vars is not None:
+            self.visit(node.optional_vars)
