@@ -34,7 +34,7 @@ def render_chrome(snapshot: Snapshot) -> str:
         event = record.event
         entries.append(_slice(record))
         if event.cause is not None and event.cause.index >= dropped and not event.cleared:
-            entries += _arrow(event.cause, record)
+            entries += _arrow(event.cause, event)
     version = 2 if snapshot.has_steps else 1
     about = {"format": "phasetrio-trace", "version": version, "dropped": dropped}
     document = {"traceEvents": entries, "displayTimeUnit": "ms", "otherData": about}
@@ -94,13 +94,10 @@ def _slice(record: QueueRecord) -> dict[str, Any]:
     return entry | {"ph": "X", "dur": _microseconds(event.duration)}
 
 
-def _arrow(cause: Event, record: QueueRecord) -> list[dict[str, Any]]:
-    """Each end has to lie inside a slice. A repeat was queued long after its cause ended."""
-    event, queued = record.event, record.queued_at
-    if not cause.start <= queued < cause.start + cause.duration:
-        queued = cause.start + cause.duration / 2
+def _arrow(cause: Event, event: Event) -> list[dict[str, Any]]:
+    """It starts with its cause. At any later time, Perfetto may tie it to a "cleared" mark."""
     flow = {"name": "scheduled", "cat": "cause", "id": event.index}
     return [
-        {"ph": "s", **flow, **_at(cause, queued)},
+        {"ph": "s", **flow, **_at(cause, cause.start)},
         {"ph": "f", "bp": "e", **flow, **_at(event, event.start)},
     ]

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 import sysconfig
+import traceback
 from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING
 
-from .._core import Origin
-from .._frames import is_trios_frame, is_users_frame
-from .._trio_internals.stacks import WAITS, Wait
+from .._core import Origin, name_of
+from .._frames import is_trios_frame, is_users_frame, package_of
+from .._trio_internals.stacks import WAITS, Wait, handler_of
 
 if TYPE_CHECKING:
     import trio
@@ -34,6 +35,24 @@ def where_it_waits(task: trio.lowlevel.Task) -> tuple[Origin | None, Wait | None
     if found := own or installed:
         return line_of(*found), wait
     return None, wait
+
+
+def users_running_line(task: trio.lowlevel.Task) -> Origin | None:
+    """The innermost line of the user's that the running task is in, if any."""
+    for frame, lineno in traceback.walk_stack(sys._getframe()):
+        if is_users_frame(frame) and package_of(frame) not in sys.stdlib_module_names:
+            return line_of(frame.f_code, lineno)
+        if frame is task.coro.cr_frame:
+            break
+    return None
+
+
+def handlers_name(task: trio.lowlevel.Task) -> str | None:
+    """Trio names a connection's task after a wrapper. We name it as trio would the handler."""
+    if (handler := handler_of(task)) is None:
+        return None
+    function = function_behind(handler)
+    return f"{function.__module__}.{function.__qualname__}" if function else name_of(handler)
 
 
 def line_of(code: CodeType, lineno: int) -> Origin:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,12 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ._records import QueueRecord
-    from ._snapshot import Snapshot
-
-
-class Detail(NamedTuple):
-    text: str
-    event: int | None  # In the failing run.
+    from ._snapshot import Detail, Snapshot
 
 
 def count_events(trace: Trace) -> int:
@@ -46,13 +41,13 @@ def write_comparison(
     where the runs part or, if they never do, at the error.
     """
     runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
-    runs[0] = attrs.evolve(runs[0], crash=runs[0].crash if error is None else error)
+    crash = runs[0].crash if error is None else error
+    runs[0] = attrs.evolve(runs[0], crash=crash, details=details)
     parting = _first_difference(*runs) if passing is not None else None
     comparison = {
         "explanation": explanation,
         "schedule": schedule,
         "error": error_lines,
-        "details": details,
         "opening": opening,
         "parting": parting,
         "overtaken": None if parting is None else _overtaken(runs[0], runs[1], parting),

@@ -16,7 +16,7 @@ from ._why import SENTENCES
 if TYPE_CHECKING:
     from ._snapshot import Snapshot
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _IMPORT = re.compile(r'^import [^;]* from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)

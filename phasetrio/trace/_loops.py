@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from .._core import Handle, LoopState, Observer, Phase, Promise, Work, describe, name_of, nursery_of
-from ._code import function_behind, is_internal, line_of
+from ._code import function_behind, is_internal, line_of, users_running_line
 from ._events import Event
 from ._recording import note_error
 from ._records import (
@@ -95,6 +95,8 @@ class LoopRecorder(Observer):
         running, record = self._recording.current(), self._take_record(work)
         event = record.event
         event.cleared, event.cleared_by = True, running.event if running else None
+        if running is not None and (task := _current_task()) is not None:
+            record.cleared_at = users_running_line(task)
         if not record.seen_queued and self._current and self._current.origin is record.origin:
             event.cause = self._current.cause  # It repeats, and is clearing itself.
         self._recording.add(record)
@@ -179,7 +181,6 @@ class LoopRecorder(Observer):
             # An async function is its own promise, and goes on in whichever task is draining.
             is_turn=kind in _TURNS and not isinstance(work, Promise),
             serial=next(recording.serials),
-            queued_at=recording.now(),
             set_at=microseconds(state.clock.seconds()),
             run=self._run.number,
             thread=recording.here.thread,

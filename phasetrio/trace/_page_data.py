@@ -16,7 +16,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._core import Origin, Phase
-from ._events import dropped_notice, members, printable, summarize
+from ._events import dropped_notice, members, message_of, printable, summarize
 from ._recording import NOTABLE_PAUSE
 from ._records import QueueRecord, Wake, due_at, microseconds
 
@@ -97,11 +97,15 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "cause": lambda each: each.event.cause and each.event.cause.index,
         "cleared": lambda each: each.event.cleared,
         "clearedBy": lambda each: each.event.cleared_by and each.event.cleared_by.index,
+        "clearedAt": lambda each: line(each.cleared_at),
     }
     columns = {name: _differences(map(cell, records)) for name, cell in queued.items()}
     columns |= {name: _differences(map(cell, ran)) for name, cell in happened.items()}
     began = ran[0].event.start if ran else 0
+    details = [[text, event, list(map(line, origins))] for text, event, origins in snapshot.details]
     return {
+        "details": details,
+        "virtualRuns": sorted(snapshot.virtual_runs),
         "count": len(ran),
         "tickets": len(records),
         "dropped": dropped,
@@ -155,7 +159,10 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
     ]
     if snapshot.crash is None:
         return {"faults": faults, "crash": None}
-    return {"faults": faults, "crash": {"index": _culprit(snapshot), **describe(snapshot.crash)}}
+    first = members(snapshot.crash)[0]
+    message = f"{type(first).__name__}: {_ESCAPES.sub('', message_of(first))}"
+    crash = {"index": _culprit(snapshot), "message": message, **describe(snapshot.crash)}
+    return {"faults": faults, "crash": crash}
 
 
 def _culprit(snapshot: Snapshot) -> int | None:

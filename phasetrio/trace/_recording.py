@@ -70,6 +70,7 @@ class Recording:
         self.withdrawn: deque[QueueRecord] = deque(maxlen=limit)
         self.pauses: deque[Pause] = deque(maxlen=limit)
         self.crash: BaseException | None = None
+        self.virtual_runs: set[int] = set()
         self.count = 0
         self.stopped = False
         self.lock = threading.RLock()

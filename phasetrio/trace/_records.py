@@ -96,7 +96,6 @@ class QueueRecord:
 
     # How it was queued.
     serial: int
-    queued_at: float  # In real seconds.
     set_at: int
     due: int | None = None
     run: int
@@ -124,4 +123,5 @@ class QueueRecord:
 
     # What became of it.
     event: Event = attrs.field(init=False)
+    cleared_at: Origin | None = None
     faults: tuple[Fault, ...] = ()

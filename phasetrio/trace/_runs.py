@@ -6,13 +6,13 @@ import weakref
 from typing import TYPE_CHECKING
 
 import attrs
+import trio
 
 from .._core import is_own_task
+from .._trio_internals.clocks import is_real_clock
 from ._records import Join, QueueRecord
 
 if TYPE_CHECKING:
-    import trio
-
     from .._core import LoopState
     from ._recording import Recording
 
@@ -35,6 +35,8 @@ class RunLog:
     def __init__(self, recording: Recording, number: int) -> None:
         self.recording = recording
         self.number = number
+        if not is_real_clock(trio.lowlevel.current_clock()):
+            recording.virtual_runs.add(number)
         self.loops: dict[int, LoopState] = {}  # The open ones, oldest first.
         self._tasks: weakref.WeakKeyDictionary[trio.lowlevel.Task, TaskLog]
         self._tasks = weakref.WeakKeyDictionary()

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .._core import Origin
     from ._output import Write
     from ._recording import Pause
     from ._records import QueueRecord
+
+
+class Detail(NamedTuple):
+    """One line of the account of a failure, with the event and the source that it is about."""
+
+    text: str
+    event: int | None
+    lines: Sequence[Origin]
 
 
 @attrs.frozen
@@ -22,6 +33,8 @@ class Snapshot:
     pauses: list[Pause]
     crash: BaseException | None
     limit: int
+    virtual_runs: frozenset[int]  # The trio runs that were not on the real clock.
+    details: Sequence[Detail] = ()
 
     @property
     def dropped(self) -> int:

@@ -21,7 +21,7 @@ from .._core import Origin, Phase
 from .._frames import package_of
 from .._trio_internals.stacks import Wait
 from .._trio_internals.tasks import error_of, is_main_task
-from ._code import where_it_waits
+from ._code import handlers_name, where_it_waits
 from ._events import Event
 from ._recording import Step, note_error
 from ._records import QueueRecord, Wake, due_at, microseconds
@@ -47,6 +47,7 @@ class _Progress:
 
     role: _Role
     log: TaskLog
+    name: str | None  # To be shown in place of trio's.
     record: QueueRecord | None = None  # Of its next step, once it is runnable.
     wake: Wake | None = None  # What that will say, if it is known beforehand.
     waits_at: Origin | None = None
@@ -161,7 +162,7 @@ class StepRecorder(trio.abc.Instrument):
 
     def _commit(self, record: QueueRecord, task: Task) -> QueueRecord:
         if record.event.index < 0:
-            record.name = record.event.name = task.name
+            record.name = record.event.name = self._progress(task).name or task.name
             self._recording.add(record)
             self._run.add_to_task(record, task)
         return record
@@ -170,7 +171,8 @@ class StepRecorder(trio.abc.Instrument):
         progress = self._tasks.get(task)
         if progress is None:
             log = self._run.log_of(task)
-            progress = self._tasks[task] = _Progress(_Role.OWN if log.is_own else _role(task), log)
+            role = _Role.OWN if log.is_own else _role(task)
+            progress = self._tasks[task] = _Progress(role, log, handlers_name(task))
             if progress.role is _Role.USER:
                 self._run.number_of(task)  # In the order of their birth, which varies least.
         return progress
@@ -187,10 +189,9 @@ class StepRecorder(trio.abc.Instrument):
         last = progress.log.last_index
         record = QueueRecord(
             kind="step",
-            name=task.name,
+            name=progress.name or task.name,
             origin=progress.waits_at,
             serial=next(recording.serials),
-            queued_at=recording.now(),
             set_at=microseconds(now),
             run=self._run.number,
             thread=recording.here.thread,

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from ._events import Event, dropped_notice, milliseconds, place, printable, summarize
 from ._recording import NOTABLE_PAUSE
-from ._records import JOBS
+from ._records import JOBS, microseconds
 
 if TYPE_CHECKING:
     from ._records import QueueRecord
     from ._snapshot import Snapshot
 
-_RIGHT_ALIGNED = {"loop", "iter", "task", "#", "at ms", "took ms"}
+_RIGHT_ALIGNED = {"loop", "iter", "task", "#", "at ms", "virtual s", "took ms"}
 
 # A longer cell overflows in its own row, and leaves the others alone.
 _WIDEST_COLUMN = 50
@@ -23,13 +23,21 @@ def render_text(snapshot: Snapshot) -> str:
     if not records:
         return "No events were recorded."
     loops = {record.loop for record in records} - {0}
+    virtual = [record.event for record in records if record.run in snapshot.virtual_runs]
     headings = [
         *(["loop"] if len(loops) > 1 else []),
         *(["iter", "phase"] if loops else []),
         *(["task"] if snapshot.has_steps else []),
-        *("#", "at ms", "took ms", "callback", "cause", "scheduled at", ""),
+        "#",
+        *(["at ms"] if len(virtual) < len(records) else []),
+        *(["virtual s"] if virtual else []),
+        *("took ms", "callback", "cause", "scheduled at", ""),
     ]
-    cells = map(_cells, records, [None, *(record.event for record in records)])
+    cells = list(map(_cells, records, [None, *(record.event for record in records)]))
+    digits = 6 if any(microseconds(event.time) % 1000 for event in virtual) else 3
+    for each, record in zip(cells, records, strict=True):
+        is_virtual = record.run in snapshot.virtual_runs
+        each["virtual s"] = f"{record.event.time:.{digits}f}" if is_virtual else ""
     rows = [[each[heading] for heading in headings] for each in cells]
     renamed = {"callback": "event", "scheduled at": "line"} if snapshot.has_steps else {}
     rows.insert(0, [renamed.get(heading, heading) for heading in headings])

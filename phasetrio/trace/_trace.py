@@ -115,6 +115,7 @@ def snapshot(trace: Trace) -> Snapshot:
             pauses=list(recording.pauses.copy()),
             crash=recording.crash,
             limit=recording.limit,
+            virtual_runs=frozenset(recording.virtual_runs),
         )
 
 

@@ -38,6 +38,7 @@ class StepId(NamedTuple):
 class Row(NamedTuple):
     text: str
     step: StepId | None = None
+    lines: tuple[Line, ...] = ()  # A page shows the source of these beside the step.
 
 
 @attrs.frozen
@@ -127,14 +128,16 @@ def _choice(number: int, choice: Choice) -> Iterator[Row]:
     assert description is not None
     task = description.task or moment.task
     about = [f"at {_seconds(moment.time if description.time is None else description.time)}"]
+    # The innermost line is often in a helper or a mock, and says little without its callers.
+    calls = task.stack[:3] + task.stack[3:][-1:] if task else ()
     if task is not None:
-        # The innermost line is often in a helper or a mock, and says little without its callers.
-        calls = ", from ".join(map(str, task.stack[:3] + task.stack[3:][-1:]))
-        about.append(f"{task} at {calls}" if calls else str(task))
+        about.append(f"{task} at {', from '.join(map(str, calls))}" if calls else str(task))
     step = StepId(task.number if task else 0, moment.pass_number)
-    yield Row(f"  {number}. {', '.join(about)}: {_clip(description.action)}", step)
+    yield Row(f"  {number}. {', '.join(about)}: {_clip(description.action)}", step, calls)
     for each in description.cancelled[:_MOST_STACKS]:
-        yield Row(f"       The stack of {each}:", StepId(each.number, moment.pass_number))
+        yield Row(
+            f"       The stack of {each}:", StepId(each.number, moment.pass_number), each.stack[:4]
+        )
         for line in reversed(each.stack):
             yield Row(f"         {line}: {_source(line)}".removesuffix(": "))
     if (rest := len(description.cancelled) - _MOST_STACKS) > 0:
@@ -175,7 +178,7 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
         for word, each in zip(words, (swap.first, swap.second), strict=True):
             line = each.access.line
             text = f"    {word}: {_who(each)} at {line}: {_source(line)}"
-            yield Row(text, _step_of(each) if each in _those_that_ran(swap) else None)
+            yield Row(text, _step_of(each) if each in _those_that_ran(swap) else None, (line,))
     yield Row("")
     yield Row("How the failing run used that state, around then:")
     table = [
@@ -184,4 +187,4 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells, each in zip(table, evidence.history, strict=True):
         text = "  ".join(map(str.ljust, cells, widths))
-        yield Row(f"  {text}  {_source(each.access.line)}", _step_of(each))
+        yield Row(f"  {text}  {_source(each.access.line)}", _step_of(each), (each.access.line,))

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from ..._core import Origin
 from ...trace import Trace, record
-from ...trace._comparison import Detail, count_events, write_comparison
+from ...trace._comparison import count_events, write_comparison
+from ...trace._snapshot import Detail
 from .._runtime.instruments import Hooks
 from .._search.chooser import Chooser, Limits
 from .._search.schedule import check_fit, decode
@@ -61,13 +63,13 @@ class FailingTrace:
     def write(
         self,
         path: str | os.PathLike[str],
-        error: BaseException | None,
+        error: BaseException,
         chooser: Chooser,
         evidence: Evidence,
         passing: Trace | None,
         title: str | None = None,
     ) -> None:
-        details = None if error is None else details_of(error, chooser, evidence)
+        details = details_of(error, chooser, evidence)
         write_comparison(
             path,
             failing=self.trace,
@@ -76,11 +78,12 @@ class FailingTrace:
             schedule=chooser.schedule,
             title=title,
             error=error,
-            error_lines=[row.text for row in details.error] if details else [],
-            details=[Detail(text, self.event_of(step)) for text, step in details.causes]
-            if details
-            else [],
-            opening=[self.event_of(step) for step in details.swapped] if details else [],
+            error_lines=[row.text for row in details.error],
+            details=[
+                Detail(text, self.event_of(step), [Origin(*line) for line in lines])
+                for text, step, lines in details.causes
+            ],
+            opening=[self.event_of(step) for step in details.swapped],
         )
 
 
@@ -110,5 +113,7 @@ def draw(
         failing = FailingTrace(trace)
         error = runner.execute(chooser, on_attach=[failing.attach]).error
     check_fit(schedule, chooser.schedule)
+    if error is None:
+        error = AssertionError("It passed this time, through something that is not controlled.")
     known = None if passing_schedule is None else decode(passing_schedule)
     failing.write(path, error, chooser, evidence, trace_of_a_pass(chooser, runner.execute, known))

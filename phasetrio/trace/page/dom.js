@@ -13,6 +13,24 @@ export function lasting(microseconds) {
   return `${Number((microseconds / size).toPrecision(3))} ${unit}`;
 }
 
+export const virtualTime = (microseconds) => `${microseconds / 1e6} s`;
+
+// `slice` counts UTF-16 units, and could cut an emoji in half.
+const characters = (text) => Array.from(new Intl.Segmenter().segment(text), (each) => each.segment);
+
+export function head(text, most) {
+  const all = characters(text.slice(0, 20 * most));
+  return all.length > most ? `${all.slice(0, most).join("")}…` : text;
+}
+
+export function tail(text, most) {
+  return text.length > most
+    ? characters(text.slice(-2 * most - 20))
+        .slice(-most)
+        .join("")
+    : text;
+}
+
 export function element(tag, className, ...children) {
   const node = document.createElement(tag);
   node.className = className;

@@ -1,10 +1,10 @@
 // The keyboard, and the buttons that do the same.
 import { togglePin } from "./details.js";
 import { byId } from "./dom.js";
-import { chooseMode, currentList } from "./finder.js";
+import { chooseMode, currentList, searchFor } from "./finder.js";
 import { recordings } from "./run.js";
 import { zoom, zoomToWhole } from "./timeline.js";
-import { isPlaying, jump, play, view } from "./view.js";
+import { follow, isPlaying, jump, play, view } from "./view.js";
 
 function nextIteration(direction) {
   const { recording, position } = view;
@@ -18,7 +18,7 @@ function nextIteration(direction) {
 function goToCause() {
   const { event, recording } = view;
   const cause = event && recording.at(event.clearedBy ?? event.cause ?? event.previous);
-  if (cause) jump(cause.index);
+  if (cause) follow(cause.index);
 }
 
 const KEYS = {
@@ -32,7 +32,7 @@ const KEYS = {
   PageUp: () => nextIteration(-1),
   " ": () => (isPlaying() ? jump(view.position) : play()),
   "/": () => byId("search").select(),
-  a: () => chooseMode("all"),
+  a: () => searchFor(""),
   e: () => chooseMode("errors"),
   s: () => chooseMode("slowest"),
   l: () => chooseMode("latest"),

@@ -1,5 +1,5 @@
 // A list of events. Only the rows in view become elements.
-import { coloured, element, lasting } from "./dom.js";
+import { coloured, element, lasting, virtualTime } from "./dom.js";
 import { trace } from "./run.js";
 import { select } from "./search.js";
 import { jump, pin, view } from "./view.js";
@@ -62,23 +62,31 @@ export class EventList {
   paint() {
     const first = Math.floor(this.node.scrollTop / this.height);
     const shown = this.events.slice(first, first + this.node.clientHeight / this.height + 2);
-    const empty = element("p", "aside", this.query ? "Nothing matches." : EMPTY[this.mode]);
+    const { crash } = this.recording;
+    const none = this.mode === "errors" && crash ? `Ended with ${crash.summary}` : EMPTY[this.mode];
+    const empty = element("p", "aside", this.query ? "Nothing matches." : none);
     this.node.removeAttribute("aria-activedescendant");
     this.rows.replaceChildren(...shown.map((event, n) => this.row(event, first + n)));
     if (!this.events.length) this.rows.append(empty);
   }
 
+  measure(event) {
+    if (event.cleared) return "cleared";
+    if (this.mode === "latest") return `+${lasting(event.late)}`;
+    if (this.mode !== "slowest" && event.isVirtual) return `at ${virtualTime(event.ranAt)}`;
+    return lasting(event.duration);
+  }
+
   row(event, place) {
     const [fault] = event.faults;
     const name = element("span", "name", element("i", "", event.kind), ` ${event.shortName}`);
-    const measure = this.mode === "latest" ? `+${lasting(event.late)}` : lasting(event.duration);
     const row = element(
       "div",
       "row",
       element("span", "number", `#${event.index}`),
       coloured(name, event.queue),
       element("span", "place", (event.line ?? event.queuedLine)?.place ?? ""),
-      element("span", "measure", event.cleared ? "cleared" : measure),
+      element("span", "measure", this.measure(event)),
     );
     if (event.gc > event.duration / 2) name.prepend(element("b", "tag", "GC"));
     if (trace.comparison && event.task !== null)

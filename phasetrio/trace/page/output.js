@@ -1,5 +1,5 @@
 // The end of what had been printed once the current event had run.
-import { byId, element } from "./dom.js";
+import { byId, element, tail } from "./dom.js";
 import { onChange, view } from "./view.js";
 
 const MOST_CHARACTERS = 20000;
@@ -12,7 +12,7 @@ function showOutput() {
   let n = recording.output.findLastIndex(([at]) => at <= position);
   for (; n >= 0 && room > 0 && pieces.length < MOST_WRITES; n--) {
     const [at, byEvent, isError, text] = recording.output[n];
-    const piece = element("span", isError ? "error" : "", text.slice(-room));
+    const piece = element("span", isError ? "error" : "", tail(text, room));
     piece.classList.toggle("marked", at === position && byEvent === 1);
     pieces.push(piece);
     room -= text.length;

@@ -1,7 +1,7 @@
 // What waits in each queue, once the current event has run.
 import { byId, coloured, element, grouped, lasting } from "./dom.js";
 import { recordings, trace } from "./run.js";
-import { jump, onChange, view } from "./view.js";
+import { follow, onChange, view } from "./view.js";
 
 const MOST_CHIPS = 4;
 const QUEUE_NAMES = ["ticks", "microtasks", ...trace.phases.slice(1), "tasks"];
@@ -26,18 +26,19 @@ function chip(record) {
   const node = element("button", record.since === view.position ? "chip new" : "chip", text);
   node.title = `${record.kind} ${name} ${record.queuedLine?.place ?? ""}`;
   node.disabled = record.index === null;
-  node.onclick = () => jump(record.index);
+  node.onclick = () => follow(record.index);
   return node;
 }
 
 function waitingIn(name) {
   const { recording, position, event } = view;
-  const { since, until, loop, run } = recording.columns;
+  const { since, until, clearedBy, loop, run } = recording.columns;
   const [ourRun, ourLoop] = [event?.run, event?.loop];
   return (members.get(recording).get(name) ?? []).filter(
     ({ row, index }) =>
       since[row] <= position &&
       !((index ?? until[row]) <= position) &&
+      !(clearedBy[row] <= position) &&
       (!ourRun || run[row] === ourRun) &&
       (!ourLoop || !loop[row] || loop[row] === ourLoop),
   );

@@ -38,6 +38,10 @@ class QueueRecord {
     return /^_?[A-Z]/.test(owner) ? `${owner}.${last}` : last;
   }
 
+  get isVirtual() {
+    return this.recording.virtualRuns.has(this.run);
+  }
+
   get faults() {
     return this.recording.faults.get(this.index) ?? [];
   }
@@ -54,6 +58,7 @@ const MEANINGS = {
   line: asLine,
   queuedLine: asLine,
   waitsAt: asLine,
+  clearedAt: asLine,
   phase: asPhase,
   queuedPhase: asPhase,
   wake: (_, cell) => trace.wakes[cell],
@@ -81,9 +86,19 @@ class Recording {
       const file = data.files[number];
       return { file, lineno, inFunction, place: `${file.name}:${lineno}` };
     });
+    this.virtualRuns = new Set(data.virtualRuns);
+    this.details = data.details.map(([text, index, lines]) => ({
+      text,
+      index,
+      lines: lines.map((number) => this.lines[number]),
+    }));
     this.faults = Map.groupBy(data.faults, (fault) => fault.index);
     this.records = Array.from({ length: data.tickets }, (_, row) => new QueueRecord(this, row));
     this.events = this.records.slice(0, data.count);
+    this.clearings = Map.groupBy(
+      this.events.filter((event) => event.cleared),
+      (event) => event.clearedBy,
+    );
     this.loops = new Set(this.columns.loop.filter((loop) => loop > 0)).size;
   }
 

@@ -1,6 +1,8 @@
 // The current event's tracebacks, and its lines of source.
-import { byId, element } from "./dom.js";
+import { byId, element, head } from "./dom.js";
 import { onChange, view } from "./view.js";
+
+const MOST_OF_A_KIND = 4;
 
 function traceback(heading, error) {
   const text = error.traceback.map((piece) => view.recording.texts[piece]).join("");
@@ -35,28 +37,41 @@ function excerpt(heading, { file, lineno, place, inFunction }, reach) {
   ];
 }
 
-function excerpts(event) {
+// Where the event was scheduled, or where it began and ended. Each is a heading and a line.
+function ownLines(event) {
   const isStep = event.kind === "step";
-  const from = isStep ? event.queuedLine : event.line;
-  const to = event.waitsAt;
-  const reach = event.faults.length || (from && to && from !== to) ? 3 : 14;
-  if (from && from === to) return excerpt("Went on from, and next waits at", from, reach);
+  const [from, to] = [isStep ? event.queuedLine : event.line, event.waitsAt];
+  if (from && from === to) return [["Went on from, and next waits at", from]];
   const scheduled = event.queuedLine ? "Scheduled at" : "Listener";
-  const parts = [
-    ...(from
-      ? excerpt(isStep || event.kind === "await" ? "Went on from" : scheduled, from, reach)
-      : []),
-    ...(to ? excerpt("Next waits at", to, reach) : []),
+  return [
+    [isStep || event.kind === "await" ? "Went on from" : scheduled, from],
+    ["Next waits at", to],
   ];
-  return parts.length
-    ? parts
-    : [element("p", "aside", "No line of the program is known for this.")];
+}
+
+function excerpts(event) {
+  const { recording, index } = event;
+  const details = recording.details.filter((each) => each.index === index);
+  const named = [...new Set(details.flatMap((each) => each.lines))];
+  const clearings = (recording.clearings.get(index) ?? []).slice(0, MOST_OF_A_KIND);
+  const lines = [
+    ...named.slice(0, MOST_OF_A_KIND).map((line) => ["From the details:", line]),
+    ...ownLines(event).filter(([, line]) => !named.includes(line)),
+    ["Cleared at", event.clearedAt],
+    ...clearings.map((each) => [`Cleared ${head(each.shortName, 60)} at`, each.clearedAt]),
+  ].filter(([, line]) => line);
+  if (!lines.length) return [element("p", "aside", "No line of the program is known for this.")];
+  const reach = event.faults.length || lines.length > 1 ? 3 : 14;
+  return lines.flatMap(([heading, line]) =>
+    excerpt(heading, line, named.includes(line) ? Math.max(reach, 6) : reach),
+  );
 }
 
 function showSource() {
   const errors = tracebacks(view);
   byId("source").replaceChildren(...errors, ...(view.event ? excerpts(view.event) : []));
   byId("source").classList.toggle("has-errors", errors.length > 0);
+  byId("source").classList.toggle("has-many", byId("source").querySelectorAll(".code").length > 2);
   byId("source").scrollTop = 0;
   for (const marked of byId("source").querySelectorAll(".marked")) {
     const code = marked.parentNode;

@@ -1,5 +1,5 @@
 // Events over real time. It can be zoomed and dragged, and names what is under the pointer.
-import { byId, clamp, element, lasting } from "./dom.js";
+import { byId, clamp, element, lasting, tail, virtualTime } from "./dom.js";
 import { lanesOf } from "./lanes.js";
 import { recordings } from "./run.js";
 import { jump, onChange, pin, view } from "./view.js";
@@ -53,7 +53,7 @@ function draw() {
   lanes.forEach(({ name, colour }, lane) => {
     dip(colour);
     pen.fillText(
-      name.length > 17 ? `…${name.slice(-16)}` : name,
+      name.length > 17 ? `…${tail(name, 16)}` : name,
       0,
       (lane + 0.5) * LANE,
       GUTTER - 6,
@@ -61,6 +61,8 @@ function draw() {
     dip("rule");
     pen.fillRect(GUTTER, Math.floor((lane + 0.5) * LANE), width, 1);
   });
+  dip("faint");
+  pen.fillText("real time", 0, (lanes.length + 0.7) * LANE);
   pen.rect(GUTTER, 0, width, height);
   pen.clip();
   drawAxis(pen, dip, width);
@@ -155,7 +157,8 @@ function showTooltip(pointer) {
   if (tooltip.hidden) return;
   const { event, start, duration } = mark;
   const lines = [
-    `took ${lasting(duration)}, at ${lasting(start)}`,
+    `took ${lasting(duration)}, at ${lasting(start)} of real time`,
+    event?.isVirtual && `at ${virtualTime(event.ranAt)} of virtual time`,
     event?.gc && `${lasting(event.gc)} of it in garbage collection`,
     event?.line?.place,
     event?.faults[0]?.summary,

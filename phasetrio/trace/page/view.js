@@ -21,9 +21,9 @@ export function repaint() {
   for (const painter of painters) painter();
 }
 
-function fragment(position, pinned) {
-  const side = view.recording === recordings[0] ? "" : "passing-";
-  const here = position === view.recording.end ? "end" : position;
+function fragment(position, pinned, recording = view.recording) {
+  const side = recording === recordings[0] ? "" : "passing-";
+  const here = position === recording.end ? "end" : position;
   return `#${side}${here}${pinned === null ? "" : `,${pinned}`}`;
 }
 
@@ -51,11 +51,22 @@ export function followFragment() {
   return true;
 }
 
-export function link(index, text) {
-  if (view.recording.at(index) === null) return text;
+// Go to an event in such a way that the browser's Back returns.
+export function follow(index, recording = view.recording) {
+  saveFragment();
+  jump(index, recording);
+  history.pushState(null, "", fragment(view.position, view.pinned));
+}
+
+export function link(index, text, recording = view.recording) {
+  if (recording.at(index) === null) return text;
   const node = element("a", "", text);
-  node.href = fragment(index, view.pinned);
-  node.onclick = () => saveFragment(); // So that Back comes back here.
+  node.href = fragment(index, view.pinned, recording);
+  node.onclick = (click) => {
+    if (click.ctrlKey || click.metaKey) return;
+    click.preventDefault();
+    follow(index, recording);
+  };
   return node;
 }
 

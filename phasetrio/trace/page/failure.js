@@ -1,0 +1,69 @@
+// The top of a failed run's page: the error, and then the explorer's details.
+import { byId, element, head } from "./dom.js";
+import { recordings, trace } from "./run.js";
+import { jump, link, onChange, pin, view } from "./view.js";
+
+const MOST_ERROR_LINES = 100;
+const [failing] = recordings;
+const rowsOfAccount = [];
+
+function accountRow({ text, index }) {
+  const anchor = link(index, text, failing);
+  if (anchor !== text) anchor.append("  ", element("b", "", `#${index}`));
+  const node = element("div", "", anchor);
+  rowsOfAccount.push({ node, index });
+  return node;
+}
+
+// A deadlock's message has a line for each waiting task, which ends with its file and line.
+function lastToWaitAt(text) {
+  const place = /([^/\\]+:\d+)$/.exec(text)?.[1];
+  return place
+    ? (failing.events.findLast((each) => each.waitsAt?.place === place)?.index ?? null)
+    : null;
+}
+
+function showError(lines) {
+  const rows = lines.slice(0, MOST_ERROR_LINES).map((text, n) => ({
+    text: head(text, 500),
+    index: n ? lastToWaitAt(text) : (failing.crash?.index ?? null),
+  }));
+  byId("error").replaceChildren(...rows.map(accountRow));
+  document.body.classList.add("failed-run");
+}
+
+function showComparison({ error, explanation, schedule, parting }) {
+  const parts = parting === null ? "The runs have the same events." : `They part at #${parting}.`;
+  showError(error);
+  document.body.classList.add("failure-page");
+  document.body.classList.toggle("paired", recordings.length > 1);
+  byId("details").replaceChildren(...failing.details.map(accountRow));
+  byId("explanation").textContent = explanation;
+  byId("schedule").textContent = schedule;
+  byId("parting").textContent = recordings.length > 1 ? parts : "";
+  byId("parting").onclick = goToParting;
+}
+
+function goToParting() {
+  const { comparison } = trace;
+  jump(comparison?.parting ?? (comparison || failing.crash ? failing.worst : 0), failing);
+  pin(comparison?.overtaken ?? null);
+}
+
+export function goToOpening() {
+  const [index, other] = trace.comparison?.opening ?? [];
+  if (!failing.at(index ?? null)) return goToParting();
+  jump(index, failing);
+  pin(failing.at(other ?? null)?.index ?? null);
+}
+
+export function buildFailure() {
+  const lines = failing.crash?.message.split("\n") ?? [];
+  if (trace.comparison) showComparison(trace.comparison);
+  else if (lines.length > 1) showError(lines); // The header has room for only one.
+  onChange(() => {
+    for (const { node, index } of rowsOfAccount) {
+      node.classList.toggle("chosen", view.recording === failing && index === view.position);
+    }
+  });
+}
