@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
     from .._search.chooser import Chooser
     from .._search.schedule import Choice
-    from .swaps import Occurrence, Swap
+    from .._search.steps import Occurrence
+    from .swaps import Swap
 
 _MOST_ERRORS = 3
 _MOST_MESSAGE_LINES = 40

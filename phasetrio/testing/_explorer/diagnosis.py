@@ -10,8 +10,9 @@ from .._search.kinds import PATCH_TIME, SEED
 from .._search.progress_line import announce
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, shrink
+from .._search.steps import AccessLog
 from .details import Evidence, first_line
-from .swaps import Accesses, find_swaps, history_around
+from .swaps import find_swaps, history_around
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -77,8 +78,8 @@ def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Eviden
     runs = (
         execute(run.chooser.following(plan, traced=True)) for plan in plans if not time_limit.is_up
     )
-    passing = [Accesses(each.chooser.steps or []) for each in runs if each.error is None]
-    failing = Accesses(traced.chooser.steps or [])
+    passing = [AccessLog(each.chooser.steps or []) for each in runs if each.error is None]
+    failing = AccessLog(traced.chooser.steps or [])
     swaps = find_swaps(failing, passing)
     return attrs.evolve(evidence, swaps=swaps, history=history_around(failing, swaps))
 

@@ -8,28 +8,17 @@ state that have changed places. That is evidence, and no proof that they caused 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import attrs
-
-from .._search.steps import conflict
 
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
 
-    from .._search.steps import Access, Step
+    from .._search.steps import AccessLog, Occurrence
 
-_MOST_APART = 20  # Accesses to one piece of state that have more between them are not compared.
 _MOST_SWAPS = 3
 _CONTEXT = 3  # Lines of history before and after a swap, and at each end of a long one.
-
-
-class Occurrence(NamedTuple):
-    step: Step
-    access: Access
-    position: int  # In its run.
-    identity: Hashable  # The same in another run: the nth time that this task made this access.
 
 
 @attrs.frozen
@@ -45,30 +34,7 @@ class Swap:
         return self.first.access.line, self.second.access.line
 
 
-class Accesses:
-    """Those of one traced run."""
-
-    def __init__(self, steps: list[Step]) -> None:
-        self.by_identity: dict[Hashable, Occurrence] = {}
-        self.by_state: dict[Hashable, list[Occurrence]] = defaultdict(list)
-        counts: Counter[Hashable] = Counter()
-        for step in steps:
-            for access in step.accesses:
-                counts[key := (step.lineage, access[1:])] += 1
-                each = Occurrence(step, access, len(self.by_identity), (key, counts[key]))
-                self.by_identity[each.identity] = each
-                self.by_state[access.state].append(each)
-
-    def conflicts(self) -> Iterator[tuple[Occurrence, Occurrence]]:
-        for history in self.by_state.values():
-            for index, later in enumerate(history):
-                for earlier in history[max(0, index - _MOST_APART) : index]:
-                    is_other_task = earlier.step.lineage != later.step.lineage
-                    if is_other_task and conflict(earlier.access.effect, later.access.effect):
-                        yield earlier, later
-
-
-def find_swaps(failing: Accesses, passing_runs: list[Accesses]) -> list[Swap]:
+def find_swaps(failing: AccessLog, passing_runs: list[AccessLog]) -> list[Swap]:
     """The likeliest swap for each passing run, in the order of the failing run."""
     best: dict[Hashable, Swap] = {}
     for passing in passing_runs:
@@ -78,7 +44,7 @@ def find_swaps(failing: Accesses, passing_runs: list[Accesses]) -> list[Swap]:
     return sorted(likeliest, key=lambda swap: swap.first.position)
 
 
-def _swaps(failing: Accesses, passing: Accesses) -> Iterator[Swap]:
+def _swaps(failing: AccessLog, passing: AccessLog) -> Iterator[Swap]:
     for earlier, later in passing.conflicts():
         first = failing.by_identity.get(later.identity)
         second = failing.by_identity.get(earlier.identity)
@@ -99,7 +65,7 @@ def _rank(swap: Swap) -> tuple[object, ...]:
     return one.line == other.line, swap.first.position, not swap.second_ran, -swap.second.position
 
 
-def history_around(failing: Accesses, swaps: list[Swap]) -> list[Occurrence]:
+def history_around(failing: AccessLog, swaps: list[Swap]) -> list[Occurrence]:
     """The failing run's accesses to the state of each swap, at about that time. One to a line."""
     shown: list[Occurrence] = []
     for swap in swaps:

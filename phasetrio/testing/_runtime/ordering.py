@@ -9,6 +9,7 @@ phasetrio's own code, as on a promise, never lags.
 from __future__ import annotations
 
 from bisect import bisect
+from functools import partial
 from typing import TYPE_CHECKING
 
 from .._search.descriptions import Description
@@ -53,8 +54,7 @@ class Ordering:
         if chooser.stored:
             lags = [value for (kind, _, _), value in chooser.plan.items() if kind is LAG]
             self._max_lag = max([self._max_lag, *lags])
-        # For each task that lags: the passes so far, and how many the sampler wanted.
-        self._lagging: dict[Tracked, tuple[int, int | None]] = {}
+        self._lagging: dict[Tracked, int] = {}  # For how many passes each has, so far.
         self._fixed_waited = 0
         self._yielding: set[Tracked] = set()
 
@@ -69,6 +69,8 @@ class Ordering:
             self._yielding = set(filter(self._yields, users))
         if self._yielding:
             return [each for each in users if each not in self._yielding], fixed
+        if self._chooser.sampler is not None:
+            self._chooser.sampler.pass_begins(users)
         if self._max_lag and (self._lagging or len(users) > 1):
             users = self._lag(users, may_begin=self._fixed_waited < _MOST_WAITED)
         self._fixed_waited = self._fixed_waited + 1 if self._lagging and fixed else 0
@@ -84,46 +86,40 @@ class Ordering:
         return bool(pick.value)
 
     def _lag(self, users: list[Tracked], *, may_begin: bool) -> list[Tracked]:
-        chooser, before, self._lagging = self._chooser, self._lagging, {}
-        going: set[Tracked] = set()
+        before, self._lagging = self._lagging, {}
         # One task must step, or the pass would not count. Those that already lag choose first.
         queue = sorted(users, key=lambda each: each not in before)
         for each in queue:
-            passes, wanted = before.get(each, (0, None))
-            if (
-                passes >= self._max_lag
-                or (each is queue[-1] and not going)
-                or (not passes and (not may_begin or waits_in_phasetrio(each.task)))
-            ):
-                going.add(each)
-                continue
-            choice_id = each.next_id(LAG)
-            if wanted is None:
-                if chooser.sampler is None:
-                    wanted = chooser.plan.get(choice_id, 0)
-                else:
-                    more = chooser.sampler.lag(each.number, self._max_lag)
-                    wanted = passes + (more if chooser.sampler.keeps(LAG) else 0)
-            is_planned = chooser.sampler is None  # A sampler may take over in the middle of a lag.
-            # To the search, each pass is a choice of its own: step now, or lag one more.
-            chooser.add_pick(Pick(choice_id, passes + (wanted > passes), range(passes, passes + 2)))
-            if wanted > passes:
-                self._lagging[each] = passes + 1, None if is_planned else wanted
-            else:
-                going.add(each)
-        ahead = [each for each in users if each in going]
-        for each, (passes, _) in self._lagging.items():
+            passes = before.get(each, 0)
+            must_step = each is queue[-1] and len(self._lagging) == len(queue) - 1
+            may_lag = passes < self._max_lag and not must_step and (passes or may_begin)
+            if may_lag and self._lags(each, passes):
+                self._lagging[each] = passes + 1
+        ahead = [each for each in users if each not in self._lagging]
+        for each, passes in self._lagging.items():
             self._record_lag(each, passes, ahead[-1])
         return ahead
 
+    def _lags(self, each: Tracked, passes: int) -> bool:
+        """To the search, each pass is a choice of its own: step now, or lag one more."""
+        chooser, sampler = self._chooser, self._chooser.sampler
+        if sampler is None:
+            lags = chooser.plan.get(each.next_id(LAG), 0) > passes
+        else:
+            lags = sampler.lags(each, passes, self._max_lag) and (passes > 0 or sampler.keeps(LAG))
+        if not (lags or chooser.lists_points) or (not passes and waits_in_phasetrio(each.task)):
+            return False
+        if chooser.lists_points:
+            chooser.add_pick(Pick(each.next_id(LAG), passes + lags, range(passes, passes + 2)))
+        return lags
+
     def _record_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
-        self._chooser.record(
-            slow.next_id(LAG),
-            passes,
-            self._max_lag,
-            "lag",
-            lambda _: _fell_behind(slow, ahead, passes),
-        )
+        chooser, choice_id = self._chooser, slow.next_id(LAG)
+        if not chooser.describes and (choice := chooser.choices.get(choice_id)) is not None:
+            choice.value = passes
+        else:
+            describe = partial(_fell_behind, slow, ahead)
+            chooser.record(choice_id, passes, self._max_lag, "lag", describe)
 
     def order(self, users: list[Tracked], fixed: list[Tracked]) -> tuple[list[Tracked], list[Pick]]:
         """The order of the pass, and the choice of slot for each fixed task."""
@@ -154,12 +150,12 @@ class Ordering:
         for each in users:
             sampled = None
             if sampler is not None:
-                rank = sampler.rank(each.number)
+                rank = sampler.rank(each)
                 ranks.insert(index := bisect(ranks, rank), rank)
                 sampled = len(order) - index
             overtaken = 0
-            if order and (sampled != 0 or not chooser.is_sampled):
-                choice_id, count = each.next_id(ORDER), len(order) + 1
+            choice_id, count = each.next_id(ORDER), len(order) + 1
+            if order and (sampled or chooser.lists_points or choice_id in chooser.plan):
                 overtaken = chooser.choose(choice_id, count, describe, sampled=sampled).value
             order.insert(len(order) - overtaken, each)
         return order

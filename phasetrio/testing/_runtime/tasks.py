@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .._search.descriptions import TaskAt
-from .waits import name_task, short_name, users_stack
+from .waits import name_task, short_name, site_of, users_stack
 
 if TYPE_CHECKING:
+    from collections.abc import Hashable
+
     from trio.lowlevel import Task
 
     from .._search.kinds import ChoiceKind
@@ -41,6 +43,9 @@ class Tracked:
     def next_id(self, kind: ChoiceKind) -> ChoiceId:
         """The id of a choice about its next step."""
         return kind, self.number, self.steps + 1
+
+    def site(self) -> Hashable:
+        return site_of(self.task)
 
     def at(self) -> TaskAt:
         return TaskAt(self.number, short_name(self.task), users_stack(self.task))

@@ -65,10 +65,11 @@ class Chooser:
 
     With both a sampler and `planned`, the plan makes that many choices and the sampler makes the
     rest. A `stored` plan came from a schedule string, and is followed even beyond `limits`.
-    Describing a choice is slow, so a run that is not going to be shown leaves that out.
+    A run that `is_quick`, or is sampled throughout, neither describes its choices nor lists its
+    points. Both are slow, and it is not going to be shown or searched from.
 
     Attributes:
-        points: Each choice point so far. It is left empty if the whole run is sampled.
+        points: Each choice point so far.
         choices: Those at which the run did not take the default.
         uncontrolled: Things that took part and that we do not control.
         untried: Why a source did not offer every choice that could matter, if so.
@@ -86,7 +87,7 @@ class Chooser:
         *,
         planned: int = 0,
         stored: bool = False,
-        describes: bool = True,
+        is_quick: bool = False,
         traced: bool = False,
     ) -> None:
         self.limits = limits
@@ -94,7 +95,7 @@ class Chooser:
         self.stored = stored
         self.is_sampled = sampler is not None and not planned
         self.sampler = sampler if self.is_sampled else None
-        self.describes = describes and not self.is_sampled
+        self.describes = self.lists_points = not (is_quick or self.is_sampled)
         self.steps: list[Step] | None = [] if traced else None
         self.now: Callable[[], Moment] = Moment
         self.points: list[ChoicePoint] = []
@@ -188,8 +189,8 @@ class Chooser:
 
     def add_pick(self, pick: Pick) -> None:
         """Tell the search of a choice. `choose` does this itself."""
-        if self.is_sampled:
-            return  # The search learns nothing from such a run.
+        if not self.lists_points:
+            return
         if self._picks_that_matter < _MOST_PICKS:
             self._picks_that_matter += pick.matters
             self.points.append(pick)

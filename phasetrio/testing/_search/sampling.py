@@ -1,16 +1,18 @@
 """Random choices for one run, for programs that have too many paths to try them all.
 
-No one strategy suits every race, so each run draws a strategy and its rates anew.
-``benchmarks/explorer.py`` measures them against each other.
+No one rate suits every race, so each run draws its rates anew.
 """
 
 from __future__ import annotations
 
 from collections import Counter
 from random import Random
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from .kinds import LAG, ORDER, ChoiceKind, Sampling
+from .kinds import CANCEL_AFTER, LAG, ORDER, ChoiceKind, Sampling
+
+if TYPE_CHECKING:
+    from collections.abc import Hashable, Sequence
 
 # A schedule lists every choice that is not the default, and has to stay short enough to replay.
 _MOST_VARIED = 30_000
@@ -21,6 +23,16 @@ class UnwrappedRandom(Random):
 
     random = super(Random, Random).random
     getrandbits = super(Random, Random).getrandbits
+
+
+class Runnable(Protocol):
+    """A task that could step in this pass."""
+
+    number: int
+    steps: int  # That it has made so far.
+
+    def site(self) -> Hashable:
+        """Stands for the stack of awaits at which it waits."""
 
 
 class Sampler:
@@ -35,7 +47,8 @@ class Sampler:
         self._random = random
         self._survey = survey
         self._rates: dict[ChoiceKind, float] = {}
-        self._until_cancel = self._draw_cancel()
+        self._wanted: dict[Runnable, int] = {}
+        self._draw_cancel()
         self._share = _MOST_VARIED / (survey.total() or 1)
 
     def keeps(self, kind: ChoiceKind) -> bool:
@@ -46,11 +59,20 @@ class Sampler:
         """
         return self._share >= 1 or kind.offered or self._random.random() < self._share
 
-    def rank(self, task: int) -> float:
+    def pass_begins(self, tasks: Sequence[Runnable]) -> None:
+        """These are runnable."""
+
+    def rank(self, task: Runnable) -> float:
         """In each pass, tasks of lower rank go first."""
         return self._random.random()
 
-    def lag(self, task: int, most: int) -> int:
+    def lags(self, task: Runnable, passes: int, most: int) -> bool:
+        """Whether a task that has lagged so many passes lags one more."""
+        if not passes:
+            self._wanted[task] = self.lag(task, most)
+        return passes < self._wanted.get(task, 0)
+
+    def lag(self, task: Runnable, most: int) -> int:
         if not self._leaves_default(LAG):
             return 0
         return self._random.choice([1, self._random.randint(1, most), most])
@@ -59,10 +81,8 @@ class Sampler:
         """Any other choice, among `count` options."""
         random = self._random
         if kind.sampling is Sampling.CANCEL:
-            self._until_cancel -= 1
-            if self._until_cancel:
+            if not self._cancels(kind):
                 return 0
-            self._until_cancel = self._draw_cancel()
         elif kind.sampling is Sampling.UNIFORM:
             return random.randrange(count)
         elif not self._survey[kind] or not self._leaves_default(kind):
@@ -93,13 +113,31 @@ class Sampler:
         always = [1] if kind.sampling is Sampling.STALL else []
         return self._random.choice([once, *self.rates, *always])
 
-    def _draw_cancel(self) -> int:
-        """How many moments until a cancellation.
+    def _cancels(self, kind: ChoiceKind) -> bool:
+        if self._steps_until_cancel:
+            self._steps_until_cancel -= kind is CANCEL_AFTER
+            if self._steps_until_cancel:
+                return False
+        self._moments_until_cancel -= 1
+        if self._moments_until_cancel:
+            return False
+        self._draw_cancel()
+        return True
 
-        Tossing a coin at each moment would seldom reach the end of a long run.
+    def _draw_cancel(self) -> None:
+        """Tossing a coin at each moment would seldom reach the end of a long run, so we count.
+
+        Most moments are other tasks' steps, and lag changes how many of those there are. So half
+        of the runs count the steps inside the block instead, and then at most a few moments.
         """
+        random, steps = self._random, self._survey[CANCEL_AFTER]
         moments = sum(n for kind, n in self._survey.items() if kind.sampling is Sampling.CANCEL)
-        return self._random.randint(1, moments + moments // 4 + 1)
+        if steps and random.random() < 0.5:
+            self._steps_until_cancel = random.randint(1, steps + steps // 4 + 1)
+            self._moments_until_cancel = random.choice([1, random.randint(1, moments // steps)])
+        else:
+            self._steps_until_cancel = 0
+            self._moments_until_cancel = random.randint(1, moments + moments // 4 + 1)
 
 
 class Priorities(Sampler):
@@ -111,17 +149,40 @@ class Priorities(Sampler):
 
     def __init__(self, random: Random, survey: Counter[ChoiceKind]) -> None:
         super().__init__(random, survey)
-        self._ranks: dict[int, float] = {}
+        self._ranks: dict[Runnable, float] = {}
         self._change = random.choice([0, 2, 6]) / (survey[ORDER] + 2)
         self._slow_from = random.uniform(0.3, 1)
 
-    def rank(self, task: int) -> float:
+    def rank(self, task: Runnable) -> float:
         if task not in self._ranks or self._random.random() < self._change:
             self._ranks[task] = self._random.random()
         return self._ranks[task]
 
-    def lag(self, task: int, most: int) -> int:
+    def lag(self, task: Runnable, most: int) -> int:
         return most if self.rank(task) > self._slow_from else 0
+
+
+class SlowAwaits(Sampler):
+    """Each operation that a task awaits is quick or slow as a whole, and passes keep their order.
+
+    A mock's I/O is often several checkpoints at one line. If each drew its own lag, they would
+    average out, and no task would ever be quick up to one line and slow after it.
+    """
+
+    def __init__(self, random: Random, survey: Counter[ChoiceKind]) -> None:
+        super().__init__(random, survey)
+        self._slow_share = random.choice([0.15, 0.4, 0.6])
+        self._lags: dict[Runnable, tuple[Hashable, int]] = {}
+
+    def rank(self, task: Runnable) -> float:
+        return 0
+
+    def lag(self, task: Runnable, most: int) -> int:
+        random, site = self._random, task.site()
+        if task not in self._lags or self._lags[task][0] != site:
+            is_slow = random.random() < self._slow_share
+            self._lags[task] = site, is_slow * random.choice([most, most, random.randint(1, most)])
+        return self._lags[task][1]
 
 
 class YoungestFirst(Sampler):
@@ -130,14 +191,11 @@ class YoungestFirst(Sampler):
     def __init__(self) -> None:
         super().__init__(Random(0), Counter())
 
-    def rank(self, task: int) -> float:
-        return -task
+    def rank(self, task: Runnable) -> float:
+        return -task.number
 
-    def lag(self, task: int, most: int) -> int:
+    def lag(self, task: Runnable, most: int) -> int:
         return 0
 
     def value(self, kind: ChoiceKind, count: int) -> int:
         return 0
-
-
-STRATEGIES = (Sampler, Priorities)

@@ -21,7 +21,9 @@ from .chooser import MOST_NAMED, Chooser, Limits
 from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
-from .sampling import STRATEGIES, Sampler, UnwrappedRandom
+from .sampling import UnwrappedRandom
+from .shrinking import rerun
+from .strategies import Strategies
 from .time_limit import NO_LIMIT, TimeLimit
 
 if TYPE_CHECKING:
@@ -108,6 +110,7 @@ class Search:
         self._untried: deque[_Branch] = deque()
         self._tried: set[Hashable] = {frozenset()}
         self._survey: Counter[ChoiceKind] = Counter()
+        self._strategies = Strategies(limits, self._random, self._survey)
         self._too_many = False
         self._unsolved = 0  # Branches that no values could lead a run along.
         self._left_untried: str | None = None
@@ -116,7 +119,7 @@ class Search:
         next_run: tuple[Chooser, Path] | None = Chooser(self._limits, {}), []
         with ProgressLine(self._max_runs) as progress:
             while next_run is not None and self.runs < self._max_runs:
-                run, path = self._execute(next_run[0]), next_run[1]
+                run, path = self._make_run(next_run[0]), next_run[1]
                 chooser = run.chooser
                 self.runs += 1
                 progress.show(self.runs)
@@ -133,6 +136,15 @@ class Search:
                     self.incomplete_reason = str(self._time_limit)
                     return
         self.incomplete_reason = self._why_incomplete(has_more=next_run is not None)
+
+    def _make_run(self, chooser: Chooser) -> Run:
+        run = self._execute(chooser)
+        if chooser.steps is None:
+            return run
+        self._strategies.learn_from(chooser)
+        # Tracing keeps objects alive, which could itself make a test fail.
+        was_traced = run.chooser is chooser
+        return rerun(run, self._execute) if was_traced and run.error is not None else run
 
     def _why_incomplete(self, *, has_more: bool) -> str | None:
         if self.uncontrolled:
@@ -195,11 +207,11 @@ class Search:
     def _next_run(self) -> tuple[Chooser, Path] | None:
         cannot_finish = self._too_many or len(self._untried) > self._max_runs - self.runs
         may_sample = self._needs_sampling()
-        if cannot_finish and may_sample and (self.runs % _SYSTEMATIC_SHARE or not self._untried):
-            return Chooser(self._limits, {}, self._sampler()), []
+        if cannot_finish and may_sample and not self._is_systematic_turn():
+            return self._strategies.next_chooser(), []
         # A long lag is many branches deep, so the systematic search would come to it last.
         if self._survey[LAG] and len(self._untried) > _MANY and self.runs % _LAG_SHARE == 0:
-            return Chooser(self._limits, {}, self._sampler()), []
+            return self._strategies.next_chooser(), []
         while self._untried:
             # The oldest branches go first, until half of the runs are used. Then any may.
             if self.runs > self._max_runs // 2:
@@ -215,7 +227,9 @@ class Search:
             is_solved = branch.has_conditions
             if not cannot_finish and self.runs % 2 == 0 and may_sample and not is_solved:
                 # Whatever follows a new branch is a new path, so sampling there wastes no run.
-                return Chooser(self._limits, plan, self._sampler(), planned=len(path)), path
+                return Chooser(
+                    self._limits, plan, self._strategies.undirected(), planned=len(path)
+                ), path
             # A solver may give the same values for two paths.
             key = frozenset(plan.items())
             if key not in self._tried or not is_solved:
@@ -223,9 +237,13 @@ class Search:
                 return Chooser(self._limits, plan), path
         return None
 
+    def _is_systematic_turn(self) -> bool:
+        if not self._untried:
+            return False
+        # With lag, a large program's races are too many choices deep for one change to find them.
+        is_hopeless = self._survey[LAG] and not self._untried[0].is_offered
+        return self.runs % (_SYSTEMATIC_SHARE * (3 if is_hopeless else 1)) == 0
+
     def _most_unsolved(self, points: int) -> int:
         """A long run has many such branches, and each takes as long to rule out as the run is."""
         return 10 * self._max_runs + 100_000 // points
-
-    def _sampler(self) -> Sampler:
-        return self._random.choice(STRATEGIES)(self._random, self._survey)

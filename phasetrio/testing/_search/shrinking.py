@@ -67,7 +67,7 @@ def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -
         plan, stride = candidate
         if (key := frozenset(plan.items())) not in tried:
             tried.add(key)
-            attempt = execute(Chooser(limits, plan, describes=len(plan) <= _FEW))
+            attempt = execute(Chooser(limits, plan, is_quick=len(plan) > _FEW))
             slow_seconds += attempt.seconds * (attempt.seconds > _SLOW)
             if attempt.fault == run.fault and attempt.size < run.size:
                 run = attempt

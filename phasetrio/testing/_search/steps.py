@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import enum
+from collections import Counter, defaultdict, deque
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 if TYPE_CHECKING:
-    from collections.abc import Hashable
+    from collections.abc import Hashable, Iterator
 
     from .descriptions import Line
 
 
-class Effect(enum.Enum):
+class Effect(enum.IntEnum):
     READ = enum.auto()
     WRITE = enum.auto()
     COUNT = enum.auto()  # As in ``n += 1``. Two of these give the same result in either order.
 
 
 READ, WRITE, COUNT = Effect
+
+_CONFLICTS_WITH = {READ: (WRITE, COUNT), WRITE: (READ, WRITE, COUNT), COUNT: (READ, WRITE)}
+_MOST_RECENT = 12  # An access is compared with this many earlier ones of each effect.
 
 
 class Access(NamedTuple):
@@ -29,11 +33,6 @@ class Access(NamedTuple):
     line: Line
 
 
-def conflict(one: Effect, other: Effect) -> bool:
-    """Whether the order of two accesses to the same state could matter."""
-    return one is not other or one is WRITE
-
-
 @attrs.define(eq=False)
 class Step:
     """One step of a task.
@@ -41,13 +40,50 @@ class Step:
     Attributes:
         task: The task's number, as in a schedule. That depends on the order in which tasks start.
         lineage: Does not depend on it. It stands for "the nth task that such a task started".
+        parent: The lineage of the task that started it.
         site: Stands for the stack of awaits from which the step went on.
     """
 
     task: int
     task_name: str
     lineage: int
+    parent: int | None
     site: Hashable
     time: float
     pass_number: int
     accesses: list[Access] = attrs.Factory(list)
+
+
+class Occurrence(NamedTuple):
+    step: Step
+    access: Access
+    position: int  # In its run.
+    identity: Hashable  # The same in another run: the nth time that this task made this access.
+
+
+class AccessLog:
+    """The accesses of one traced run."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.by_identity: dict[Hashable, Occurrence] = {}
+        self.by_state: dict[Hashable, list[Occurrence]] = defaultdict(list)
+        counts: Counter[Hashable] = Counter()
+        for step in steps:
+            for access in dict.fromkeys(step.accesses):
+                counts[key := (step.lineage, access[1:])] += 1
+                each = Occurrence(step, access, len(self.by_identity), (key, counts[key]))
+                self.by_identity[each.identity] = each
+                self.by_state[access.state].append(each)
+
+    def conflicts(self) -> Iterator[tuple[Occurrence, Occurrence]]:
+        """Each pair by different tasks whose order could matter, the earlier first."""
+        for history in self.by_state.values():
+            if len({each.step.lineage for each in history}) == 1:
+                continue
+            recent = {effect: deque[Occurrence](maxlen=_MOST_RECENT) for effect in Effect}
+            for later in history:
+                for effect in _CONFLICTS_WITH[later.access.effect]:
+                    for earlier in recent[effect]:
+                        if earlier.step.lineage != later.step.lineage:
+                            yield earlier, later
+                recent[later.access.effect].append(later)

@@ -7,9 +7,9 @@ is never the one that is reported.
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections import Counter, deque
+from inspect import CO_COROUTINE, getattr_static, ismodule
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -24,14 +24,14 @@ from .._search.steps import READ, Access, Effect, Step
 from .uses import Use, uses_by_line
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Hashable, Iterator
+    from collections.abc import Callable, Hashable, Iterator, Mapping
     from types import FrameType
 
     from trio.lowlevel import Task
 
     from .._runtime.scheduler import Scheduler
 
-_MOST_LINES = 100_000  # The rest of a longer run is not traced.
+_MOST_LINES = 50_000  # The rest of a longer run is not traced.
 _CONTAINERS = list, dict, set, deque, bytearray
 _NOT_TRACED = sys.stdlib_module_names | {"_pytest", "pluggy", "hypothesis", "coverage"}
 
@@ -43,7 +43,8 @@ class Accesses(Source):
         self._step: Step | None = None
         self._uses: dict[str, dict[int, list[Use]]] = {}  # By file.
         self._kept: dict[int, object] = {}
-        self._lineages: dict[Task, int] = {}
+        self._lineages: dict[Task, tuple[int, int]] = {}  # Its own, and its parent's.
+        self._names: dict[Task, str] = {}
         self._children: Counter[int] = Counter()
         # In ``self.x = await f()``, the write comes in a later step than the line begins in.
         self._unfinished: dict[FrameType, list[Access]] = {}
@@ -75,15 +76,18 @@ class Accesses(Source):
     def _task_spawned(self, task: Task) -> None:
         parent = self._step.lineage if self._step else 0
         self._children[parent] += 1
-        self._lineages[task] = hash((parent, self._children[parent]))
+        self._lineages[task] = hash((parent, self._children[parent])), parent
 
     def _before_step(self, task: Task) -> None:
         tracked, steps = self._scheduler.tracked.get(task), self.chooser.steps
         if tracked is not None and steps is not None and self._lines < _MOST_LINES:
+            self._names[task] = name = self._names.get(task) or short_name(task)
+            lineage, parent = self._lineages.get(task, (tracked.number, None))
             self._step = Step(
                 tracked.number,
-                short_name(task),
-                self._lineages.get(task, tracked.number),
+                name,
+                lineage,
+                parent,
                 site_of(task),
                 trio.current_time(),
                 self._scheduler.pass_number,
@@ -112,15 +116,10 @@ class Accesses(Source):
         if event == "line":
             self._lines += 1
             step.accesses += self._unfinished.pop(frame, ())
-            uses = self._uses.get(frame.f_code.co_filename, {}).get(frame.f_lineno, ())
-            for use in uses:
-                for access in self._accesses(frame, use):
-                    if use.on_name is READ or access.effect is READ:
-                        step.accesses.append(access)
-                    else:
-                        self._unfinished.setdefault(frame, []).append(access)
+            if uses := self._uses.get(frame.f_code.co_filename, {}).get(frame.f_lineno):
+                self._line_begins(step, frame, uses)
         elif event == "return":  # Or an await that suspends it.
-            if frame.f_code.co_flags & inspect.CO_COROUTINE:
+            if frame.f_code.co_flags & CO_COROUTINE:
                 self._returned.append(frame)
             else:
                 step.accesses += self._unfinished.pop(frame, ())
@@ -128,34 +127,42 @@ class Accesses(Source):
             self._unfinished.pop(frame, None)
         return self._frame_event
 
-    def _accesses(self, frame: FrameType, use: Use) -> Iterator[Access]:
-        code, line = frame.f_code, line_at(frame)
-        name, *attributes = use.names
+    def _line_begins(self, step: Step, frame: FrameType, uses: list[Use]) -> None:
+        line, variables = line_at(frame), frame.f_locals
+        for use in uses:
+            for state, name, effect in self._resolve(frame, variables, use):
+                access = Access(state, name, effect, line)
+                if use.on_name is READ or effect is READ:
+                    step.accesses.append(access)
+                elif line.function != "__init__":  # No other task can see the object yet.
+                    self._unfinished.setdefault(frame, []).append(access)
 
-        def access(state: Hashable, effect: Effect) -> Access:
-            return Access(state, name, effect, line)
-
+    def _resolve(
+        self, frame: FrameType, variables: Mapping[str, object], use: Use
+    ) -> Iterator[tuple[Hashable, str, Effect]]:
+        """The state that a dotted name leads through, with a name and an effect for each part."""
+        code, (name, *attributes) = frame.f_code, use.names
         effect = READ if attributes else use.on_name
         if name in code.co_freevars or name in code.co_cellvars:
             # A frame does not show its cells, so we know a closure's variable by its name.
-            yield access((code.co_filename, code.co_qualname.partition(".<")[0], name), effect)
-            value = frame.f_locals.get(name)
+            yield (code.co_filename, code.co_qualname.partition(".<")[0], name), name, effect
+            value = variables.get(name)
         elif name in code.co_varnames:
-            value = frame.f_locals.get(name)
+            value = variables.get(name)
         else:
             value = frame.f_globals.get(name)
-            if effect is not READ or (name in frame.f_globals and not callable(value)):
-                yield access((code.co_filename, name), effect)
+            is_constant = name not in frame.f_globals or callable(value) or ismodule(value)
+            if effect is not READ or not is_constant:
+                yield (code.co_filename, name), name, effect
         for count, attribute in enumerate(attributes, 1):
-            if value is None:
+            if value is None or (ismodule(value) and value.__name__.partition(".")[0] == "trio"):
                 return
             name = f"{type(value).__name__}.{attribute}"
-            yield access(
-                (self._id(value), attribute), use.on_name if count == len(attributes) else READ
-            )
+            effect = use.on_name if count == len(attributes) else READ
+            yield (self._id(value), attribute), name, effect
             value = _peek(value, attribute)
-        if use.on_value is not None and _changes_unseen(value):
-            yield access(self._id(value), use.on_value)
+        if use.on_value is not None and _changes_unseen(type(value)):
+            yield self._id(value), name, use.on_value
 
     def _id(self, value: object) -> int:
         self._kept[id(value)] = value
@@ -164,7 +171,7 @@ class Accesses(Source):
 
 def _peek(owner: object, name: str) -> object:
     """An attribute's value, without running a property or any other code of the user's."""
-    value = inspect.getattr_static(owner, name, None)
+    value = getattr_static(owner, name, None)
     if type(value) is not MemberDescriptorType:
         return value
     try:
@@ -173,7 +180,6 @@ def _peek(owner: object, name: str) -> object:
         return None
 
 
-def _changes_unseen(value: object) -> bool:
+def _changes_unseen(kind: type) -> bool:
     """Whether its methods have no lines that we trace, so that a call has to stand for them."""
-    kind = type(value)
     return issubclass(kind, _CONTAINERS) or str(kind.__module__).startswith(("trio", "anyio"))
