@@ -14,37 +14,38 @@ import trio
 import phasetrio as pt
 from phasetrio.testing import explore
 from phasetrio.testing._explorer.program import ProgramRunner
-from phasetrio.testing._search import sampling, search
+from phasetrio.testing._search import sampling, search, strategies
 from phasetrio.testing._search.chooser import Limits
-from phasetrio.testing._search.kinds import ORDER
+from phasetrio.testing._search.directed import Directed
+from phasetrio.testing._sources.wrapping import wrapped
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "testing"))
+from large_races import LARGE_RACES
 from task_races import RACES, concurrently, in_a_busy_app, work
 
 MAX_RUNS = 500
 
 
-class FewDelays(sampling.Sampler):
-    """The default order, but for a handful of changes anywhere. It lost, and is not shipped."""
-
-    def rank(self, task):
-        return self._random.choice([-task, 1e9]) if self._leaves_default(ORDER) else task
-
-    def _draw_rate(self, kind):
-        return self._random.choice([0.5, 1, 2, 4]) / (self._survey[kind] + 4)
+def only(*samplers):
+    without_lag = [each for each in samplers if each in strategies.WITHOUT_LAG]
+    return {"WITH_LAG": samplers, "WITHOUT_LAG": without_lag or strategies.WITHOUT_LAG}
 
 
-# What to change in the search for each column.
+# The samplers for each column.
 SEARCHES = {
-    "Nearest the default first": {
-        "STRATEGIES": [lambda *_: None],
-        "_SYSTEMATIC_SHARE": 1,
-        "_MANY": 10**9,
-    },
-    "Shuffles": {"STRATEGIES": [sampling.Sampler]},
-    "PCT": {"STRATEGIES": [sampling.Priorities]},
-    "A few delays": {"STRATEGIES": [FewDelays]},
-    "As shipped": {"STRATEGIES": sampling.STRATEGIES},
+    "Shuffles": only(sampling.Sampler),
+    "PCT": only(sampling.Priorities),
+    "Slow awaits": only(sampling.SlowAwaits),
+    "Directed": only(Directed),
+    "As shipped": only(*strategies.WITH_LAG) | {"WITHOUT_LAG": strategies.WITHOUT_LAG},
+}
+
+# For each table, the name, program and max_lag of each race.
+SMALL = [(race.__name__, partial(race, False), max_lag) for race, max_lag in RACES.items()]
+TABLES = {
+    "small": SMALL,
+    "busy": [(name, partial(in_a_busy_app, main), max_lag) for name, main, max_lag in SMALL],
+    "large": [(race.__name__.rpartition(".")[2], race.broken, 8) for race in LARGE_RACES],
 }
 
 
@@ -130,38 +131,49 @@ def cost_for_each(program, size):
     return seconds / size, peak / size
 
 
-def runs_to_find(main, max_lag, seed):
-    runs = search.Search(
-        ProgramRunner(main, {}).execute, Limits(max_stall=0.002, max_lag=max_lag), MAX_RUNS, seed
-    )
-    return next((runs.runs for run in runs if run.error is not None), MAX_RUNS + 1)
+def cost_to_find(main, max_lag, seed):
+    """The runs and the CPU seconds up to the first failure, before it is shrunk."""
+    start, limits = time.process_time(), Limits(max_stall=0.002, max_lag=max_lag)
+    with wrapped():
+        runs = search.Search(ProgramRunner(main, {}).execute_for_search, limits, MAX_RUNS, seed)
+        count = next((runs.runs for run in runs if run.error is not None), MAX_RUNS + 1)
+    return count, time.process_time() - start
 
 
-def print_races(seeds, searches, *, busy):
-    print(f"Runs to the first failure, median and worst of {seeds} seeds", end="")
-    print(", in a busy app\n" if busy else "\n")
+def print_races(table, seeds, searches):
+    print(f"The {table} races: runs to the first failure, median and worst of {seeds} seeds\n")
     print(f"| Race | {' | '.join(searches)} |\n|---|{'---|' * len(searches)}")
-    for program, max_lag in RACES.items():
-        main = partial(program, False)
-        main = partial(in_a_busy_app, main) if busy else main
+    costs = {name: [] for name in searches}
+    for race, main, max_lag in TABLES[table]:
         cells = []
         for name in searches:
-            with mock.patch.multiple(search, **SEARCHES[name]):
-                runs = [runs_to_find(main, max_lag, seed) for seed in range(seeds)]
+            with mock.patch.multiple(strategies, **SEARCHES[name]):
+                costs[name] += [cost_to_find(main, max_lag, seed) for seed in range(seeds)]
+            runs = [count for count, _ in costs[name][-seeds:]]
             missed = sum(count > MAX_RUNS for count in runs)
             worst = f"missed {missed}" if missed else max(runs)
             cells.append(f"{statistics.median_low(runs)}, {worst}")
-        print(f"| {program.__name__.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
-    print()
+        print(f"| {race.replace('_', ' ')} | {' | '.join(cells)} |", flush=True)
+    print("\n| Search | Runs | CPU seconds | Found within 100 | Missed |\n|---|---|---|---|---|")
+    for name, pairs in costs.items():
+        runs, seconds = zip(*pairs, strict=True)
+        means = f"{statistics.geometric_mean(runs):.1f} | {statistics.geometric_mean(seconds):.2f}"
+        quick, missed = sum(n <= 100 for n in runs), sum(n > MAX_RUNS for n in runs)
+        print(f"| {name} | {means} | {quick} of {len(runs)} | {missed} |")
+    print("\nRuns and seconds are geometric means, in which a miss counts as far as it got.\n")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10, help="0 measures only the cost")
     parser.add_argument("--compare", action="store_true", help="measure each strategy alone too")
+    parser.add_argument("--only", choices=TABLES, help="search for these races alone")
     arguments = parser.parse_args()
-    print_cost()
-    print_growth()
-    for busy in (False, True) if arguments.seeds else ():
-        names = list(SEARCHES) if arguments.compare else ["As shipped"]
-        print_races(arguments.seeds, names, busy=busy)
+    if not arguments.only:
+        print_cost()
+        print_growth()
+    for table in TABLES if arguments.seeds else ():
+        if arguments.only in (None, table):
+            print_races(
+                table, arguments.seeds, list(SEARCHES) if arguments.compare else ["As shipped"]
+            )

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import linecache
-import traceback
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
 from ...trace._events import members, message_of, printable
 from .._runtime.runaway import StuckError
-from .._runtime.waits import is_users
+from .._runtime.waits import users_traceback
 from .._search.descriptions import Line, Moment, TaskAt
 from .._search.kinds import LAG
 
@@ -97,14 +96,12 @@ def _errors(error: BaseException) -> Iterator[Row]:
     for each in errors[:_MOST_ERRORS]:
         first, *rest = message_of(each).splitlines() or [""]
         heading = f"{type(each).__name__}: {_clip(first)}".removesuffix(": ")
-        frames = [entry for entry in traceback.walk_tb(each.__traceback__) if is_users(entry[0])]
-        if not frames or isinstance(each, StuckError):
+        lines = users_traceback(each)
+        if not lines or isinstance(each, StuckError):
             yield Row(heading)
         else:
-            frame, lineno = frames[-1]
-            line = Line(frame.f_code.co_filename, lineno, frame.f_code.co_name)
-            yield Row(f"{heading} (raised at {line})")
-            rest += filter(None, [_source(line)])
+            yield Row(f"{heading} (raised at {lines[-1]})")
+            rest += filter(None, [_source(lines[-1])])
         if len(rest) > _MOST_MESSAGE_LINES:
             rest[_MOST_MESSAGE_LINES - 1 : -1] = ["..."]
         yield from (Row(f"    {_clip(text)}") for text in rest)
@@ -130,7 +127,9 @@ def _choice(number: int, choice: Choice) -> Iterator[Row]:
     task = description.task or moment.task
     about = [f"at {_seconds(moment.time if description.time is None else description.time)}"]
     # The innermost line is often in a helper or a mock, and says little without its callers.
-    calls = task.stack[:3] + task.stack[3:][-1:] if task else ()
+    calls = task.stack[:5] + task.stack[5:][-1:] if task else ()
+    if description.cancelled:
+        calls = calls[:1]
     if task is not None:
         about.append(f"{task} at {', from '.join(map(str, calls))}" if calls else str(task))
     step = StepId(task.number if task else 0, moment.pass_number)
@@ -139,10 +138,18 @@ def _choice(number: int, choice: Choice) -> Iterator[Row]:
         yield Row(
             f"       The stack of {each}:", StepId(each.number, moment.pass_number), each.stack[:4]
         )
-        for line in reversed(each.stack):
-            yield Row(f"         {line}: {_source(line)}".removesuffix(": "))
+        yield from _stack(each.stack)
     if (rest := len(description.cancelled) - _MOST_STACKS) > 0:
         yield Row(f"       {rest:,} more task(s) were cancelled.")
+    stacks = [each.stack[: len(description.raised_at)] for each in description.cancelled]
+    if description.raised_at and description.raised_at not in stacks:
+        yield Row("       `Cancelled` came later, out of:")
+        yield from _stack(description.raised_at)
+
+
+def _stack(lines: Sequence[Line]) -> Iterator[Row]:
+    for line in reversed(lines):
+        yield Row(f"         {line}: {_source(line)}".removesuffix(": "))
 
 
 def _lag(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
@@ -181,7 +188,7 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
             text = f"    {word}: {_who(each)} at {line}: {_source(line)}"
             yield Row(text, _step_of(each) if each in _those_that_ran(swap) else None, (line,))
     yield Row("")
-    yield Row("How the failing run used that state, around then:")
+    yield Row("The uses of shared state around then, in the order of the failing run:")
     table = [
         (_seconds(each.step.time), _who(each), each.access.line.place) for each in evidence.history
     ]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from trio.lowlevel import Task
 
     from .._runtime.scheduler import Scheduler
+    from .._runtime.tasks import Tracked
     from .._search.run import Execute
     from .._search.schedule import Plan
     from .program import ProgramRunner
@@ -40,17 +41,16 @@ class FailingTrace:
         self._steps: dict[int, list[tuple[int, int]]] = defaultdict(list)  # Pass, and event.
 
     def attach(self, scheduler: Scheduler) -> None:
-        number: int | None = scheduler.tracked[scheduler.main].number
+        stepping: Tracked | None = scheduler.tracked[scheduler.main]
         count = count_events(self.trace)
 
         def before_task_step(task: Task) -> None:
-            nonlocal number, count
-            tracked = scheduler.tracked.get(task)
-            number, count = tracked.number if tracked else None, count_events(self.trace)
+            nonlocal stepping, count
+            stepping, count = scheduler.tracked.get(task), count_events(self.trace)
 
         def after_task_step(task: Task) -> None:
-            if number is not None and count_events(self.trace) > count:
-                self._steps[number].append((scheduler.pass_number, count))
+            if stepping is not None and count_events(self.trace) > count:
+                self._steps[stepping.number].append((scheduler.pass_number, count))
 
         hooks = Hooks(before_task_step=before_task_step, after_task_step=after_task_step)
         trio.lowlevel.add_instrument(hooks)

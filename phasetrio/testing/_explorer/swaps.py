@@ -61,14 +61,22 @@ def _rank(swap: Swap) -> tuple[object, ...]:
 
     But two tasks that run the same line, such as one that appends to a log, usually do no harm.
     """
-    one, other = swap.first.access, swap.second.access
-    return one.line == other.line, swap.first.position, not swap.second_ran, -swap.second.position
+    first, second = swap.first, swap.second
+    is_one_line = first.access.line == second.access.line
+    return (
+        is_one_line,
+        first.step.pass_number,
+        not swap.second_ran,
+        second.position,
+        first.position,
+    )
 
 
 def history_around(failing: AccessLog, swaps: list[Swap]) -> list[Occurrence]:
-    """The failing run's accesses to the state of each swap, at about that time. One to a line."""
+    """The failing run's accesses that bear on the swaps. There is one for each line that ran."""
     shown: list[Occurrence] = []
     for swap in swaps:
+        shown += _leading_up_to(failing, swap)
         lines: dict[Hashable, Occurrence] = {}
         for each in failing.by_state[swap.first.access.state]:
             lines.setdefault((each.step, each.access.line), each)
@@ -78,3 +86,27 @@ def history_around(failing: AccessLog, swaps: list[Swap]) -> list[Occurrence]:
             shown += history[max(0, index - _CONTEXT) : index + _CONTEXT + 1]
     shown.sort(key=lambda each: each.position)
     return list({(each.step, each.access.line): each for each in shown}.values())
+
+
+def _leading_up_to(failing: AccessLog, swap: Swap) -> Iterator[Occurrence]:
+    """The check that a task acted on may be of other state, in an earlier step.
+
+    So for each of the two tasks, we show its last access before the swap that conflicts with any
+    of the other's.
+    """
+    pair = {swap.first.step.lineage, swap.second.step.lineage}
+    between_them = [
+        each
+        for both in failing.conflicts()
+        if {both[0].step.lineage, both[1].step.lineage} == pair
+        for each in both
+    ]
+    for end in (swap.first, swap.second)[: 1 + swap.second_ran]:
+        earlier = (
+            each
+            for each in between_them
+            if each.step.lineage == end.step.lineage
+            and each.step.pass_number < end.step.pass_number
+        )
+        if (last := max(earlier, key=lambda each: each.position, default=None)) is not None:
+            yield last

@@ -196,7 +196,8 @@ class Deadlines:
             action = f"woke {milliseconds:.10g} ms late"
             if not users:
                 return Description(f"the loop {action}")
-            return Description(f"{users[0]} {action}", action, users[0].at())
+            others = f", as did {len(users) - 1} more with the same deadline" * (len(users) > 1)
+            return Description(f"{users[0]} {action}", action + others, users[0].at())
 
         chooser = self._chooser
         whole, fraction = divmod(max(0, spare), 1000)

@@ -88,6 +88,15 @@ def users_stack(task: Task) -> tuple[Line, ...]:
     return tuple(map(line_at, filter(is_users, frames)))
 
 
+def users_traceback(error: BaseException) -> list[Line]:
+    """Outermost first."""
+    return [
+        Line(frame.f_code.co_filename, lineno, frame.f_code.co_name)
+        for frame, lineno in traceback.walk_tb(error.__traceback__)
+        if is_users(frame)
+    ]
+
+
 def site_of(task: Task) -> Hashable:
     """Equal for two tasks that wait at the same stack of awaits, in this run or another."""
     return hash(

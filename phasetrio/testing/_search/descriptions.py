@@ -55,6 +55,8 @@ class Description:
         task: Whom the choice is about.
         time: When it takes effect, if that is later than it was made.
         cancelled: Each task that it cancelled.
+        raised_at: The lines that `Cancelled` came out of. A task that has been woken already, or
+            is shielded, goes on for a while first.
     """
 
     phrase: str
@@ -62,3 +64,4 @@ class Description:
     task: TaskAt | None = None
     time: float | None = None
     cancelled: tuple[TaskAt, ...] = ()
+    raised_at: tuple[Line, ...] = ()

@@ -38,6 +38,8 @@ class ChoiceKind:
             it tries the others of such kinds at their greatest.
         seldom_matters: A run that is meant to try a new path leaves it at the default, since
             sampling it would mostly repeat a known path.
+        drifts: Which one of these a moment is depends on what unrelated tasks have done. When
+            shrinking takes another choice out, it tries this one a little earlier and later.
         needs_sampling: False where the systematic search does better, even if it cannot finish.
     """
 
@@ -47,6 +49,7 @@ class ChoiceKind:
     offered: bool = False
     amount: bool = False
     seldom_matters: bool = False
+    drifts: bool = False
     needs_sampling: bool = True
 
     def __attrs_post_init__(self) -> None:
@@ -73,15 +76,16 @@ YIELD = ChoiceKind("y", 2, SOMETIMES)  # Whether a loop that woke with it runs a
 SLOT = ChoiceKind("q", 2, UNIFORM, seldom_matters=True)
 
 # Trio's deadlines, counted for each wake-up of the clock.
-LATE = ChoiceKind("z", 2, STALL, amount=True, seldom_matters=True)  # By how many milliseconds.
-LATE_FRACTION = ChoiceKind("late", 3, STALL, seldom_matters=True)  # And how many microseconds.
+# By how many milliseconds it is late, and by how many microseconds beyond those.
+LATE = ChoiceKind("z", 2, STALL, amount=True, seldom_matters=True, drifts=True)
+LATE_FRACTION = ChoiceKind("late", 3, STALL, seldom_matters=True)
 TOGETHER = ChoiceKind("g", 2, SOMETIMES)  # Whether the next deadline expires before a pass.
 
 # `cancel_anywhere`. The value says which block is cancelled.
 CANCEL_AT_ENTRY = ChoiceKind("e", 2, CANCEL, offered=True, seldom_matters=True)
 CANCEL_AFTER = ChoiceKind("c", 2, CANCEL, offered=True)  # After a step inside the block.
 CANCEL_BEFORE = ChoiceKind("b", 2, CANCEL, offered=True)  # Before a pass with none inside it.
-CANCEL_BETWEEN = ChoiceKind("between", 3, CANCEL, offered=True)  # At any other such moment.
+CANCEL_BETWEEN = ChoiceKind("between", 3, CANCEL, offered=True, drifts=True)  # Any other moment.
 CANCEL_ASLEEP = ChoiceKind("asleep", 3, CANCEL, offered=True)  # While every task is asleep.
 
 # `trio.to_thread`.

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from itertools import product
+from itertools import permutations, product
 from typing import TYPE_CHECKING
 
 import attrs
 
 from .chooser import Chooser, Limits
+from .kinds import LAG
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from .run import Execute, Run
-    from .schedule import Plan
+    from .schedule import ChoiceId, Plan
     from .time_limit import TimeLimit
 
 _MOST_RUNS = 600
@@ -99,10 +100,36 @@ def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
         stride //= 2
     for base in (plan, stretched):
         for each in reversed(ids):
-            yield {other: value for other, value in base.items() if other != each}, 1
+            yield _without(base, each), 1
         for each in ids if len(ids) <= _FEW else ():
             yield {each: base[each]}, 1
+    if len(ids) <= _FEW:
+        yield from ((each, 1) for each in _with_lags_merged(run))
     for each, value in plan.items():
         for smaller in (1, *(value - (value >> bits) for bits in range(1, value.bit_length()))):
             if 0 < smaller < value:
                 yield plan | {each: smaller}, 1
+    if len(ids) <= _FEW:
+        yield from ((each, 1) for each in _with_a_choice_moved(plan))
+
+
+def _without(plan: Plan, *ids: ChoiceId) -> Plan:
+    return {each: value for each, value in plan.items() if each not in ids}
+
+
+def _with_lags_merged(run: Run) -> Iterator[Plan]:
+    """Often all that matters is how far a task has fallen behind in all."""
+    lags = [each for each in run.chooser.choices.values() if each.id[0] is LAG]
+    for gone, kept in permutations(lags, 2):
+        if gone.id[1] == kept.id[1] and gone.value + kept.value <= kept.greatest:
+            yield _without(run.plan, gone.id) | {kept.id: gone.value + kept.value}
+
+
+def _with_a_choice_moved(plan: Plan) -> Iterator[Plan]:
+    """A choice may be needed only because a later one is counted in what it shifts."""
+    for gone, moved in permutations(plan, 2):
+        kind, subject, count = moved
+        # A task that no longer lags by so many passes makes at most so many more steps by then.
+        for shift in range(-1, plan[gone] + 1) if kind.drifts and not gone[0].offered else ():
+            if count + shift > 0:
+                yield _without(plan, gone, moved) | {(kind, subject, count + shift): plan[moved]}

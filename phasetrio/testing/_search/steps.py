@@ -38,19 +38,19 @@ class Step:
     """One step of a task.
 
     Attributes:
-        task: The task's number, as in a schedule. That depends on the order in which tasks start.
-        lineage: Does not depend on it. It stands for "the nth task that such a task started".
+        lineage: Stands for "the nth task that such a task started", and so means the same task
+            in another run. The task's number depends on the order in which all tasks start.
         parent: The lineage of the task that started it.
         site: Stands for the stack of awaits from which the step went on.
     """
 
-    task: int
-    task_name: str
     lineage: int
     parent: int | None
     site: Hashable
     time: float
     pass_number: int
+    task: int = 0
+    task_name: str = ""
     accesses: list[Access] = attrs.Factory(list)
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 WITHOUT_LAG: tuple[type[Sampler], ...] = (Sampler, Priorities)
 WITH_LAG: tuple[type[Sampler], ...] = (*[Directed] * 7, SlowAwaits, Priorities, Sampler)
 
-_FIRST_GAP = 4  # Directed runs between two traced ones. It doubles each time.
+_FIRST_GAP = 6  # Directed runs between two traced ones. It triples each time.
 
 
 class Strategies:
@@ -51,6 +51,6 @@ class Strategies:
 
     def learn_from(self, traced: Chooser) -> None:
         assert traced.steps is not None
-        self._until_traced = _FIRST_GAP * 2 ** len(self._conflicts)
+        self._until_traced = _FIRST_GAP * 3 ** len(self._conflicts)
         self._conflicts.append(Conflicts(traced.steps, self._limits.max_stall))
         traced.steps = None  # The search may keep the run, and these are large.

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, deque
-from inspect import CO_COROUTINE, getattr_static, ismodule
-from types import MemberDescriptorType
+from inspect import getattr_static
+from types import MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import trio
@@ -30,10 +30,12 @@ if TYPE_CHECKING:
     from trio.lowlevel import Task
 
     from .._runtime.scheduler import Scheduler
+    from .._runtime.tasks import Tracked
+    from .._search.descriptions import Line
 
 _MOST_LINES = 50_000  # The rest of a longer run is not traced.
 _CONTAINERS = list, dict, set, deque, bytearray
-_NOT_TRACED = sys.stdlib_module_names | {"_pytest", "pluggy", "hypothesis", "coverage"}
+_NOT_TRACED = sys.stdlib_module_names | {"trio", "_pytest", "pluggy", "hypothesis", "coverage"}
 
 
 class Accesses(Source):
@@ -42,13 +44,16 @@ class Accesses(Source):
         self._lines = 0
         self._step: Step | None = None
         self._uses: dict[str, dict[int, list[Use]]] = {}  # By file.
+        self._uses_worth_resolving: dict[Line, list[Use]] = {}
         self._kept: dict[int, object] = {}
         self._lineages: dict[Task, tuple[int, int]] = {}  # Its own, and its parent's.
-        self._names: dict[Task, str] = {}
+        self._names: dict[Task, tuple[str, str]] = {}  # Trio's name, and ours.
         self._children: Counter[int] = Counter()
         # In ``self.x = await f()``, the write comes in a later step than the line begins in.
         self._unfinished: dict[FrameType, list[Access]] = {}
-        self._returned: list[FrameType] = []  # In this step, these returned or were suspended.
+        # Those that have returned or been suspended in this step, and after how many accesses.
+        self._returned: list[tuple[FrameType, int]] = []
+        self._tracked: Tracked | None = None
 
     def attach(self, scheduler: Scheduler) -> None:
         if self.chooser.steps is None:
@@ -79,27 +84,29 @@ class Accesses(Source):
         self._lineages[task] = hash((parent, self._children[parent])), parent
 
     def _before_step(self, task: Task) -> None:
-        tracked, steps = self._scheduler.tracked.get(task), self.chooser.steps
-        if tracked is not None and steps is not None and self._lines < _MOST_LINES:
-            self._names[task] = name = self._names.get(task) or short_name(task)
-            lineage, parent = self._lineages.get(task, (tracked.number, None))
+        scheduler, steps = self._scheduler, self.chooser.steps
+        self._tracked = scheduler.tracked.get(task)
+        # What a stuck run does once we have cancelled it would only mislead.
+        is_over = self._lines >= _MOST_LINES or scheduler.stopper.failure is not None
+        if self._tracked is not None and steps is not None and not is_over:
+            if task not in self._lineages:
+                self._task_spawned(task)
+            lineage, parent = self._lineages[task]
             self._step = Step(
-                tracked.number,
-                name,
-                lineage,
-                parent,
-                site_of(task),
-                trio.current_time(),
-                self._scheduler.pass_number,
+                lineage, parent, site_of(task), trio.current_time(), scheduler.pass_number
             )
             steps.append(self._step)
 
     def _after_step(self, task: Task) -> None:
-        if self._step is not None and self._unfinished:
-            waiting = frames_of(task)
-            for frame in self._returned:
+        if (step := self._step) is not None and self._tracked is not None:
+            # These come last, since the main script gets its number and its name as it begins.
+            if self._names.get(task, ("", ""))[0] != task.name:
+                self._names[task] = task.name, short_name(task)
+            step.task, step.task_name = self._tracked.number, self._names[task][1]
+            waiting = frames_of(task) if self._returned else []
+            for frame, position in reversed(self._returned):
                 if frame not in waiting:
-                    self._step.accesses += self._unfinished.pop(frame, ())
+                    step.accesses[position:position] = self._unfinished.pop(frame, ())
         self._step, self._returned = None, []
 
     def _frame_entered(self, frame: FrameType, *_: object) -> Callable[..., Any] | None:
@@ -116,19 +123,20 @@ class Accesses(Source):
         if event == "line":
             self._lines += 1
             step.accesses += self._unfinished.pop(frame, ())
-            if uses := self._uses.get(frame.f_code.co_filename, {}).get(frame.f_lineno):
-                self._line_begins(step, frame, uses)
-        elif event == "return":  # Or an await that suspends it.
-            if frame.f_code.co_flags & CO_COROUTINE:
-                self._returned.append(frame)
-            else:
-                step.accesses += self._unfinished.pop(frame, ())
+            self._line_begins(step, frame)
+        elif event == "return" and frame in self._unfinished:
+            self._returned.append((frame, len(step.accesses)))
         elif event == "exception" and arg[0] is not StopIteration:  # That one ends each await.
             self._unfinished.pop(frame, None)
         return self._frame_event
 
-    def _line_begins(self, step: Step, frame: FrameType, uses: list[Use]) -> None:
-        line, variables = line_at(frame), frame.f_locals
+    def _line_begins(self, step: Step, frame: FrameType) -> None:
+        line = line_at(frame)
+        if (uses := self._uses_worth_resolving.get(line)) is None:
+            every_use = self._uses.get(line.filename, {}).get(line.lineno, ())
+            uses = [use for use in every_use if _may_be_shared(frame, use)]
+            self._uses_worth_resolving[line] = uses
+        variables = frame.f_locals if uses else {}
         for use in uses:
             for state, name, effect in self._resolve(frame, variables, use):
                 access = Access(state, name, effect, line)
@@ -150,23 +158,39 @@ class Accesses(Source):
         elif name in code.co_varnames:
             value = variables.get(name)
         else:
+            yield (code.co_filename, name), name, effect
             value = frame.f_globals.get(name)
-            is_constant = name not in frame.f_globals or callable(value) or ismodule(value)
-            if effect is not READ or not is_constant:
-                yield (code.co_filename, name), name, effect
         for count, attribute in enumerate(attributes, 1):
-            if value is None or (ismodule(value) and value.__name__.partition(".")[0] == "trio"):
+            if value is None:
                 return
             name = f"{type(value).__name__}.{attribute}"
             effect = use.on_name if count == len(attributes) else READ
             yield (self._id(value), attribute), name, effect
-            value = _peek(value, attribute)
+            is_needed = count < len(attributes) or use.on_value is not None
+            value = _peek(value, attribute) if is_needed else None
         if use.on_value is not None and _changes_unseen(type(value)):
             yield self._id(value), name, use.on_value
 
     def _id(self, value: object) -> int:
         self._kept[id(value)] = value
         return id(value)
+
+
+def _may_be_shared(frame: FrameType, use: Use) -> bool:
+    """False for most uses: of a local variable itself, a function, or a module such as trio."""
+    code, name = frame.f_code, use.names[0]
+    if name in code.co_freevars or name in code.co_cellvars:
+        return True
+    if name in code.co_varnames:
+        return len(use.names) > 1 or use.on_value is not None
+    if use.on_name is not READ:
+        return True
+    if name not in frame.f_globals:
+        return False  # A builtin.
+    value = frame.f_globals[name]
+    if type(value) is ModuleType:
+        return value.__name__.partition(".")[0] not in _NOT_TRACED
+    return len(use.names) > 1 or not callable(value)
 
 
 def _peek(owner: object, name: str) -> object:

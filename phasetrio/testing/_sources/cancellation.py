@@ -32,7 +32,7 @@ from .._runtime.deadlines import jump_to_next_deadline
 from .._runtime.instruments import Hooks
 from .._runtime.tasks import LOOP
 from .._runtime.virtual_time import seconds_to_next_deadline
-from .._runtime.waits import descendants, is_users, line_of, name_task
+from .._runtime.waits import descendants, is_users, line_of, name_task, users_traceback
 from .._search.descriptions import Description
 from .._search.kinds import (
     CANCEL_AFTER,
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from .._runtime.scheduler import Scheduler
     from .._runtime.tasks import Pass, Tracked
     from .._search.points import Pick
-    from .._search.schedule import ChoiceId
+    from .._search.schedule import Choice, ChoiceId
 
 _MARGIN = 1e-6  # How many seconds from either end of a gap a block is cancelled.
 _IN_A_GAP = ("just after every task fell asleep", "just before a deadline", "as a deadline expired")
@@ -81,6 +81,7 @@ class _Block:
     entry: Pick
     # A cancellation that no task has met yet. It is described by the line where one does.
     unheard: ChoiceId | None = None
+    choice: Choice | None = None  # The one that cancelled it.
 
     @property
     def has_one_task(self) -> bool:
@@ -116,6 +117,9 @@ class Cancellation(Source, Observer):
         cancel_points = count_cancel_points(host)
         try:
             yield
+        except (trio.Cancelled, BaseExceptionGroup) as error:
+            _note_where_raised(block.choice, error)
+            raise
         finally:
             entry.matters |= count_cancel_points(host) != cancel_points
             self._open.pop(block, None)
@@ -270,6 +274,7 @@ class Cancellation(Source, Observer):
 
     def _cancel(self, block: _Block) -> None:
         del self._open[block]
+        block.choice = next(reversed(self.chooser.choices.values()))
         block.cancel_scope.cancel()
 
     def _blocks_around(self, task: Task) -> Iterator[_Block]:
@@ -277,6 +282,14 @@ class Cancellation(Source, Observer):
         while (nursery := task.parent_nursery) is not None:
             task = nursery.parent_task
             yield from (b for b in self._by_host.get(task, ()) if nursery not in b.outer_nurseries)
+
+
+def _note_where_raised(choice: Choice | None, error: BaseException) -> None:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if choice and choice.description and isinstance(error, trio.Cancelled):
+        lines = tuple(reversed(users_traceback(error)))
+        choice.description = attrs.evolve(choice.description, raised_at=lines)
 
 
 def _where(task: Task) -> str:
