@@ -12,7 +12,7 @@ from ._trace import Trace, snapshot
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from ._records import QueueRecord
     from ._snapshot import Detail, Snapshot
@@ -34,6 +34,7 @@ def write_comparison(
     error_lines: Sequence[str] = (),
     details: Sequence[Detail] = (),
     opening: Sequence[int | None] = (),
+    number_task: Callable[[int], int] = int,
 ) -> None:
     """Write a page that leads with `error_lines`, and then `details`.
 
@@ -41,6 +42,7 @@ def write_comparison(
     where the runs part or, if they never do, at the error.
     """
     runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
+    runs = [attrs.evolve(run, number_task=number_task) for run in runs]
     crash = runs[0].crash if error is None else error
     runs[0] = attrs.evolve(runs[0], crash=crash, details=details)
     parting = _first_difference(*runs) if passing is not None else None

@@ -88,7 +88,7 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "waitingBy": lambda each: each.waiting_by,
         "phase": lambda each: _PHASES[each.event.phase],
         "iteration": lambda each: each.event.iteration,
-        "task": lambda each: each.event.task,
+        "task": lambda each: each.event.task and snapshot.number_task(each.event.task),
         "ranAt": lambda each: microseconds(each.event.time),
         "start": lambda each: microseconds(each.event.start),
         "duration": lambda each: microseconds(each.event.duration),

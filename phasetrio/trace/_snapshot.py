@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from .._core import Origin
     from ._output import Write
@@ -35,6 +35,7 @@ class Snapshot:
     limit: int
     virtual_runs: frozenset[int]  # The trio runs that were not on the real clock.
     details: Sequence[Detail] = ()
+    number_task: Callable[[int], int] = int  # So that a page can number tasks as its details do.
 
     @property
     def dropped(self) -> int:

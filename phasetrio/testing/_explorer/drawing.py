@@ -19,6 +19,7 @@ from .details import Evidence, StepId, details_of
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Callable
 
     from trio.lowlevel import Task
 
@@ -60,6 +61,19 @@ class FailingTrace:
             return None
         return steps[min(bisect_left(steps, (step.pass_number, 0)), len(steps) - 1)][1]
 
+    def _task_numbering(self) -> Callable[[int], int]:
+        """From the trace's number for a task to the explorer's, which the details use."""
+        events, dropped = self.trace.events, self.trace.dropped
+        numbers = {
+            task: number
+            for number, steps in self._steps.items()
+            for _, index in steps
+            if number and index >= dropped and (task := events[index - dropped].task)
+        }
+        # Both count in the order of starting. A passing run may start more tasks than this one.
+        offset = numbers[max(numbers)] - max(numbers) if numbers else 0
+        return lambda task: numbers.get(task, task + offset)
+
     def write(
         self,
         path: str | os.PathLike[str],
@@ -84,6 +98,7 @@ class FailingTrace:
                 for text, step, lines in details.causes
             ],
             opening=[self.event_of(step) for step in details.swapped],
+            number_task=self._task_numbering(),
         )
 
 

@@ -108,6 +108,8 @@ def short_name(task: Task) -> str:
     """Trio names a task after its function, with the module and every function around it."""
     if (handler := handler_of(task)) is not None:
         return name_of(handler)
+    if test := re.fullmatch(r"<test '(.*)'>", task.name):
+        return test[1]  # As pytest-trio names it.
     if not re.fullmatch(r"[\w<>]+(\.[A-Za-z_<][\w<>]*)+", task.name):
         return task.name  # The user gave it.
     return task.name.rpartition(".")[2]

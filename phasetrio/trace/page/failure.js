@@ -10,17 +10,31 @@ const rowsOfAccount = [];
 function accountRow({ text, index }) {
   const anchor = link(index, text, failing);
   if (anchor !== text) anchor.append("  ", element("b", "", `#${index}`));
-  const node = element("div", "", anchor);
+  const node = element("div", "detail", anchor);
   rowsOfAccount.push({ node, index });
   return node;
 }
 
 // A deadlock's message has a line for each waiting task, which ends with its file and line.
+const linkedTasks = new Set();
+
 function lastToWaitAt(text) {
   const place = /([^/\\]+:\d+)$/.exec(text)?.[1];
-  return place
-    ? (failing.events.findLast((each) => each.waitsAt?.place === place)?.index ?? null)
-    : null;
+  const isThere = (each) => each.waitsAt?.place === place && !linkedTasks.has(each.task);
+  const event = place && failing.events.findLast(isThere);
+  if (!event) return null;
+  linkedTasks.add(event.task);
+  return event.index;
+}
+
+// A wide screen has them in two columns.
+function paragraphs(details) {
+  const nodes = [];
+  for (const detail of details) {
+    if (!detail.text || !nodes.length) nodes.push(element("div", "paragraph"));
+    if (detail.text) nodes.at(-1).append(accountRow(detail));
+  }
+  return nodes;
 }
 
 function showError(lines) {
@@ -37,7 +51,7 @@ function showComparison({ error, explanation, schedule, parting }) {
   showError(error);
   document.body.classList.add("failure-page");
   document.body.classList.toggle("paired", recordings.length > 1);
-  byId("details").replaceChildren(...failing.details.map(accountRow));
+  byId("details").replaceChildren(...paragraphs(failing.details));
   byId("explanation").textContent = explanation;
   byId("schedule").textContent = schedule;
   byId("parting").textContent = recordings.length > 1 ? parts : "";

@@ -30,7 +30,7 @@ function matcher(recording, word, printed) {
   const lines = recording.lines.map((each) => holds(each.place) || holds(each.inFunction));
   const { kind, name, queuedName, heard, line, queuedLine, task } = recording.columns;
   const inFault = (fault) => holds(fault.summary) || fault.traceback.some((piece) => texts[piece]);
-  const taskNumber = Number(/^task:(\d+)$/.exec(word)?.[1]);
+  const taskNumber = Number(/^task:(-?\d+)$/.exec(word)?.[1]);
   return ({ row, index, faults }) =>
     texts[kind[row]] ||
     texts[name[row]] ||
