@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -257,3 +258,19 @@ async def test_trio_makes_the_pipes_for_a_child(to_child):
             file.write(b"x")
             assert await ours.receive_some() == b"x"
     ours.close()
+
+
+def test_the_handler_of_a_connection_is_found():
+    async def handler(stream):
+        found.append(stacks.handler_of(trio.lowlevel.current_task()))
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            [listener] = await nursery.start(partial(trio.serve_tcp, handler, 0, host="127.0.0.1"))
+            async with await trio.testing.open_stream_to_socket_listener(listener) as stream:
+                await stream.receive_some()
+            nursery.cancel_scope.cancel()
+
+    found = []
+    trio.run(main)
+    assert found == [handler]

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import itertools
 import random
+import re
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from sizes import size
 
 import phasetrio as pt
 from phasetrio import events, net
+from phasetrio.testing import StuckError, choose, explore, replay
 from phasetrio.trace import record
 from phasetrio.trace._comparison import write_comparison
 
@@ -478,3 +480,169 @@ def test_the_chat_server(show, tmp_path):
     assert press(page, "Enter").endswith("io on_data")
     assert "'data' of <Socket" in page.text_content("#facts")
     assert f"<Server on 127.0.0.1:{port}>" in queues(page)["poll"]
+
+
+def test_virtual_time_is_shown_and_labelled(show):
+    page = show(traced(lambda: pt.set_timeout(int, 3600.25)), "#1")
+    assert page.text_content("#summary") == "2 events in 3600.25 s of virtual time"
+    assert page.text_content("#facts li") == "at 3600.25 s of virtual time"
+    assert page.locator(".measure").all_text_contents() == ["at 0 s", "at 3600.25 s"]
+    with record() as trace:
+        pt.run(pt.set_immediate, int)
+    assert "virtual" not in show(trace).text_content("main")
+
+
+def sleepers():
+    async def sleeper():
+        for _ in range(2):
+            await trio.sleep(1)
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(sleeper, name="sleeper")
+
+    with record(tasks=True) as trace:
+        trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return trace
+
+
+def test_causes_go_on_through_a_sleep_and_back_returns(show):
+    trace = sleepers()
+    assert trace.events[3].cause is None
+    page = show(trace, "#3")
+    assert "its task was started by #0 main" in page.text_content("#facts")
+    assert [press(page, "c")[:2] for _ in range(3)] == ["#2", "#1", "#0"]
+    for index in 1, 2, 3:
+        page.go_back()
+        sync_api.expect(page.locator("#current")).to_have_text(f"#{index} step sleeper")
+
+
+def test_a_clears_the_filter(show):
+    trace = sleepers()
+    page = show(trace, "#3")
+    page.click("#facts button")
+    assert len(rows(page)) == 3
+    press(page, "a")
+    assert len(rows(page)) == len(trace.events)
+
+
+def test_why_prefers_an_exact_name_or_number(show):
+    def save(): ...
+    def autosave(): ...
+
+    def main():
+        print("save #3")
+        for callback in autosave, save, int, str:
+            pt.set_immediate(callback)
+
+    page = show(traced(main), "#4")
+    for typed, pinned in ("save", "#2"), ("3", "#3"), ("auto", "#1"):
+        page.fill("#other", typed)
+        press(page, "Enter")
+        assert page.input_value("#other") == pinned
+
+
+def test_a_callback_that_cleared_a_timer(show):
+    page = show(traced(sample), "#2")
+    assert queues(page) == {"check": ["immediate"]}
+    for _ in "the callback", "the clearing":
+        assert page.locator("#source .marked").last.text_content().strip() == "never.cancel()"
+        press(page, "ArrowRight")
+
+
+def test_the_first_event_says_that_earlier_ones_were_dropped(show):
+    assert show(traced(sample, limit=3)).text_content("#why") == "Earlier events were dropped."
+    assert show(traced(sample)).text_content("#why") == "Nothing ran before this."
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_long_and_odd_text_stays_readable(show, width):
+    async def task():
+        print("\N{GRINNING FACE}" * 15_000, end="!")
+
+    async def crash():
+        raise ValueError("m" * 100_000 + "\nline" * 1000)
+
+    def main():
+        for name in "job #0", "n" * 1000, "\N{GRINNING FACE}" * 1000 + "!":
+            pt.spawn(task, name=name)
+        pt.spawn(crash)
+
+    with pytest.raises(ExceptionGroup), record() as trace:
+        pt.run(main)
+    page = show(trace, "#2", title="t" * 1000)
+    page.set_viewport_size({"width": width, "height": 720})
+    assert page.locator("#why a").all_text_contents() == ["#1", "#2"]
+    for _ in range(3):
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+        assert page.evaluate("document.querySelector('main').textContent.isWellFormed()")
+        assert page.locator("header").bounding_box()["height"] < 130
+        assert page.locator("#failure").bounding_box()["height"] < 400
+        assert page.locator("#current").bounding_box()["height"] < 200
+        assert all(chip.bounding_box()["height"] < 30 for chip in page.locator(".chip").all())
+        press(page, "ArrowRight")
+
+
+def failure_page(show, tmp_path, main, **options):
+    [failure] = explore(main, max_failures=1, **options).failures
+    failure.write_html(tmp_path / "failure.html")
+    return failure, show(tmp_path / "failure.html")
+
+
+def test_a_failures_page_leads_with_the_error_and_links_each_detail(show, tmp_path):
+    async def main():
+        pool = ["db"]
+
+        async def reader():
+            await trio.sleep(3600)
+            if choose([False, True], label=MARKUP):
+                assert pool, "it is closed"
+
+        async def close():
+            await trio.sleep(3600)
+            pool.clear()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(reader, name="reader")
+            nursery.start_soon(close, name="close")
+
+    failure, page = failure_page(show, tmp_path, main)
+    shown = [re.sub(r"  #\d+$", "", row) for row in page.locator(".detail").all_text_contents()]
+    assert shown == list(filter(None, failure.details.splitlines()))
+    assert page.text_content("#current") == "#3 step close"
+    assert page.text_content("#source .marked").strip() == "pool.clear()"
+    links = {"AssertionError": "reader", "1. at": "close", "2. at": "reader", "then:": "reader"}
+    for text, name in links.items():
+        press(page, "o")  # A link leads to the failing run, whichever is shown.
+        page.click(f".detail a:has-text('{text}')")
+        assert page.text_content("#current").endswith(f"step {name}")
+        assert "at 3600 s of virtual time" in page.text_content("#facts")
+        assert f"{page.text_content('#facts button')} `{name}`" in failure.details
+    assert page.locator("img").count() == 0
+
+
+def test_a_deadlocks_page_leads_with_the_waiting_lines(show, tmp_path):
+    async def main():
+        async with trio.open_nursery() as nursery:
+            for name in "one", "other":
+                nursery.start_soon(wait, name=name)
+
+    async def wait():
+        await trio.Event().wait()
+
+    _, explored = failure_page(show, tmp_path, main, patience=0.1)
+    assert_leads_with_deadlock(explored)
+    with pytest.raises(StuckError), record(tasks=True) as trace:
+        replay(main, "pt1", patience=0.1)  # The browser's threads might yet wake it.
+    assert_leads_with_deadlock(show(trace))
+
+
+def assert_leads_with_deadlock(page):
+    assert page.inner_text("#error").startswith("StuckError: Deadlock: ")
+    steps = set()
+    for link in page.locator("#error a:has-text('- wait, at')").all():
+        link.click()
+        steps.add(page.text_content("#current").split()[-1])
+    assert steps == {"one", "other"}
+    press(page, "e")
+    assert "No event raised" not in page.text_content("#lists")

@@ -7,6 +7,7 @@ import random
 import threading
 import time
 import weakref
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -370,3 +371,48 @@ def test_a_pause_for_garbage_collection_is_shown_as_that(tmp_path):
     assert trace.format().endswith("ms of garbage collection")
     trace.write_chrome(tmp_path / "t.json")
     assert "gc_ms" in (tmp_path / "t.json").read_text()
+
+
+def test_a_connections_steps_are_named_after_its_handler():
+    async def greet(word, stream):
+        await stream.send_all(word)
+
+    async def main():
+        async with trio.open_nursery() as nursery:
+            serve = partial(trio.serve_tcp, partial(greet, b"hi"), 0, host="127.0.0.1")
+            [listener] = await nursery.start(serve)
+            async with await trio.testing.open_stream_to_socket_listener(listener) as stream:
+                while await stream.receive_some():
+                    pass
+            nursery.cancel_scope.cancel()
+
+    with record(tasks=True) as trace:
+        trio.run(main)
+    assert len(named(trace, f"{__name__}.{greet.__qualname__}")) >= 2
+    assert "_run_handler" not in trace.format()
+
+
+def test_the_table_has_virtual_time_for_a_run_that_was_on_it():
+    heading, _, woken = traced(partial(trio.sleep, 3600)).format().splitlines()
+    assert "virtual s  took ms" in heading
+    assert "at ms" not in heading
+    assert woken.split()[2] == "3600.000"
+
+    with record(tasks=True) as both:
+        trio.run(trio.sleep, 0)
+        trio.run(trio.sleep, 0.0005, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert "at ms  virtual s" in both.format()
+    assert both.format().splitlines()[-1].split()[3] == "0.000500"
+
+
+def test_an_arrow_starts_where_its_cause_does(tmp_path):
+    def swap(timer):
+        timer.cancel()
+        pt.set_timeout(int, 1)
+
+    trace = traced(lambda: pt.set_immediate(swap, pt.set_timeout(str, 5)), pt.run)
+    trace.write_chrome(tmp_path / "trace.json")
+    entries = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    [callback], [timer] = ([e for e in entries if e["name"] == name] for name in ("swap", "int"))
+    [arrow] = (e for e in entries if e["ph"] == "s" and e["id"] == timer["args"]["index"])
+    assert (arrow["ts"], arrow["tid"]) == (callback["ts"], callback["tid"])

@@ -17,7 +17,7 @@ from .._search.chooser import Chooser, Limits, check_count
 from .._search.schedule import ScheduleError, check_fit, decode
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, repeats
-from .._search.time_limit import TimeLimit
+from .._search.time_limit import TimeLimit, to_max_seconds
 from .._sources.wrapping import wrapped
 from .details import details_of
 from .diagnosis import Diagnosis, announce_failure, diagnose
@@ -169,7 +169,7 @@ def explore(
     check_count("max_runs", max_runs, 1)
     if max_failures is not None:
         check_count("max_failures", max_failures, 1)
-    time_limit = TimeLimit(None if max_seconds is None else to_seconds(max_seconds))
+    time_limit = TimeLimit(to_max_seconds(max_seconds))
     limits = Limits(
         max_stall=to_seconds(max_stall),
         max_lag=max_lag,

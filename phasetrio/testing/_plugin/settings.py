@@ -12,7 +12,7 @@ from .._explorer.program import LOOP_DEFAULTS
 from .._runtime.virtual_time import new_virtual_clock
 from .._search.chooser import Limits, check_count
 from .._search.schedule import decode
-from .._search.time_limit import check_max_seconds
+from .._search.time_limit import to_max_seconds
 from .runners import Runner, runner_for
 
 if TYPE_CHECKING:
@@ -37,9 +37,7 @@ class Settings:
     explore: int = 0
     schedule: str | None = None
     seed: int = 0
-    max_seconds: float | None = attrs.field(
-        default=None, converter=attrs.converters.optional(to_seconds)
-    )
+    max_seconds: float = attrs.field(default=math.inf, converter=to_max_seconds)
     limits: Limits
     marked: bool  # If not, the test knows nothing of phasetrio, and gets no loop.
     asks_to_explore: bool  # If not, a flag may still have it explored after a plain run.
@@ -52,7 +50,6 @@ class Settings:
             raise ValueError(f"clock must be one of {list(CLOCKS)}, not {self.clock!r}")
         if self.explore != 0:
             check_count("the number of runs", self.explore, 1)
-        check_max_seconds(self.max_seconds)
         if self.schedule is not None:
             decode(self.schedule)
         if self.clock == "real" and (self.asks_to_explore or self.schedule is not None):

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import math
+from datetime import timedelta
 
 from .._real_time import real_seconds
 
 
-def check_max_seconds(seconds: float | None) -> None:
-    if seconds is not None and not seconds > 0:
-        raise ValueError(f"max_seconds must be more than 0, or None for no limit, not {seconds!r}")
+def to_max_seconds(limit: object) -> float:
+    seconds = limit.total_seconds() if isinstance(limit, timedelta) else limit
+    if seconds is None:
+        return math.inf
+    if not (isinstance(seconds, int | float) and seconds > 0):
+        raise ValueError(f"max_seconds must be a number above 0, or None, not {limit!r}")
+    return seconds
 
 
 class TimeLimit:
     """It is looked at between runs. Ending a run early would look like a failure of the program."""
 
-    def __init__(self, seconds: float | None = None) -> None:
-        check_max_seconds(seconds)
-        self._seconds = seconds or math.inf
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._seconds = seconds
         self._end = real_seconds() + self._seconds
 
     @property

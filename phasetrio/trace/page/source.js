@@ -52,7 +52,8 @@ function ownLines(event) {
 function excerpts(event) {
   const { recording, index } = event;
   const details = recording.details.filter((each) => each.index === index);
-  const named = [...new Set(details.flatMap((each) => each.lines))];
+  // The details end with the lines that raced, which say more than where a task was slow.
+  const named = [...new Set(details.toReversed().flatMap((each) => each.lines))];
   const clearings = (recording.clearings.get(index) ?? []).slice(0, MOST_OF_A_KIND);
   const lines = [
     ...named.slice(0, MOST_OF_A_KIND).map((line) => ["From the details:", line]),
