@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import FrameType, TracebackType
+
+_RUNNERS = {"_pytest", "pluggy", "pytest_trio", "anyio", "trio", "outcome", "unittest", "phasetrio"}
 
 
 def package_of(frame: FrameType) -> str:
@@ -25,3 +27,10 @@ def is_trios_frame(frame: FrameType) -> bool:
 def is_users_frame(frame: FrameType) -> bool:
     """Whether it is neither ours nor trio's. Other libraries count as the user's code."""
     return package_of(frame) not in ("phasetrio", "trio")
+
+
+def without_runners(entry: TracebackType | None) -> TracebackType | None:
+    """A traceback from the first frame that is not trio's, ours or a test runner's."""
+    while entry is not None and package_of(entry.tb_frame) in _RUNNERS:
+        entry = entry.tb_next
+    return entry

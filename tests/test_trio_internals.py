@@ -14,6 +14,7 @@ from trio import run
 from trio.testing import MockClock, wait_all_tasks_blocked
 
 from phasetrio._trio_internals import scheduling, stacks, tasks
+from phasetrio._trio_internals.channels import channel_behind
 from phasetrio._trio_internals.clocks import is_real_clock
 from phasetrio._trio_internals.deadlines import DeadlineWatch
 from phasetrio._trio_internals.pipes import open_trio_pipe
@@ -274,3 +275,8 @@ def test_the_handler_of_a_connection_is_found():
     found = []
     trio.run(main)
     assert found == [handler]
+
+
+def test_the_ends_of_a_channel_are_known_as_one():
+    (sender, receiver), (other, _) = (trio.open_memory_channel(0) for _ in range(2))
+    assert channel_behind(sender.clone()) is channel_behind(receiver) is not channel_behind(other)

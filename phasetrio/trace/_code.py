@@ -16,25 +16,25 @@ from .._trio_internals.stacks import WAITS, Wait, handler_of
 if TYPE_CHECKING:
     import trio
 
+_MOST_LINES = 7
+
 # One object for each line, however many steps end there.
 _origin = lru_cache(maxsize=4096)(Origin)
 
 
-def where_it_waits(task: trio.lowlevel.Task) -> tuple[Origin | None, Wait | None]:
-    """The innermost line of the program, or failing that of a package that it uses."""
-    own = installed = wait = None
+def where_it_waits(task: trio.lowlevel.Task) -> tuple[tuple[Origin, ...], Wait | None]:
+    """The innermost few lines of the program, or failing that of a package that it uses."""
+    own: list[Origin] = []
+    installed: list[Origin] = []
+    wait = None
     for frame, lineno in task.iter_await_frames():
         code = frame.f_code
         if is_trios_frame(frame):
             wait = wait or WAITS.get(code)
         elif is_users_frame(frame):
-            if code.co_filename.startswith(_installed()):
-                installed = code, lineno
-            else:
-                own = code, lineno
-    if found := own or installed:
-        return line_of(*found), wait
-    return None, wait
+            lines = installed if code.co_filename.startswith(_installed()) else own
+            lines.append(line_of(code, lineno))
+    return tuple((own or installed)[: -_MOST_LINES - 1 : -1]), wait
 
 
 def users_running_line(task: trio.lowlevel.Task) -> Origin | None:

@@ -31,12 +31,12 @@ def write_comparison(
     schedule: str,
     title: str | None = None,
     error: BaseException | None = None,
-    error_lines: Sequence[str] = (),
+    error_lines: int = 0,
     details: Sequence[Detail] = (),
     opening: Sequence[int | None] = (),
     number_task: Callable[[int], int] = int,
 ) -> None:
-    """Write a page that leads with `error_lines`, and then `details`.
+    """Write a page that leads with `details`, of which the first `error_lines` are the error.
 
     It opens at the `opening` event, compared with the second if there are two. Otherwise it opens
     where the runs part or, if they never do, at the error.
@@ -49,7 +49,7 @@ def write_comparison(
     comparison = {
         "explanation": explanation,
         "schedule": schedule,
-        "error": error_lines,
+        "errorLines": error_lines,
         "opening": opening,
         "parting": parting,
         "overtaken": None if parting is None else _overtaken(runs[0], runs[1], parting),

@@ -117,10 +117,12 @@ def message_of(error: BaseException) -> str:
         return "(its str() failed)"
 
 
-def summarize(error: BaseException) -> str:
+def summarize(error: BaseException, *, first_line: bool = False) -> str:
     """One line. A group's own message says nothing, so its first member speaks for it."""
     first, *others = members(error)
     message = message_of(first)
+    if first_line:
+        message = message.partition("\n")[0]
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[:_LONGEST_MESSAGE]}..."
     text = printable(f"{type(first).__name__}: {message}".removesuffix(": "))

@@ -16,6 +16,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._core import Origin, Phase
+from .._frames import without_runners
 from ._events import dropped_notice, members, message_of, printable, summarize
 from ._recording import NOTABLE_PAUSE
 from ._records import QueueRecord, Wake, due_at, microseconds
@@ -49,7 +50,7 @@ class _Table(Generic[H]):
 def describe_run(snapshot: Snapshot) -> dict[str, Any]:
     ran, dropped = snapshot.records, snapshot.dropped
     records = ran + snapshot.withdrawn + snapshot.waiting
-    texts, lines = _Table[str](), _Table[Origin]()
+    texts, lines, stacks = _Table[str](), _Table[Origin](), _Table[tuple[int, ...]]()
 
     def line(origin: Origin | None) -> int | None:
         return origin and lines.number(origin)
@@ -97,6 +98,9 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "cause": lambda each: each.event.cause and each.event.cause.index,
         "cleared": lambda each: each.event.cleared,
         "clearedBy": lambda each: each.event.cleared_by and each.event.cleared_by.index,
+        "callers": lambda each: (
+            stacks.number(tuple(map(lines.number, each.callers))) if each.callers else None
+        ),
         "clearedAt": lambda each: line(each.cleared_at),
     }
     columns = {name: _differences(map(cell, records)) for name, cell in queued.items()}
@@ -112,6 +116,7 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
         "notice": dropped_notice(dropped, snapshot.limit) if dropped else "",
         "columns": columns,
         **_errors(snapshot, texts),
+        "stacks": list(stacks.values),
         "texts": list(texts.values),
         **_sources(list(lines.values)),
         "pauses": [list(map(microseconds, each)) for each in snapshot.pauses if sum(each) > began],
@@ -145,9 +150,11 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
 
     def describe(error: BaseException) -> dict[str, object]:
         if id(error) not in known:
-            pieces = traceback.format_exception(error)
+            pieces = traceback.format_exception(
+                type(error), error, without_runners(error.__traceback__)
+            )
             known[id(error)] = {
-                "summary": summarize(error),
+                "summary": summarize(error, first_line=True),
                 "traceback": [texts.number(_ESCAPES.sub("", piece)) for piece in pieces],
             }
         return known[id(error)]

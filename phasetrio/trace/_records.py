@@ -123,5 +123,6 @@ class QueueRecord:
 
     # What became of it.
     event: Event = attrs.field(init=False)
+    callers: tuple[Origin, ...] = ()  # Of the line at which its task next waits, innermost first.
     cleared_at: Origin | None = None
     faults: tuple[Fault, ...] = ()

@@ -144,13 +144,14 @@ class StepRecorder(trio.abc.Instrument):
         event = step.event
         event.duration = event.duration or self._recording.now() - event.start
         alive = parked and step.coroutine.cr_frame is not None
-        progress.waits_at, progress.wait = where_it_waits(task) if alive else (None, None)
+        stack, progress.wait = where_it_waits(task) if alive else ((), None)
+        progress.waits_at = stack[0] if stack else None
         if not step.is_turn and (step.is_users or progress.waits_at is not None):
             step.commit()
             event.origin = progress.waits_at
         last = progress.log.last
         if last is not None and (step.is_turn or last.event is event):
-            last.event.waits_at = progress.waits_at
+            last.event.waits_at, last.callers = progress.waits_at, stack[1:]
             self._run.note_joins(task)
             if progress.wait is Wait.LOCK:
                 progress.asked_for_lock = last.event.index

@@ -14,17 +14,18 @@ from .._search.descriptions import Line, Moment, TaskAt
 from .._search.kinds import LAG
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
 
     from .._search.chooser import Chooser
     from .._search.schedule import Choice
-    from .._search.steps import Occurrence
+    from .._search.steps import Occurrence, Step
     from .swaps import Swap
 
 _MOST_ERRORS = 3
 _MOST_MESSAGE_LINES = 40
 _MOST_CHOICES = 200
 _MOST_STACKS = 5
+_MOST_WAITING = 20
 _WIDEST = 300
 
 
@@ -47,11 +48,13 @@ class Evidence:
 
     Attributes:
         without_lag: A sentence on what a search with no lag gave, if there was one.
+        raisers: For each line that an error came through, the last step in which one did.
     """
 
     without_lag: str | None = None
     swaps: Sequence[Swap] = ()
     history: Sequence[Occurrence] = ()
+    raisers: Mapping[Line, Step] = attrs.Factory(dict)
 
 
 @attrs.frozen
@@ -66,13 +69,18 @@ class Details:
 
 def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> Details:
     choices = list(chooser.choices.values())
-    causes = [*_choices(choices), *_lag(choices, evidence), *_swaps(evidence)]
-    swapped = [_step_of(each) for swap in evidence.swaps[:1] for each in _those_that_ran(swap)]
-    return Details(_one_line_each(_errors(error)), _one_line_each(causes), swapped)
+    causes = [
+        *_choices(choices),
+        *_lag(choices, evidence),
+        *_swaps(evidence),
+        *_waiting(chooser.deadlocked),
+    ]
+    swapped = [_id_of(each.step) for swap in evidence.swaps[:1] for each in swap.those_that_ran]
+    return Details(_one_line_each(_errors(error, evidence)), _one_line_each(causes), swapped)
 
 
 def first_line(error: BaseException) -> str:
-    return _one_line_each(_errors(error))[0].text
+    return _one_line_each(_errors(error, Evidence()))[0].text
 
 
 def _one_line_each(rows: Iterable[Row]) -> list[Row]:
@@ -91,7 +99,7 @@ def _seconds(time: float) -> str:
     return f"{round(time, 6):.12g} s"
 
 
-def _errors(error: BaseException) -> Iterator[Row]:
+def _errors(error: BaseException, evidence: Evidence) -> Iterator[Row]:
     errors = members(error)
     for each in errors[:_MOST_ERRORS]:
         first, *rest = message_of(each).splitlines() or [""]
@@ -100,7 +108,10 @@ def _errors(error: BaseException) -> Iterator[Row]:
         if not lines or isinstance(each, StuckError):
             yield Row(heading)
         else:
-            yield Row(f"{heading} (raised at {lines[-1]})")
+            step = evidence.raisers.get(lines[-1])
+            yield Row(
+                f"{heading} (raised at {lines[-1]})", _id_of(step) if step else None, (lines[-1],)
+            )
             rest += filter(None, [_source(lines[-1])])
         if len(rest) > _MOST_MESSAGE_LINES:
             rest[_MOST_MESSAGE_LINES - 1 : -1] = ["..."]
@@ -121,17 +132,23 @@ def _choices(choices: list[Choice]) -> Iterator[Row]:
         yield Row(f"  {rest:,} {'more ' * bool(shown)}change(s) are not shown.")
 
 
+def _calls(task: TaskAt) -> tuple[Line, ...]:
+    """The innermost line is often in a helper or a mock, and says little without its callers."""
+    return task.stack[:5] + task.stack[5:][-1:]
+
+
+def _task_at(task: TaskAt, calls: Sequence[Line]) -> str:
+    return f"{task} at {', from '.join(map(str, calls))}" if calls else str(task)
+
+
 def _choice(number: int, choice: Choice) -> Iterator[Row]:
     description, moment = choice.description, choice.moment or Moment()
     assert description is not None
     task = description.task or moment.task
     about = [f"at {_seconds(moment.time if description.time is None else description.time)}"]
-    # The innermost line is often in a helper or a mock, and says little without its callers.
-    calls = task.stack[:5] + task.stack[5:][-1:] if task else ()
-    if description.cancelled:
-        calls = calls[:1]
+    calls = () if task is None else task.stack[:1] if description.cancelled else _calls(task)
     if task is not None:
-        about.append(f"{task} at {', from '.join(map(str, calls))}" if calls else str(task))
+        about.append(_task_at(task, calls))
     step = StepId(task.number if task else 0, moment.pass_number)
     yield Row(f"  {number}. {', '.join(about)}: {_clip(description.action)}", step, calls)
     for each in description.cancelled[:_MOST_STACKS]:
@@ -158,17 +175,29 @@ def _lag(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     yield Row("")
     yield Row(f"This schedule needs lag. {evidence.without_lag or ''}".rstrip())
     yield Row(
-        "It takes real I/O for a task to fall behind. So this can happen in production if those "
-        "awaits are I/O, or mocks that stand for it, and not if they never wait for anything."
+        "A pass is one round of trio's scheduler, and it takes real I/O to fall behind like this. "
+        "So this can happen if these tasks await I/O in production, at those lines or before them. "
+        "If their awaits only ever yield, it may not."
     )
 
 
-def _those_that_ran(swap: Swap) -> list[Occurrence]:
-    return [swap.first, swap.second] if swap.second_ran else [swap.first]
+def _waiting(deadlocked: Sequence[Moment]) -> Iterator[Row]:
+    """A deadlock's message has the innermost line of each task, which may all be in one lock."""
+    tasks = [(each.task, each) for each in deadlocked if each.task and len(each.task.stack) > 1]
+    if tasks:
+        yield Row("")
+        yield Row(
+            f"Where the deadlocked tasks were called from, at {_seconds(deadlocked[0].time)}:"
+        )
+    for task, moment in tasks[:_MOST_WAITING]:
+        step = StepId(task.number, moment.pass_number + 1)
+        yield Row(f"  {_task_at(task, _calls(task))}", step, _calls(task))
+    if (rest := len(tasks) - _MOST_WAITING) > 0:
+        yield Row(f"  and {rest:,} more task(s)")
 
 
-def _step_of(each: Occurrence) -> StepId:
-    return StepId(each.step.task, each.step.pass_number)
+def _id_of(step: Step) -> StepId:
+    return StepId(step.task, step.pass_number)
 
 
 def _who(each: Occurrence) -> str:
@@ -182,11 +211,11 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     yield Row("These lines use the same state, and a run that passes has them the other way round:")
     for swap in evidence.swaps:
         yield Row(f"  `{swap.first.access.name}`")
-        words = "first", "then" if swap.second_ran else "not reached"
+        words = "first", "then" if swap.second_ran else "never reached"
         for word, each in zip(words, (swap.first, swap.second), strict=True):
             line = each.access.line
             text = f"    {word}: {_who(each)} at {line}: {_source(line)}"
-            yield Row(text, _step_of(each) if each in _those_that_ran(swap) else None, (line,))
+            yield Row(text, _id_of(each.step) if each in swap.those_that_ran else None, (line,))
     yield Row("")
     yield Row("The uses of shared state around then, in the order of the failing run:")
     table = [
@@ -195,4 +224,4 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells, each in zip(table, evidence.history, strict=True):
         text = "  ".join(map(str.ljust, cells, widths))
-        yield Row(f"  {text}  {_source(each.access.line)}", _step_of(each), (each.access.line,))
+        yield Row(f"  {text}  {_source(each.access.line)}", _id_of(each.step), (each.access.line,))

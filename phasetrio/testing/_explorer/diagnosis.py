@@ -65,12 +65,12 @@ def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple
             return shrink(other, execute, time_limit), None
     if search.incomplete_reason is None:
         return run, "Without lag, no order fails like this."
-    return run, f"Without lag, it did not happen in {search.runs} run(s)."
+    return run, f"Without lag, it did not happen in {search.runs} further run(s)."
 
 
 def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Evidence) -> Evidence:
     plans = list(_neighbours(run.plan))[-_affordable(_MOST_NEIGHBOURS, run) :]
-    if not plans or time_limit.is_up:
+    if time_limit.is_up or (run.was_stuck and not plans):
         return evidence
     traced = execute(run.chooser.following(run.plan, traced=True))
     if traced.fault != run.fault:
@@ -79,9 +79,11 @@ def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Eviden
         execute(run.chooser.following(plan, traced=True)) for plan in plans if not time_limit.is_up
     )
     passing = [AccessLog(each.chooser.steps or []) for each in runs if each.error is None]
-    failing = AccessLog(traced.chooser.steps or [])
+    steps = traced.chooser.steps or []
+    failing = AccessLog(steps)
     swaps = find_swaps(failing, passing)
-    return attrs.evolve(evidence, swaps=swaps, history=history_around(failing, swaps))
+    raisers = {line: step for step in steps for line in step.raised_at}
+    return Evidence(evidence.without_lag, swaps, history_around(failing, swaps), raisers)
 
 
 def _neighbours(plan: Plan) -> Iterator[Plan]:

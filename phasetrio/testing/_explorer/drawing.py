@@ -92,10 +92,10 @@ class FailingTrace:
             schedule=chooser.schedule,
             title=title,
             error=error,
-            error_lines=[row.text for row in details.error],
+            error_lines=len(details.error),
             details=[
                 Detail(text, self.event_of(step), [Origin(*line) for line in lines])
-                for text, step, lines in details.causes
+                for text, step, lines in details.error + details.causes
             ],
             opening=[self.event_of(step) for step in details.swapped],
             number_task=self._task_numbering(),

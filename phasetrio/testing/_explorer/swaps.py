@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from .._search.steps import AccessLog, Occurrence
 
 _MOST_SWAPS = 3
-_CONTEXT = 3  # Lines of history before and after a swap, and at each end of a long one.
+_MOST_IN_A_STEP = 8
+_CONTEXT = 3  # Lines of history before and after a swap.
 
 
 @attrs.frozen
@@ -28,6 +29,10 @@ class Swap:
     first: Occurrence
     second: Occurrence
     second_ran: bool  # If not, the failing run never reached it, and it is the passing run's.
+
+    @property
+    def those_that_ran(self) -> list[Occurrence]:
+        return [self.first, self.second] if self.second_ran else [self.first]
 
     @property
     def lines(self) -> Hashable:
@@ -74,39 +79,42 @@ def _rank(swap: Swap) -> tuple[object, ...]:
 
 def history_around(failing: AccessLog, swaps: list[Swap]) -> list[Occurrence]:
     """The failing run's accesses that bear on the swaps. There is one for each line that ran."""
+    conflicts = list(failing.conflicts()) if swaps else []
     shown: list[Occurrence] = []
     for swap in swaps:
-        shown += _leading_up_to(failing, swap)
-        lines: dict[Hashable, Occurrence] = {}
-        for each in failing.by_state[swap.first.access.state]:
-            lines.setdefault((each.step, each.access.line), each)
-        keys, history = list(lines), list(lines.values())
-        for each in (swap.first, swap.second)[: 1 + swap.second_ran]:
-            index = keys.index((each.step, each.access.line))
-            shown += history[max(0, index - _CONTEXT) : index + _CONTEXT + 1]
+        shown += _same_state(failing, swap)
+        shown += _other_state(conflicts, swap)
     shown.sort(key=lambda each: each.position)
     return list({(each.step, each.access.line): each for each in shown}.values())
 
 
-def _leading_up_to(failing: AccessLog, swap: Swap) -> Iterator[Occurrence]:
-    """The check that a task acted on may be of other state, in an earlier step.
+def _same_state(failing: AccessLog, swap: Swap) -> Iterator[Occurrence]:
+    lines: dict[Hashable, Occurrence] = {}
+    for each in failing.by_state[swap.first.access.state]:
+        lines.setdefault((each.step, each.access.line), each)
+    keys, history = list(lines), list(lines.values())
+    for each in swap.those_that_ran:
+        index = keys.index((each.step, each.access.line))
+        yield from history[max(0, index - _CONTEXT) : index + _CONTEXT + 1]
 
-    So for each of the two tasks, we show its last access before the swap that conflicts with any
-    of the other's.
+
+def _other_state(
+    conflicts: list[tuple[Occurrence, Occurrence]], swap: Swap
+) -> Iterator[Occurrence]:
+    """The swap may be only a symptom, and the fault in other state that the two tasks share.
+
+    So for each of them we also show those accesses: all in the swapped step, and the nearest one
+    on either side of it, such as a check that it then acted on.
     """
     pair = {swap.first.step.lineage, swap.second.step.lineage}
-    between_them = [
-        each
-        for both in failing.conflicts()
+    shared = {
+        each.position: each
+        for both in conflicts
         if {both[0].step.lineage, both[1].step.lineage} == pair
         for each in both
-    ]
-    for end in (swap.first, swap.second)[: 1 + swap.second_ran]:
-        earlier = (
-            each
-            for each in between_them
-            if each.step.lineage == end.step.lineage
-            and each.step.pass_number < end.step.pass_number
-        )
-        if (last := max(earlier, key=lambda each: each.position, default=None)) is not None:
-            yield last
+    }
+    for step in (each.step for each in swap.those_that_ran):
+        own = [shared[n] for n in sorted(shared) if shared[n].step.lineage == step.lineage]
+        yield from [each for each in own if each.step.pass_number < step.pass_number][-1:]
+        yield from [each for each in own if each.step is step][:_MOST_IN_A_STEP]
+        yield from [each for each in own if each.step.pass_number > step.pass_number][:1]

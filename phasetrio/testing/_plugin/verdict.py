@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from ..._core import leaves
-from ..._frames import package_of
+from ..._frames import without_runners
 from .._explorer.diagnosis import Diagnosis, announce_failure, diagnose
 from .._explorer.explore import UNCONTROLLED
 from .._runtime.control import NO_HOOK, NO_HOOK_WARNING
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .settings import Settings
 
 _MOST_RUNS_WITHOUT_A_PASS = 30
-_RUNNERS = {"_pytest", "pluggy", "pytest_trio", "anyio", "trio", "outcome", "unittest", "phasetrio"}
 
 
 @attrs.frozen(kw_only=True)
@@ -153,8 +152,5 @@ def _unconfirmed(why: str, run: Run) -> Verdict:
 
 
 def _format(error: BaseException) -> str:
-    """Its traceback, from the first frame that is the user's."""
-    entry = error.__traceback__
-    while entry is not None and package_of(entry.tb_frame) in _RUNNERS:
-        entry = entry.tb_next
+    entry = without_runners(error.__traceback__)
     return "".join(traceback.format_exception(type(error), error, entry))

@@ -18,6 +18,8 @@ from .virtual_time import seconds_to_next_deadline
 from .waits import all_tasks, waiting_line
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from trio.lowlevel import RunStatistics
 
     from ..._core import Handle
@@ -29,7 +31,15 @@ if TYPE_CHECKING:
 class DeadlockDetector:
     """If nothing could wake the run, it is stopped at once. Otherwise we wait for `patience`."""
 
-    def __init__(self, chooser: Chooser, outside: Outside, waker: Waker, stopper: Stopper) -> None:
+    def __init__(
+        self,
+        chooser: Chooser,
+        outside: Outside,
+        waker: Waker,
+        stopper: Stopper,
+        on_found: Callable[[], None],
+    ) -> None:
+        self._on_found = on_found
         self._chooser = chooser
         self._outside = outside
         self._waker = waker
@@ -73,6 +83,7 @@ class DeadlockDetector:
         )
 
     def _report(self, why: str, advice: str = "") -> None:
+        self._on_found()
         text = f"Deadlock: {why}."
         if lines := [line for task in all_tasks() if (line := waiting_line(task))]:
             text += f"\nWaiting:{bullets(sorted(lines))}"

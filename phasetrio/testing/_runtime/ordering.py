@@ -38,9 +38,11 @@ def _ran_before(first: Tracked, second: Tracked) -> Description:
     return Description(_phrase(first, second), f"ran before {other}{where}", first.at())
 
 
-def _fell_behind(slow: Tracked, ahead: Tracked, passes: int) -> Description:
+def _fell_behind(slow: Tracked, ahead: list[Tracked], passes: int) -> Description:
+    """If several tasks went ahead, naming any one of them would mislead."""
     action = f"fell {passes} pass{'es' * (passes > 1)} behind"
-    return Description(f"{_phrase(ahead, slow)}, which {action}", action, slow.at())
+    who = f"{_phrase(ahead[0], slow)}, which" if len(ahead) == 1 else slow
+    return Description(f"{who} {action}", action, slow.at())
 
 
 def _yielded(each: Tracked) -> Description:
@@ -97,7 +99,7 @@ class Ordering:
                 self._lagging[each] = passes + 1
         ahead = [each for each in users if each not in self._lagging]
         for each, passes in self._lagging.items():
-            self._record_lag(each, passes, ahead[-1])
+            self._record_lag(each, passes, ahead)
         return ahead
 
     def _lags(self, each: Tracked, passes: int) -> bool:
@@ -113,7 +115,7 @@ class Ordering:
             chooser.add_pick(Pick(each.next_id(LAG), passes + lags, range(passes, passes + 2)))
         return lags
 
-    def _record_lag(self, slow: Tracked, passes: int, ahead: Tracked) -> None:
+    def _record_lag(self, slow: Tracked, passes: int, ahead: list[Tracked]) -> None:
         chooser, choice_id = self._chooser, slow.next_id(LAG)
         if not chooser.describes and (choice := chooser.choices.get(choice_id)) is not None:
             choice.value = passes

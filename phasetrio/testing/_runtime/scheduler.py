@@ -122,7 +122,9 @@ class Scheduler:
             style.abandoned if style.is_guest else None,
         )
         self.step_limit = StepLimit(self.stopper, chooser.limits.max_iterations)
-        deadlock = DeadlockDetector(chooser, self.outside, self.waker, self.stopper)
+        deadlock = DeadlockDetector(
+            chooser, self.outside, self.waker, self.stopper, self._note_waits
+        )
         self._idle = IdleHandler(self.outside, self.waker, deadlock, exploring=exploring)
 
         self._exploring = exploring
@@ -185,6 +187,13 @@ class Scheduler:
         return Moment(
             self._clock.current_time(), self.pass_number, running.at() if running else None
         )
+
+    def _note_waits(self) -> None:
+        chooser = self.chooser
+        if chooser.describes and self.stopper.failure is None:
+            now = self._now()
+            users = (each for each in self.tracked.values() if each.number)
+            chooser.deadlocked = [attrs.evolve(now, task=each.at()) for each in users]
 
     def arrange(self, batch: list[Task]) -> list[Task]:
         """Given the runnable tasks, oldest first, return those that step now, in order."""

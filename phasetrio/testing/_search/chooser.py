@@ -76,6 +76,7 @@ class Chooser:
         unlisted: How many choices of each kind were left out of `points`.
         has_too_many_paths: Whether there were more alternatives than `points` lists.
         steps: If the run is `traced`, what each of its steps read and changed.
+        deadlocked: If the run was found to be stuck, where each task was.
         now: Tells where the run has got to. The scheduler sets it.
     """
 
@@ -97,6 +98,7 @@ class Chooser:
         self.sampler = sampler if self.is_sampled else None
         self.describes = self.lists_points = not (is_quick or self.is_sampled)
         self.steps: list[Step] | None = [] if traced else None
+        self.deadlocked: list[Moment] = []
         self.now: Callable[[], Moment] = Moment
         self.points: list[ChoicePoint] = []
         self.choices: dict[ChoiceId, Choice] = {}

@@ -88,6 +88,11 @@ CANCEL_BEFORE = ChoiceKind("b", 2, CANCEL, offered=True)  # Before a pass with n
 CANCEL_BETWEEN = ChoiceKind("between", 3, CANCEL, offered=True, drifts=True)  # Any other moment.
 CANCEL_ASLEEP = ChoiceKind("asleep", 3, CANCEL, offered=True)  # While every task is asleep.
 
+# For shrinking alone, and never in a schedule. Two of the kinds above count the steps of tasks
+# outside the block, so they change their meaning when those tasks' lags are taken out. In a plan,
+# this stands for "cancel in the nth pass from this step inside the block", counting its own as 1.
+CANCEL_SOON = ChoiceKind("", 2, CANCEL, offered=True)
+
 # `trio.to_thread`.
 FINISH_EARLY = ChoiceKind("h", 2, SOMETIMES)  # Whether running threads finish before a pass.
 FINISH_ALONE = ChoiceKind("f", 2, UNIFORM)  # Which of several finishes without the others.

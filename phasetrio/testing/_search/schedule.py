@@ -54,6 +54,7 @@ class Choice:
     checksum_input: object  # Its `str` says what the choice was about.
     description: Description | None  # None unless the run's chooser `describes`.
     moment: Moment | None
+    restated: tuple[ChoiceId, int] | None = None  # Nearly the same, as a `CANCEL_SOON`.
 
 
 def _version_for(ids: Iterable[ChoiceId]) -> int:

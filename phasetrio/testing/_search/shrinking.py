@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import permutations, product
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import attrs
@@ -11,7 +13,7 @@ from .chooser import Chooser, Limits
 from .kinds import LAG
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
     from .run import Execute, Run
     from .schedule import ChoiceId, Plan
@@ -59,9 +61,39 @@ def shrink(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
 
 
 def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -> Run:
+    take_out = partial(_take_out, execute=execute, limits=limits, time_limit=time_limit)
+    is_restated = any(each.restated for each in run.chooser.choices.values())
+    # A cancellation may have come in the middle of a pass. We try that pass's start, and the next.
+    for later in (0, 1) if is_restated and len(run.plan) > 1 and not time_limit.is_up else ():
+        restated = execute(Chooser(limits, _restated_plan(run, later), is_quick=True))
+        if restated.fault == run.fault:
+            run = min(run, take_out(restated, _restated_plan), key=attrgetter("size"))
+            break
+    run = take_out(run, attrgetter("plan"))
+    if not run.chooser.describes:
+        described = execute(Chooser(limits, run.plan))
+        return described if described.fault == run.fault else run
+    return run
+
+
+def _restated_plan(run: Run, later: int = 0) -> Plan:
+    """One in which a cancellation stays put when other tasks' choices go: see `CANCEL_SOON`."""
+    return dict(
+        (each.restated[0], each.restated[1] + later) if each.restated else (each.id, each.value)
+        for each in run.chooser.choices.values()
+    )
+
+
+def _take_out(
+    run: Run,
+    plan_of: Callable[[Run], Plan],
+    execute: Execute,
+    limits: Limits,
+    time_limit: TimeLimit,
+) -> Run:
     tried: set[frozenset[object]] = set()
     slow_seconds = 0.0
-    plans = _smaller_plans(run, len(run.plan))
+    plans = _smaller_plans(run, plan_of(run), len(run.plan))
     while len(tried) < _MOST_RUNS and slow_seconds < _MOST_SLOW_SECONDS and not time_limit.is_up:
         if (candidate := next(plans, None)) is None:
             break
@@ -72,16 +104,12 @@ def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -
             slow_seconds += attempt.seconds * (attempt.seconds > _SLOW)
             if attempt.fault == run.fault and attempt.size < run.size:
                 run = attempt
-                plans = _smaller_plans(run, stride)
-    if not run.chooser.describes:
-        described = execute(Chooser(limits, run.plan))
-        return described if described.fault == run.fault else run
+                plans = _smaller_plans(run, plan_of(run), stride)
     return run
 
 
-def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
+def _smaller_plans(run: Run, plan: Plan, stride: int) -> Iterator[tuple[Plan, int]]:
     """Each with the number of choices that it leaves out, from `stride` down."""
-    plan = run.plan
     ids = list(plan)
     if stride >= len(ids):
         yield {}, stride
@@ -104,7 +132,7 @@ def _smaller_plans(run: Run, stride: int) -> Iterator[tuple[Plan, int]]:
         for each in ids if len(ids) <= _FEW else ():
             yield {each: base[each]}, 1
     if len(ids) <= _FEW:
-        yield from ((each, 1) for each in _with_lags_merged(run))
+        yield from ((each, 1) for each in _with_lags_merged(run, plan))
     for each, value in plan.items():
         for smaller in (1, *(value - (value >> bits) for bits in range(1, value.bit_length()))):
             if 0 < smaller < value:
@@ -117,12 +145,12 @@ def _without(plan: Plan, *ids: ChoiceId) -> Plan:
     return {each: value for each, value in plan.items() if each not in ids}
 
 
-def _with_lags_merged(run: Run) -> Iterator[Plan]:
+def _with_lags_merged(run: Run, plan: Plan) -> Iterator[Plan]:
     """Often all that matters is how far a task has fallen behind in all."""
     lags = [each for each in run.chooser.choices.values() if each.id[0] is LAG]
     for gone, kept in permutations(lags, 2):
         if gone.id[1] == kept.id[1] and gone.value + kept.value <= kept.greatest:
-            yield _without(run.plan, gone.id) | {kept.id: gone.value + kept.value}
+            yield _without(plan, gone.id) | {kept.id: gone.value + kept.value}
 
 
 def _with_a_choice_moved(plan: Plan) -> Iterator[Plan]:

@@ -52,6 +52,7 @@ class Step:
     task: int = 0
     task_name: str = ""
     accesses: list[Access] = attrs.Factory(list)
+    raised_at: list[Line] = attrs.Factory(list)
 
 
 class Occurrence(NamedTuple):

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from ..._frames import package_of
+from ..._trio_internals.channels import channel_behind
 from ..._trio_internals.stacks import frames_of
 from .._runtime.control import Source
 from .._runtime.instruments import Hooks
@@ -128,6 +129,8 @@ class Accesses(Source):
             self._returned.append((frame, len(step.accesses)))
         elif event == "exception" and arg[0] is not StopIteration:  # That one ends each await.
             self._unfinished.pop(frame, None)
+            if not isinstance(arg[1], trio.Cancelled):
+                step.raised_at.append(line_at(frame))
         return self._frame_event
 
     def _line_begins(self, step: Step, frame: FrameType) -> None:
@@ -169,7 +172,7 @@ class Accesses(Source):
             is_needed = count < len(attributes) or use.on_value is not None
             value = _peek(value, attribute) if is_needed else None
         if use.on_value is not None and _changes_unseen(type(value)):
-            yield self._id(value), name, use.on_value
+            yield self._id(channel_behind(value)), name, use.on_value
 
     def _id(self, value: object) -> int:
         self._kept[id(value)] = value

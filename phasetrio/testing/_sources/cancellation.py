@@ -40,15 +40,17 @@ from .._search.kinds import (
     CANCEL_AT_ENTRY,
     CANCEL_BEFORE,
     CANCEL_BETWEEN,
+    CANCEL_SOON,
 )
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Collection, Iterator
 
     from trio.lowlevel import Task
 
     from .._runtime.scheduler import Scheduler
     from .._runtime.tasks import Pass, Tracked
+    from .._search.chooser import Describe
     from .._search.points import Pick
     from .._search.schedule import Choice, ChoiceId
 
@@ -82,6 +84,9 @@ class _Block:
     # A cancellation that no task has met yet. It is described by the line where one does.
     unheard: ChoiceId | None = None
     choice: Choice | None = None  # The one that cancelled it.
+    # For `CANCEL_SOON`: the latest step inside it, that step's pass, and when to cancel.
+    last_step: tuple[ChoiceId, int] | None = None
+    due_in_pass: float = math.inf
 
     @property
     def has_one_task(self) -> bool:
@@ -94,7 +99,7 @@ class Cancellation(Source, Observer):
         self._scheduler = scheduler
         self._by_host: dict[Task, list[_Block]] = {}
         self._open: dict[_Block, None] = {}  # Those that we have not cancelled.
-        self._is_listening = self._loop_has_work = False
+        self._is_listening = self._loop_has_work = self._has_due_block = False
         self._gap_offered_at: float | None = None  # Trio may look for I/O twice in one gap.
         observe_loops(scheduler, self)
 
@@ -141,6 +146,7 @@ class Cancellation(Source, Observer):
         task, around, chosen = stepped.task, [], None
         if self._by_host and stepped.number and task in self._scheduler.tracked:
             around = list(self._blocks_around(task))
+            self._note_step(around, stepped)
             choice_id = CANCEL_AFTER, stepped.number, stepped.steps
             chosen = self._offer_some(
                 around, choice_id, lambda block: self._describe(block, task, "after")
@@ -157,6 +163,13 @@ class Cancellation(Source, Observer):
         all_were_offered = chosen is None and self._open.keys() <= set(around)
         if self._is_moment(stepped) and not all_were_offered:
             self._offer_all(lambda: f"just after {stepped} ran")
+
+    def _note_step(self, around: list[_Block], stepped: Tracked) -> None:
+        step_id, now = (CANCEL_SOON, stepped.number, stepped.steps), self._scheduler.pass_number
+        for block in around:
+            block.last_step = step_id, now
+        if around and (passes := self.chooser.plan.get(step_id)):
+            around[0].due_in_pass, self._has_due_block = now + passes - 1, True
 
     def _pass_begins(self, this_pass: Pass) -> None:
         self._gap_offered_at = None
@@ -230,7 +243,7 @@ class Cancellation(Source, Observer):
         others = [each for each in tracked.values() if each.task in inside and each.number]
         cancelled = [each.at() for each in dict.fromkeys([tracked[task], *others])]
         when = when and f", {when}"
-        action = "cancelled" if word == "at" else "cancelled as it went on from here"
+        action = f"cancelled by `cancel_anywhere`{' as it went on from here' * (word != 'at')}"
         return Description(
             f"cancelled {word} {_where(task)}{when}",
             f"{action}{when}",
@@ -251,9 +264,7 @@ class Cancellation(Source, Observer):
         blocks = [block for block in blocks if not block.cancel_scope.cancel_called]
         if not blocks:
             return None
-        value = self.chooser.choose(
-            choice_id, len(blocks) + 1, lambda n: describe(blocks[n - 1])
-        ).value
+        value = self._choose(choice_id, blocks, lambda n: describe(blocks[n - 1]))
         if not value:
             return None
         self._cancel(blocks[value - 1])
@@ -268,13 +279,24 @@ class Cancellation(Source, Observer):
 
         while self._open:
             choice_id = self.chooser.next_id(CANCEL_BETWEEN)
-            if not (value := self.chooser.choose(choice_id, len(self._open) + 1, tell).value):
+            if not (value := self._choose(choice_id, self._open, tell)):
                 return
             self._cancel(list(self._open)[value - 1])
 
+    def _choose(self, choice_id: ChoiceId, blocks: Collection[_Block], describe: Describe) -> int:
+        """0, or which block to cancel, counting from 1."""
+        if self._has_due_block:
+            for value, block in enumerate(blocks, 1):
+                if block.due_in_pass <= self._scheduler.pass_number:
+                    self.chooser.plan[choice_id] = value
+        return self.chooser.choose(choice_id, len(blocks) + 1, describe).value
+
     def _cancel(self, block: _Block) -> None:
         del self._open[block]
-        block.choice = next(reversed(self.chooser.choices.values()))
+        choice = block.choice = next(reversed(self.chooser.choices.values()))
+        if block.last_step and choice.id[0] in (CANCEL_BEFORE, CANCEL_BETWEEN):
+            step_id, its_pass = block.last_step
+            choice.restated = step_id, self._scheduler.pass_number - its_pass + 1
         block.cancel_scope.cancel()
 
     def _blocks_around(self, task: Task) -> Iterator[_Block]:

@@ -102,7 +102,7 @@ function showWhy(event) {
   const first = view.recording.dropped
     ? "Earlier events were dropped."
     : "Nothing ran before this.";
-  const hint = other ? "Pinned. Now go to any other event." : first;
+  const hint = other ? "This one is pinned. Go to any other to compare them." : first;
   byId("why").replaceChildren(...withLinks(why?.sentence ?? hint));
   byId("verdict").textContent = VERDICTS[why?.verdict] ?? "";
   byId("verdict").className = why?.verdict ?? "";

@@ -7,10 +7,12 @@ const MOST_ERROR_LINES = 100;
 const [failing] = recordings;
 const rowsOfAccount = [];
 
-function accountRow({ text, index }) {
+function accountRow(detail) {
+  const { text, index } = detail;
   const anchor = link(index, text, failing);
   if (anchor !== text) anchor.append("  ", element("b", "", `#${index}`));
   const node = element("div", "detail", anchor);
+  node.addEventListener("click", () => Object.assign(view, { detail }), { capture: true });
   rowsOfAccount.push({ node, index });
   return node;
 }
@@ -37,21 +39,27 @@ function paragraphs(details) {
   return nodes;
 }
 
-function showError(lines) {
-  const rows = lines.slice(0, MOST_ERROR_LINES).map((text, n) => ({
-    text: head(text, 500),
-    index: n ? lastToWaitAt(text) : (failing.crash?.index ?? null),
-  }));
+function showError(details) {
+  const rows = details.slice(0, MOST_ERROR_LINES).map((detail, n) => {
+    detail.index ??= n ? lastToWaitAt(detail.text) : (failing.crash?.index ?? null);
+    return detail;
+  });
   byId("error").replaceChildren(...rows.map(accountRow));
   document.body.classList.add("failed-run");
 }
 
-function showComparison({ error, explanation, schedule, parting }) {
-  const parts = parting === null ? "The runs have the same events." : `They part at #${parting}.`;
-  showError(error);
+function showComparison({ errorLines, explanation, schedule, parting }) {
+  const parts =
+    parting === null
+      ? "The runs have the same events."
+      : `The two runs first differ at #${parting}.`;
+  showError(failing.details.slice(0, errorLines));
   document.body.classList.add("failure-page");
+  const isPlain = recordings.every((each) => each.events.every((event) => event.task !== null));
+  const isSilent = recordings.every((each) => !each.output.length);
+  document.body.classList.toggle("no-side", isPlain && isSilent);
   document.body.classList.toggle("paired", recordings.length > 1);
-  byId("details").replaceChildren(...paragraphs(failing.details));
+  byId("details").replaceChildren(...paragraphs(failing.details.slice(errorLines)));
   byId("explanation").textContent = explanation;
   byId("schedule").textContent = schedule;
   byId("parting").textContent = recordings.length > 1 ? parts : "";
@@ -67,6 +75,7 @@ function goToParting() {
 export function goToOpening() {
   const [index, other] = trace.comparison?.opening ?? [];
   if (!failing.at(index ?? null)) return goToParting();
+  view.detail = failing.details.find((each) => each.index === index && each.lines.length === 1);
   jump(index, failing);
   pin(failing.at(other ?? null)?.index ?? null);
 }
@@ -74,7 +83,7 @@ export function goToOpening() {
 export function buildFailure() {
   const lines = failing.crash?.message.split("\n") ?? [];
   if (trace.comparison) showComparison(trace.comparison);
-  else if (lines.length > 1) showError(lines); // The header has room for only one.
+  else if (lines.length > 1) showError(lines.map((text) => ({ text: head(text, 500), lines: [] }))); // The header has room for only one.
   onChange(() => {
     for (const { node, index } of rowsOfAccount) {
       node.classList.toggle("chosen", view.recording === failing && index === view.position);

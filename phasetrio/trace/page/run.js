@@ -59,6 +59,7 @@ const MEANINGS = {
   queuedLine: asLine,
   waitsAt: asLine,
   clearedAt: asLine,
+  callers: (recording, cell) => recording.stacks[cell].map((line) => recording.lines[line]),
   phase: asPhase,
   queuedPhase: asPhase,
   wake: (_, cell) => trace.wakes[cell],

@@ -28,7 +28,8 @@ function matcher(recording, word, printed) {
   const holds = (text) => text.toLowerCase().includes(word);
   const texts = recording.texts.map(holds);
   const lines = recording.lines.map((each) => holds(each.place) || holds(each.inFunction));
-  const { kind, name, queuedName, heard, line, queuedLine, task } = recording.columns;
+  const { kind, name, queuedName, heard, line, queuedLine, callers, task } = recording.columns;
+  const stacks = recording.stacks.map((stack) => stack.some((each) => lines[each]));
   const inFault = (fault) => holds(fault.summary) || fault.traceback.some((piece) => texts[piece]);
   const taskNumber = Number(/^task:(-?\d+)$/.exec(word)?.[1]);
   return ({ row, index, faults }) =>
@@ -38,6 +39,7 @@ function matcher(recording, word, printed) {
     texts[heard[row]] ||
     lines[line[row]] ||
     lines[queuedLine[row]] ||
+    stacks[callers[row]] ||
     task[row] === taskNumber ||
     word === `#${index}` ||
     printed.has(index) ||
@@ -48,7 +50,8 @@ function matcher(recording, word, printed) {
 export function select(recording, mode, query) {
   let events = SELECTIONS[mode](recording);
   const printed = new Map();
-  for (const word of query.toLowerCase().split(/\s+/).filter(Boolean)) {
+  const words = query.toLowerCase().replace(/\btask (?=-?\d+\b)/g, "task:");
+  for (const word of words.split(/\s+/).filter(Boolean)) {
     const lines = printedLines(recording, word);
     events = events.filter(matcher(recording, word, lines));
     for (const [index, line] of lines) printed.set(index, line);

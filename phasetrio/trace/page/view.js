@@ -6,6 +6,7 @@ export const view = {
   recording: recordings[0],
   position: recordings[0].dropped, // The event that has just run, or `recording.end`.
   pinned: null, // The event to compare it with.
+  detail: null, // The line of a failure's details that was last followed.
   get event() {
     return this.recording.at(this.position);
   },
