@@ -119,7 +119,7 @@ def test_a_cancellation_that_a_shield_put_off_says_where_it_came_out():
 def test_a_failure_that_needs_lag_says_that_it_takes_real_io():
     text = "\n".join(details(partial(lost_update, False), max_lag=8))
     assert "This schedule needs lag. Without lag, " in text
-    assert "It takes real I/O" in text
+    assert "it takes real I/O" in text
 
 
 @pytest.mark.parametrize("seed", range(5))

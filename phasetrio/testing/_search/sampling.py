@@ -48,6 +48,7 @@ class Sampler:
         self._survey = survey
         self._rates: dict[ChoiceKind, float] = {}
         self._wanted: dict[Runnable, int] = {}
+        self._sites_in_block: dict[Runnable, Hashable] = {}
         self._draw_cancel()
         self._share = _MOST_VARIED / (survey.total() or 1)
 
@@ -81,7 +82,7 @@ class Sampler:
         """Any other choice, among `count` options."""
         random = self._random
         if kind.sampling is Sampling.CANCEL:
-            if not self._cancels(kind):
+            if not self._cancels():
                 return 0
         elif kind.sampling is Sampling.UNIFORM:
             return random.randrange(count)
@@ -113,11 +114,16 @@ class Sampler:
         always = [1] if kind.sampling is Sampling.STALL else []
         return self._random.choice([once, *self.rates, *always])
 
-    def _cancels(self, kind: ChoiceKind) -> bool:
-        if self._steps_until_cancel:
-            self._steps_until_cancel -= kind is CANCEL_AFTER
-            if self._steps_until_cancel:
-                return False
+    def waits_in_block(self, task: Runnable) -> None:
+        """A task inside `cancel_anywhere` has ended a step."""
+        if self._waits_until_cancel:
+            site = task.site()
+            self._waits_until_cancel -= site != self._sites_in_block.get(task)
+            self._sites_in_block[task] = site
+
+    def _cancels(self) -> bool:
+        if self._waits_until_cancel:
+            return False
         self._moments_until_cancel -= 1
         if self._moments_until_cancel:
             return False
@@ -128,15 +134,18 @@ class Sampler:
         """Tossing a coin at each moment would seldom reach the end of a long run, so we count.
 
         Most moments are other tasks' steps, and lag changes how many of those there are. So half
-        of the runs count the steps inside the block instead, and then at most a few moments.
+        of the runs count the operations that the block awaits instead, and then a few moments.
         """
         random, steps = self._random, self._survey[CANCEL_AFTER]
         moments = sum(n for kind, n in self._survey.items() if kind.sampling is Sampling.CANCEL)
         if steps and random.random() < 0.5:
-            self._steps_until_cancel = random.randint(1, steps + steps // 4 + 1)
-            self._moments_until_cancel = random.choice([1, random.randint(1, moments // steps)])
+            # We know how many steps the block takes, but one operation may be several of them.
+            self._waits_until_cancel = random.randint(
+                1, min(steps + 1, random.choice([3, 6, steps + 1]))
+            )
+            self._moments_until_cancel = random.choice([1, random.randint(1, 2 * moments // steps)])
         else:
-            self._steps_until_cancel = 0
+            self._waits_until_cancel = 0
             self._moments_until_cancel = random.randint(1, moments + moments // 4 + 1)
 
 

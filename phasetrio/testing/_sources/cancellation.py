@@ -168,6 +168,8 @@ class Cancellation(Source, Observer):
         step_id, now = (CANCEL_SOON, stepped.number, stepped.steps), self._scheduler.pass_number
         for block in around:
             block.last_step = step_id, now
+        if around and self.chooser.sampler is not None:
+            self.chooser.sampler.waits_in_block(stepped)
         if around and (passes := self.chooser.plan.get(step_id)):
             around[0].due_in_pass, self._has_due_block = now + passes - 1, True
 
