@@ -28,33 +28,15 @@ class Conflicts:
     def __init__(self, steps: list[Step], max_stall: float) -> None:
         self.sites: dict[int, list[Hashable]] = defaultdict(list)
         self.steps_by_state: dict[str, dict[int, set[int]]] = {}
-        self._first: dict[int, Step] = {}  # By lineage.
-        self._last: dict[int, Step] = {}
         indexes: dict[Step, int] = {}
         for step in steps:
             indexes[step] = len(self.sites[step.task])
             self.sites[step.task].append(step.site)
-            self._first.setdefault(step.lineage, step)
-            self._last[step.lineage] = step
         for earlier, later in AccessLog(steps).conflicts():
             pair = earlier.step, later.step
             # Lag takes no time, so it cannot swap two steps that a sleep keeps apart.
             is_near = later.step.time - earlier.step.time <= 2 * max_stall
-            if is_near and all(step.task for step in pair) and not self._is_ordered(*pair):
+            if is_near and all(step.task for step in pair):
                 by_task = self.steps_by_state.setdefault(later.access.name, {})
                 for step in pair:
                     by_task.setdefault(step.task, set()).add(indexes[step])
-
-    def _is_ordered(self, earlier: Step, later: Step) -> bool:
-        """Whether one is a parent that sets things up for a child, or checks what it has left."""
-        is_unborn = earlier.pass_number < self._first[later.lineage].pass_number
-        if is_unborn and self._descends(later, earlier):
-            return True
-        has_ended = self._last[earlier.lineage].pass_number < later.pass_number
-        return has_ended and self._descends(earlier, later)
-
-    def _descends(self, child: Step, ancestor: Step) -> bool:
-        parent = child.parent
-        while parent != ancestor.lineage and parent in self._first:
-            parent = self._first[parent].parent
-        return parent == ancestor.lineage

@@ -69,7 +69,11 @@ class AccessLog:
         self.by_identity: dict[Hashable, Occurrence] = {}
         self.by_state: dict[Hashable, list[Occurrence]] = defaultdict(list)
         counts: Counter[Hashable] = Counter()
+        self._first: dict[int, Step] = {}  # Of each task, by lineage.
+        self._last: dict[int, Step] = {}
         for step in steps:
+            self._first.setdefault(step.lineage, step)
+            self._last[step.lineage] = step
             for access in dict.fromkeys(step.accesses):
                 counts[key := (step.lineage, access[1:])] += 1
                 each = Occurrence(step, access, len(self.by_identity), (key, counts[key]))
@@ -85,6 +89,22 @@ class AccessLog:
             for later in history:
                 for effect in _CONFLICTS_WITH[later.access.effect]:
                     for earlier in recent[effect]:
-                        if earlier.step.lineage != later.step.lineage:
+                        if not self._is_ordered(earlier.step, later.step):
                             yield earlier, later
                 recent[later.access.effect].append(later)
+
+    def _is_ordered(self, earlier: Step, later: Step) -> bool:
+        """True for one task, and for a parent that sets up for a child or checks its work."""
+        if earlier.lineage == later.lineage:
+            return True
+        is_unborn = earlier.pass_number < self._first[later.lineage].pass_number
+        if is_unborn and self._descends(later, earlier):
+            return True
+        has_ended = self._last[earlier.lineage].pass_number < later.pass_number
+        return has_ended and self._descends(earlier, later)
+
+    def _descends(self, child: Step, ancestor: Step) -> bool:
+        parent = child.parent
+        while parent != ancestor.lineage and parent in self._first:
+            parent = self._first[parent].parent
+        return parent == ancestor.lineage
