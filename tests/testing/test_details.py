@@ -4,6 +4,7 @@ import linecache
 import re
 import sys
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import trio
@@ -232,21 +233,24 @@ def test_another_tracer_is_put_back():
     assert 'store["count"]' in text
 
 
-def test_a_program_that_only_tracing_would_fail_passes():
+@pytest.mark.parametrize("asserts", [False, True])
+def test_what_only_tracing_would_cause_is_not_reported(asserts):
     class Thing:
         def __del__(self):
             freed.append(True)
 
-    async def main():
+    async def main(record):
         freed.clear()
         thing = Thing()
         thing.name = "thing"
         del thing
-        assert freed
+        assert freed or not asserts
+        record(bool(freed))
         await concurrently(*[partial(work, 30)] * 5)
 
     freed = []
-    assert explore(main, 40, max_lag=8).failures == []
+    found = explore(main, 40, max_lag=8)
+    assert (found.failures, list(found.orders)) == ([], [(True,)])
 
 
 def test_assert_deterministic_shows_them():
@@ -296,3 +300,90 @@ def test_pytest_reports_them_for_a_hypothesis_test(run):
     """
     result = run(source, subprocess=True, plugins=["hypothesispytest"])
     result.stdout.fnmatch_lines(["*- phasetrio details -*", "  1. at 0 s, *gave 0 for count"])
+
+
+@pytest.mark.parametrize("timid", [False, True])
+def test_coverage_is_measured_across_a_traced_run(timid):
+    coverage = pytest.importorskip("coverage")
+
+    def search():
+        explore(partial(lost_update, False), max_lag=8, max_failures=1)
+        return sys._getframe().f_lineno
+
+    measure = coverage.Coverage(data_file=None, config_file=False, timid=timid, include=__file__)
+    with measure.collect():
+        line = search()
+    assert line in measure.get_data().lines(__file__)
+
+
+def test_an_update_that_awaits_is_a_read_and_a_write():
+    async def main():
+        account = Account()
+
+        async def deposit(after):
+            await work(after)
+            account.balance += await fetch(1)
+
+        await concurrently(partial(deposit, 0), partial(deposit, 2))
+        assert account.balance == 2
+
+    assert swapped_lines(details(main)) == ["account.balance += await fetch(1)"] * 2
+
+
+def test_a_local_variable_of_two_calls_is_not_shared():
+    async def charge(log, name):
+        await work(1)
+        rate = len(name)
+        total = sum(rate * n for n in range(3))
+        log.append(total)
+
+    async def main():
+        log = []
+        await concurrently(partial(charge, log, "a"), partial(charge, log, "bb"))
+        assert log == [3, 6]
+
+    assert swapped_lines(details(main)) == ["log.append(total)"] * 2
+
+
+def test_a_private_container_is_followed():
+    class Queue:
+        def __init__(self):
+            self.__items = []
+
+        async def put(self):
+            self.__items.append(1)
+
+        async def take(self):
+            self.__items.pop()
+
+    async def main():
+        queue = Queue()
+        await concurrently(queue.put, queue.take)
+
+    assert swapped_lines(details(main)) == ["self.__items.pop()", "self.__items.append(1)"]
+
+
+def test_assertions_through_a_helper_are_told_apart_by_the_users_line():
+    def main():
+        if choose([False, True]):
+            Mock().assert_called_once()
+        Mock(name="other").assert_called_once()
+
+    sources = [failure.details.splitlines()[1].strip() for failure in explore(main).failures]
+    assert sources == ['Mock(name="other").assert_called_once()', "Mock().assert_called_once()"]
+
+
+def test_a_failure_in_teardown_has_a_page(run, pytester):
+    source = """
+    @pytest.fixture
+    def log():
+        yield (log := [])
+        assert log[0] == "a"
+
+    @pytest.mark.phasetrio(explore=20)
+    async def test_it(log):
+        await race(log.append)
+    """
+    run(source, "--phasetrio-trace=pages").assert_outcomes(passed=1, errors=1)
+    [page] = (pytester.path / "pages").iterdir()
+    assert "raised at test_it.py" in page.read_text(encoding="utf-8")

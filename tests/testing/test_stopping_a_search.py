@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import tracemalloc
 from datetime import timedelta
 from functools import partial
 
@@ -77,8 +78,19 @@ def test_time_ends_shrinking_too_and_the_failure_is_kept(runs, seconds):
     [failure] = explore(main, max_lag=8, max_seconds=seconds).failures
     assert len(runs) <= seconds + 2
     assert "  1. at 0 s, task " in failure.details
+    assert "needs lag" not in failure.details or seconds == 80
+    assert "reached max_seconds" in failure.details or seconds >= 30
     with pytest.raises(AssertionError):
         replay(main, failure.schedule)
+
+
+def test_a_huge_max_runs_is_not_planned_for_when_there_is_a_time(runs):
+    tracemalloc.start()
+    try:
+        explore(lambda: runs.append(choose(range(10**6))), 10**9, max_seconds=2)
+        assert tracemalloc.get_traced_memory()[1] < 20_000_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])

@@ -52,6 +52,7 @@ class Evidence:
     """
 
     without_lag: str | None = None
+    ran_out_of_time: bool = False
     swaps: Sequence[Swap] = ()
     history: Sequence[Occurrence] = ()
     raisers: Mapping[Line, Step] = attrs.Factory(dict)
@@ -70,7 +71,7 @@ class Details:
 def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> Details:
     choices = list(chooser.choices.values())
     causes = [
-        *_choices(choices),
+        *_choices(choices, evidence),
         *_lag(choices, evidence),
         *_swaps(evidence),
         *_waiting(chooser.deadlocked),
@@ -120,11 +121,13 @@ def _errors(error: BaseException, evidence: Evidence) -> Iterator[Row]:
         yield Row(f"and {len(errors) - _MOST_ERRORS} more error(s)")
 
 
-def _choices(choices: list[Choice]) -> Iterator[Row]:
+def _choices(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     if not choices:
         yield Row("It fails in the default order, with no stalls.")
         return
     yield Row("It came after these changes to the default order. Times are virtual.")
+    if evidence.ran_out_of_time:
+        yield Row("The search reached max_seconds, so it may not need all of them.")
     shown = [each for each in choices if each.description][:_MOST_CHOICES]
     for number, choice in enumerate(shown, 1):
         yield from _choice(number, choice)
@@ -173,7 +176,13 @@ def _lag(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     if not any(choice.id[0] is LAG for choice in choices):
         return
     yield Row("")
-    yield Row(f"This schedule needs lag. {evidence.without_lag or ''}".rstrip())
+    if evidence.without_lag is None:
+        yield Row(
+            "This schedule has lag, and it takes real I/O for a task to fall behind. But orders "
+            "without lag were not tried here, so the failure may not need it."
+        )
+        return
+    yield Row(f"This schedule needs lag. {evidence.without_lag}")
     yield Row(
         "A pass is one round of trio's scheduler, and it takes real I/O to fall behind like this. "
         "So this can happen if these tasks await I/O in production, at those lines or before them. "
@@ -211,7 +220,7 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     yield Row("These lines use the same state, and a run that passes has them the other way round:")
     for swap in evidence.swaps:
         yield Row(f"  `{swap.first.access.name}`")
-        words = "first", "then" if swap.second_ran else "never reached"
+        words = "first", "then" if swap.second_ran else "never done"
         for word, each in zip(words, (swap.first, swap.second), strict=True):
             line = each.access.line
             text = f"    {word}: {_who(each)} at {line}: {_source(line)}"

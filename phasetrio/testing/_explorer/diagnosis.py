@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import attrs
 
 from .._search.kinds import PATCH_TIME, SEED
 from .._search.progress_line import announce
+from .._search.run import execute_traced
 from .._search.search import Search
 from .._search.shrinking import is_slowly_stuck, shrink
 from .._search.steps import AccessLog
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 
 _RUNS_WITHOUT_LAG = 60
 _MOST_NEIGHBOURS = 8
-_MOST_SECONDS = 5.0  # Roughly, for each of those two, if the runs are slow.
+_MOST_SECONDS = 5.0  # If runs are slow, we make fewer of either kind, to keep to about this.
 
 
 @attrs.frozen
@@ -40,13 +42,14 @@ def announce_failure(run: Run, subject: str) -> None:
 def diagnose(run: Run, execute: Execute, time_limit: TimeLimit) -> Diagnosis:
     found = run
     run, without_lag = shrink(run, execute, time_limit), None
-    if is_slowly_stuck(run):
-        return Diagnosis(run, Evidence())
-    if run.has_lag and not time_limit.is_up:
+    if run.has_lag and not (time_limit.is_up or is_slowly_stuck(run)):
         run, without_lag = _try_without_lag(run, execute, time_limit)
     if run.plan != found.plan:
         announce(f"shrunk to: {run.chooser.schedule}")
-    return Diagnosis(run, _compare(run, execute, time_limit, Evidence(without_lag)))
+    evidence = Evidence(without_lag, ran_out_of_time=time_limit.is_up)
+    if time_limit.is_up or is_slowly_stuck(run):
+        return Diagnosis(run, evidence)
+    return Diagnosis(run, _compare(run, execute, time_limit, evidence))
 
 
 def _affordable(runs: int, run: Run) -> int:
@@ -65,25 +68,29 @@ def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple
             return shrink(other, execute, time_limit), None
     if search.incomplete_reason is None:
         return run, "Without lag, no order fails like this."
+    if time_limit.is_up:
+        return run, None
     return run, f"Without lag, it did not happen in {search.runs} further run(s)."
 
 
 def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Evidence) -> Evidence:
     plans = list(_neighbours(run.plan))[-_affordable(_MOST_NEIGHBOURS, run) :]
-    if time_limit.is_up or (run.was_stuck and not plans):
+    if run.was_stuck and not plans:
         return evidence
-    traced = execute(run.chooser.following(run.plan, traced=True))
+    traced, steps = execute_traced(execute, run.chooser.following(run.plan))
     if traced.fault != run.fault:
         return evidence
-    runs = (
-        execute(run.chooser.following(plan, traced=True)) for plan in plans if not time_limit.is_up
-    )
-    passing = [AccessLog(each.chooser.steps or []) for each in runs if each.error is None]
-    steps = traced.chooser.steps or []
+    passing = []
+    for plan in takewhile(lambda _: not time_limit.is_up, plans):
+        other, its_steps = execute_traced(execute, run.chooser.following(plan))
+        if other.error is None:
+            passing.append(AccessLog(its_steps))
     failing = AccessLog(steps)
     swaps = find_swaps(failing, passing)
     raisers = {line: step for step in steps for line in step.raised_at}
-    return Evidence(evidence.without_lag, swaps, history_around(failing, swaps), raisers)
+    return attrs.evolve(
+        evidence, swaps=swaps, history=history_around(failing, swaps), raisers=raisers
+    )
 
 
 def _neighbours(plan: Plan) -> Iterator[Plan]:

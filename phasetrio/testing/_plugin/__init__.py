@@ -52,13 +52,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add(
         "--phasetrio-max-stall",
-        type=_seconds,
+        type=seconds,
         metavar="SECONDS",
         help="in exploring, let the clock stall for up to this long (default 0.002)",
     )
     add(
         "--phasetrio-max-seconds",
-        type=_positive_seconds,
+        type=positive_seconds,
         metavar="SECONDS",
         help="stop searching and shrinking each test after this much real time",
     )
@@ -95,13 +95,13 @@ def _whole_number(least: int) -> Callable[[str], int]:
     return whole_number
 
 
-def _seconds(text: str) -> float:
+def seconds(text: str) -> float:
     if not 0 <= float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be finite and not negative, not {text}")
     return float(text)
 
 
-def _positive_seconds(text: str) -> float:
+def positive_seconds(text: str) -> float:
     if not float(text) > 0:
         raise argparse.ArgumentTypeError(f"must be more than 0, not {text}")
     return float(text)

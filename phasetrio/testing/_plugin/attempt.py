@@ -71,6 +71,7 @@ class Attempt:
     error: BaseException | None = attrs.field(default=None, init=False)
     has_begun: bool = attrs.field(default=False, init=False)
     has_replay_notes: bool = attrs.field(default=False, init=False)
+    has_page: bool = attrs.field(default=False, init=False)
     in_call: bool = attrs.field(default=False, init=False)
     shown: Attempt | None = attrs.field(default=None, init=False)
     control: Control = attrs.field(init=False)

@@ -257,5 +257,6 @@ def _explain(attempt: Attempt, call: pytest.CallInfo[None], report: pytest.TestR
             add_section(*details)
         else:
             report.sections.append(details)
-    if call.when == "call" and attempt.trace is not None:
+    if attempt.trace is not None and not attempt.has_page:
+        attempt.has_page = True
         report.sections.append(("phasetrio trace", write_page(attempt, attempt.trace, error)))

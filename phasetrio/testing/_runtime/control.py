@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 import trio
 
 from ..._core import OBSERVERS, flat_group, leaves
+from ..._frames import package_of
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import arranging
 from ..._trio_internals.tasks import is_main_task
@@ -190,8 +191,15 @@ def observe_loops(scheduler: Scheduler, observer: Observer) -> None:
 
 
 def _fault(error: BaseException) -> Hashable:
-    """Two errors count as the same failure if they have one type and were raised by one line."""
-    frames = list(traceback.walk_tb(error.__traceback__))
+    """Two errors count as the same failure if they have one type and were raised by one line.
+
+    A helper such as `assertEqual` raises every error from one line, so its caller counts instead.
+    """
+    frames = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if package_of(frame) not in ("unittest", "mock", "_pytest")
+    ]
     return type(error), *((frame.f_code.co_filename, line) for frame, line in frames[-1:])
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A task may wait inside these, but a line of theirs would tell the user nothing.
 _PLUMBING = frozenset({"pytest_trio", "anyio", "outcome", "contextlib"})
+_RAISES_FOR_OTHERS = sys.stdlib_module_names | {"_pytest", "pluggy", "mock"}
 
 
 def is_users(frame: FrameType) -> bool:
@@ -89,11 +90,11 @@ def users_stack(task: Task) -> tuple[Line, ...]:
 
 
 def users_traceback(error: BaseException) -> list[Line]:
-    """Outermost first."""
+    """Outermost first. The standard library and pytest raise errors on the user's behalf."""
     return [
         Line(frame.f_code.co_filename, lineno, frame.f_code.co_name)
         for frame, lineno in traceback.walk_tb(error.__traceback__)
-        if is_users(frame)
+        if is_users(frame) and package_of(frame) not in _RAISES_FOR_OTHERS
     ]
 
 
@@ -112,6 +113,11 @@ def short_name(task: Task) -> str:
         return test[1]  # As pytest-trio names it.
     if not re.fullmatch(r"[\w<>]+(\.[A-Za-z_<][\w<>]*)+", task.name):
         return task.name  # The user gave it.
+    if (frame := task.coro.cr_frame) is not None and not is_users(frame):
+        # It is a test runner's, or wraps the user's function in some other way.
+        return next(
+            (line.function for line in users_stack(task)[-1:]), task.name.rpartition(".")[2]
+        )
     return task.name.rpartition(".")[2]
 
 

@@ -75,7 +75,7 @@ class Chooser:
         untried: Why a source did not offer every choice that could matter, if so.
         unlisted: How many choices of each kind were left out of `points`.
         has_too_many_paths: Whether there were more alternatives than `points` lists.
-        steps: If the run is `traced`, what each of its steps read and changed.
+        steps: For `execute_traced`. If it is a list, the run is traced into it.
         deadlocked: If the run was found to be stuck, where each task was.
         now: Tells where the run has got to. The scheduler sets it.
     """
@@ -89,7 +89,6 @@ class Chooser:
         planned: int = 0,
         stored: bool = False,
         is_quick: bool = False,
-        traced: bool = False,
     ) -> None:
         self.limits = limits
         self.plan = plan
@@ -97,7 +96,7 @@ class Chooser:
         self.is_sampled = sampler is not None and not planned
         self.sampler = sampler if self.is_sampled else None
         self.describes = self.lists_points = not (is_quick or self.is_sampled)
-        self.steps: list[Step] | None = [] if traced else None
+        self.steps: list[Step] | None = None
         self.deadlocked: list[Moment] = []
         self.now: Callable[[], Moment] = Moment
         self.points: list[ChoicePoint] = []
@@ -119,9 +118,9 @@ class Chooser:
     def explanation(self) -> str:
         return explain(self.choices.values())
 
-    def following(self, plan: Plan, *, traced: bool = False) -> Chooser:
+    def following(self, plan: Plan) -> Chooser:
         """A chooser for another run."""
-        return Chooser(self.limits, plan, stored=self.stored, traced=traced)
+        return Chooser(self.limits, plan, stored=self.stored)
 
     def next_id(self, kind: ChoiceKind, subject: int = 0) -> ChoiceId:
         self._counts[kind, subject] = count = self._counts[kind, subject] + 1

@@ -40,10 +40,11 @@ class _Rival:
 
     Attributes:
         group: Equal for tasks that conflict with each other.
-        sites: Those of its steps in the traced run. We follow it along them.
+        sites: The site of each step that it made in the traced run. By these we tell where it is.
         targets: The indexes there of the steps that conflict.
         distance: How many steps come before its next target. None if we do not know of one.
-        turn: The lowest in a group takes its target first.
+        turn: The lowest in a group takes its target first. It grows by a random amount for each
+            new target, so that the tasks' targets are interleaved at random.
     """
 
     group: str
@@ -97,6 +98,7 @@ class Directed(SlowAwaits):
             farthest = max(distance for _, distance, _ in group)
             farthest_before = -1  # Of those whose turn comes first.
             for _, distance, task in group:
+                # It waits if it would get there before its turn, or long before some rival.
                 self._is_held[task] = distance <= farthest_before or distance + _NEAR < farthest
                 farthest_before = max(farthest_before, distance)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
     from .chooser import Chooser
     from .schedule import Plan
+    from .steps import Step
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -64,3 +66,19 @@ class Run:
 
 
 Execute: TypeAlias = "Callable[[Chooser], Run]"
+
+
+def execute_traced(execute: Execute, chooser: Chooser) -> tuple[Run, list[Step]]:
+    """Make a run, and record what each of its steps reads and changes.
+
+    A thread has one tracer, and coverage.py or a debugger may be it. They match calls with
+    returns, so we have to set them aside and put them back within one frame.
+    """
+    steps: list[Step] = []
+    chooser.steps, outer = steps, sys.gettrace()
+    sys.settrace(None)
+    try:
+        return execute(chooser), steps
+    finally:
+        sys.settrace(outer)
+        chooser.steps = None

@@ -21,6 +21,7 @@ from .chooser import MOST_NAMED, Chooser, Limits
 from .kinds import LAG, ChoiceKind
 from .points import ChoicePoint, Condition, Pick, Solver
 from .progress_line import ProgressLine
+from .run import execute_traced
 from .sampling import UnwrappedRandom
 from .shrinking import rerun
 from .strategies import Strategies
@@ -104,7 +105,8 @@ class Search:
         self.strayed = False
         self._execute = execute
         self._limits = limits
-        self._max_runs = max_runs
+        # We plan by this number, and someone who sets a time may well give a huge one.
+        self._max_runs = min(max_runs, time_limit.most_runs)
         self._random = UnwrappedRandom(seed)
         self._paths: Paths = {}
         self._untried: deque[_Branch] = deque()
@@ -138,13 +140,12 @@ class Search:
         self.incomplete_reason = self._why_incomplete(has_more=next_run is not None)
 
     def _make_run(self, chooser: Chooser) -> Run:
-        run = self._execute(chooser)
-        if chooser.steps is None:
-            return run
-        self._strategies.learn_from(chooser)
-        # Tracing keeps objects alive, which could itself make a test fail.
-        was_traced = run.chooser is chooser
-        return rerun(run, self._execute) if was_traced and run.error is not None else run
+        if chooser is not self._strategies.to_trace:
+            return self._execute(chooser)
+        run, steps = execute_traced(self._execute, chooser)
+        self._strategies.learn_from(steps)
+        # Tracing keeps objects alive, which could itself cause a failure or another order.
+        return rerun(run, self._execute) if run.error is not None or run.labels else run
 
     def _why_incomplete(self, *, has_more: bool) -> str | None:
         if self.uncontrolled:

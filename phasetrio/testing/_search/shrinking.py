@@ -43,7 +43,7 @@ def repeats(run: Run, execute: Execute, *, doubtful: bool = False) -> bool:
 def shrink(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
     """The same failure, with as few and as small choices as can be found."""
     limits = run.chooser.limits
-    if not run.plan:
+    if not run.plan or (time_limit.is_up and is_slowly_stuck(run)):
         return run
     if not is_slowly_stuck(run):
         return _shrink(run, execute, limits, time_limit)
@@ -63,7 +63,9 @@ def shrink(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
 def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -> Run:
     take_out = partial(_take_out, execute=execute, limits=limits, time_limit=time_limit)
     is_restated = any(each.restated for each in run.chooser.choices.values())
-    # A cancellation may have come in the middle of a pass. We try that pass's start, and the next.
+    # A schedule may place a cancellation by the steps of unrelated tasks, and then none of their
+    # choices can be taken out. So we first shrink plans that place it by the block's own steps.
+    # Those cancel at the start of a pass. We try the pass that it came in, and then the next.
     for later in (0, 1) if is_restated and len(run.plan) > 1 and not time_limit.is_up else ():
         restated = execute(Chooser(limits, _restated_plan(run, later), is_quick=True))
         if restated.fault == run.fault:
@@ -77,7 +79,7 @@ def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -
 
 
 def _restated_plan(run: Run, later: int = 0) -> Plan:
-    """One in which a cancellation stays put when other tasks' choices go: see `CANCEL_SOON`."""
+    """With each such cancellation as a `CANCEL_SOON`, so many passes `later` than it was."""
     return dict(
         (each.restated[0], each.restated[1] + later) if each.restated else (each.id, each.value)
         for each in run.chooser.choices.values()
@@ -154,10 +156,13 @@ def _with_lags_merged(run: Run, plan: Plan) -> Iterator[Plan]:
 
 
 def _with_a_choice_moved(plan: Plan) -> Iterator[Plan]:
-    """A choice may be needed only because a later one is counted in what it shifts."""
+    """A choice may seem to be needed only because it changes the number of a later one.
+
+    For example, a stall that joins two wake-ups turns the eighth wake-up into the seventh.
+    """
     for gone, moved in permutations(plan, 2):
         kind, subject, count = moved
-        # A task that no longer lags by so many passes makes at most so many more steps by then.
+        # Taking out a lag of n passes adds at most n steps before any moment.
         for shift in range(-1, plan[gone] + 1) if kind.drifts and not gone[0].offered else ():
             if count + shift > 0:
                 yield _without(plan, gone, moved) | {(kind, subject, count + shift): plan[moved]}

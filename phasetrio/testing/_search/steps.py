@@ -1,4 +1,4 @@
-"""What each step of a run read and changed. `_sources/accesses.py` records it."""
+"""What each step of a run read and changed. `_sources/tracing` records it."""
 
 from __future__ import annotations
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from collections import Counter
     from random import Random
 
+    from .steps import Step
+
 # Each run draws one of these. No one sampler suits every race.
 WITHOUT_LAG: tuple[type[Sampler], ...] = (Sampler, Priorities)
 WITH_LAG: tuple[type[Sampler], ...] = (*[Directed] * 7, SlowAwaits, Priorities, Sampler)
@@ -22,10 +24,14 @@ _FIRST_GAP = 6  # Directed runs between two traced ones. It triples each time.
 
 
 class Strategies:
-    """`Directed` needs a traced run to learn from, which costs as much as several plain ones.
+    """Makes the chooser of each sampled run, and says which of those runs to trace.
 
-    Its first run is that traced one. Later ones may reach branches that the first did not, so we
+    `Directed` has to learn from a traced run, which costs as much as several plain ones. So its
+    first turn goes to such a run. Its own runs may reach branches that the first did not, and we
     trace a few of those too.
+
+    Attributes:
+        to_trace: The chooser of a run that is to be traced.
     """
 
     def __init__(self, limits: Limits, random: Random, survey: Counter[ChoiceKind]) -> None:
@@ -34,6 +40,7 @@ class Strategies:
         self._survey = survey
         self._conflicts: list[Conflicts] = []
         self._until_traced = 0
+        self.to_trace: Chooser | None = None
 
     def undirected(self) -> Sampler:
         return self._random.choice(WITHOUT_LAG)(self._random, self._survey)
@@ -46,11 +53,11 @@ class Strategies:
         sampler = SlowAwaits(random, survey)
         if self._conflicts:
             sampler = Directed(random, survey, random.choice(self._conflicts))
+        chooser = Chooser(self._limits, {}, sampler)
         self._until_traced -= 1
-        return Chooser(self._limits, {}, sampler, traced=self._until_traced < 0)
+        self.to_trace = chooser if self._until_traced < 0 else None
+        return chooser
 
-    def learn_from(self, traced: Chooser) -> None:
-        assert traced.steps is not None
+    def learn_from(self, steps: list[Step]) -> None:
         self._until_traced = _FIRST_GAP * 3 ** len(self._conflicts)
-        self._conflicts.append(Conflicts(traced.steps, self._limits.max_stall))
-        traced.steps = None  # The search may keep the run, and these are large.
+        self._conflicts.append(Conflicts(steps, self._limits.max_stall))

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from datetime import timedelta
 
 from .._real_time import real_seconds
+
+_MOST_RUNS_A_SECOND = 5000
 
 
 def to_max_seconds(limit: object) -> float:
@@ -27,6 +30,11 @@ class TimeLimit:
     @property
     def is_up(self) -> bool:
         return real_seconds() >= self._end
+
+    @property
+    def most_runs(self) -> int:
+        """More than could ever fit. It does not depend on the machine, so a search repeats."""
+        return math.ceil(min(self._seconds * _MOST_RUNS_A_SECOND, sys.maxsize))
 
     def __str__(self) -> str:
         return f"it reached max_seconds={self._seconds:g}"

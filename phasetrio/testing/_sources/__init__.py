@@ -5,13 +5,13 @@ the program calls it, as it calls `choose` or opens a relay, it asks `current_ch
 is all. If it has to watch the run, it is a `Source`, and is listed here.
 """
 
-from .accesses import Accesses
 from .cancellation import Cancellation
 from .clocks import Clocks
 from .interference import Interference
 from .loop.source import LoopChoices
 from .randomness import Randomness
 from .threads import Threads
+from .tracing.accesses import Accesses
 
 # They hear of each event in this order. Threads may hold tasks back, so they come first.
 SOURCES = (Threads, Interference, LoopChoices, Cancellation, Randomness, Clocks, Accesses)

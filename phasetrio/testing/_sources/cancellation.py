@@ -10,7 +10,8 @@ a callback or a deadline, so the moments are:
 - Each gap in which every task is asleep: just after it begins, just before it ends, and together
   with the deadline that ends it.
 
-Format 2 has kinds for some of these, which keep their meaning. `CANCEL_BETWEEN` has the rest.
+Stored schedules name some of these moments by `CANCEL_AFTER` and `CANCEL_BEFORE`, so those kinds
+must keep their meaning. `CANCEL_BETWEEN` has the rest.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from ..._core import Observer, Work, WorkKind, describe, kind_of
 from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import count_cancel_points, is_about_to_jump
 from ..._trio_internals.stacks import frames_of, would_hear_of_cancel
+from ...trace._events import members
 from .._runtime.control import Source, observe_loops
 from .._runtime.deadlines import jump_to_next_deadline
 from .._runtime.instruments import Hooks
@@ -286,7 +288,10 @@ class Cancellation(Source, Observer):
             self._cancel(list(self._open)[value - 1])
 
     def _choose(self, choice_id: ChoiceId, blocks: Collection[_Block], describe: Describe) -> int:
-        """0, or which block to cancel, counting from 1."""
+        """0, or which block to cancel, counting from 1.
+
+        A `CANCEL_SOON` that has come due turns into this choice, so the schedule is a usual one.
+        """
         if self._has_due_block:
             for value, block in enumerate(blocks, 1):
                 if block.due_in_pass <= self._scheduler.pass_number:
@@ -309,10 +314,9 @@ class Cancellation(Source, Observer):
 
 
 def _note_where_raised(choice: Choice | None, error: BaseException) -> None:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if choice and choice.description and isinstance(error, trio.Cancelled):
-        lines = tuple(reversed(users_traceback(error)))
+    cancelled = next((each for each in members(error) if isinstance(each, trio.Cancelled)), None)
+    if choice and choice.description and cancelled:
+        lines = tuple(reversed(users_traceback(cancelled)))
         choice.description = attrs.evolve(choice.description, raised_at=lines)
 
 

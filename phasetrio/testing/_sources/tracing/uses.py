@@ -13,7 +13,7 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-from .._search.steps import COUNT, READ, WRITE, Effect
+from ..._search.steps import COUNT, READ, WRITE, Effect
 
 # Any other method of a container, or of one of trio's objects, is taken to change it.
 _READING_METHODS = frozenset(
@@ -23,11 +23,18 @@ _READING_METHODS = frozenset(
 
 
 class Use(NamedTuple):
-    """``self.free.pop()`` has the names ("self", "free"), reads the last, and writes its value."""
+    """``self.free.pop()`` has the names ("self", "free"), reads the last, and writes its value.
+
+    Attributes:
+        is_call: It calls a method of the value, and does not only pass the value on.
+        comes_last: Its effect comes after any await in the line.
+    """
 
     names: tuple[str, ...]
     on_name: Effect
     on_value: Effect | None
+    is_call: bool = False
+    comes_last: bool = False
 
 
 def uses_by_line(filename: str) -> dict[int, list[Use]]:
@@ -46,26 +53,37 @@ def _parse(source: str) -> dict[int, list[Use]]:
     return dict(finder.uses)
 
 
+def _has_await(*nodes: ast.AST) -> bool:
+    return any(isinstance(each, ast.Await) for node in nodes for each in ast.walk(node))
+
+
 class _UseFinder(ast.NodeVisitor):
     def __init__(self) -> None:
         self.uses: dict[int, list[Use]] = defaultdict(list)
+        self._class = ""
 
-    def _add(self, node: ast.expr, on_name: Effect, on_value: Effect | None) -> None:
+    def _add(self, node: ast.expr, on_name: Effect, on_value: Effect | None, **flags: bool) -> None:
         names: list[str] = []
         while isinstance(node, ast.Attribute):
-            names.append(node.attr)
+            is_private = node.attr.startswith("__") and not node.attr.endswith("__")
+            names.insert(0, self._class * is_private + node.attr)  # As Python renames it.
             node = node.value
         if isinstance(node, ast.Name):
-            self.uses[node.lineno].append(Use((node.id, *reversed(names)), on_name, on_value))
+            self.uses[node.lineno].append(Use((node.id, *names), on_name, on_value, **flags))
         else:
             self.visit(node)
 
     def _add_target(self, node: ast.expr, effect: Effect) -> None:
         if isinstance(node, ast.Subscript):
-            self._add(node.value, READ, effect)
+            self._add(node.value, READ, effect, comes_last=True)
             self.visit(node.slice)
         else:
-            self._add(node, effect, None)
+            self._add(node, effect, None, comes_last=True)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> None:
+        outer, self._class = self._class, f"_{node.name.lstrip('_')}"
+        self.generic_visit(node)
+        self._class = outer
 
     def visit_Name(self, node: ast.Name | ast.Attribute | ast.Subscript) -> None:
         if not isinstance(node.ctx, ast.Load):
@@ -78,18 +96,25 @@ class _UseFinder(ast.NodeVisitor):
     visit_Attribute = visit_Subscript = visit_Name
 
     def visit_AugAssign(self, node: ast.AugAssign) -> None:
-        self._add_target(node.target, COUNT if isinstance(node.op, ast.Add | ast.Sub) else WRITE)
+        if _has_await(node.value):  # As in ``self.total += await f()``, which can lose an update.
+            self._add_target(node.target, READ)
+            self._add_target(node.target, WRITE)
+        else:
+            is_count = isinstance(node.op, ast.Add | ast.Sub)
+            self._add_target(node.target, COUNT if is_count else WRITE)
         self.visit(node.value)
 
     def visit_Call(self, node: ast.Call) -> None:
         if isinstance(node.func, ast.Attribute):
-            self._add(node.func.value, READ, READ if node.func.attr in _READING_METHODS else WRITE)
+            effect = READ if node.func.attr in _READING_METHODS else WRITE
+            comes_last = _has_await(*node.args, *node.keywords)
+            self._add(node.func.value, READ, effect, is_call=True, comes_last=comes_last)
         else:
             self.visit(node.func)
         for argument in *node.args, *node.keywords:
             self.visit(argument)
 
     def visit_withitem(self, node: ast.withitem) -> None:
-        self._add(node.context_expr, READ, WRITE)  # Such as a lock.
+        self._add(node.context_expr, READ, WRITE, is_call=True)  # Such as a lock.
         if node.optional_vars is not None:
             self.visit(node.optional_vars)

@@ -1,0 +1,1 @@
+"""Records what each step of a traced run reads and changes."""
