@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from .._frames import is_trios_frame, package_of
+from .channels import channel_behind
 
 if TYPE_CHECKING:
     from types import FrameType
@@ -61,6 +62,23 @@ def handler_of(task: Task) -> object | None:
     if frame is None or frame.f_code.co_name != "_run_handler" or not is_trios_frame(frame):
         return None
     return frame.f_locals.get("handler")
+
+
+def shared_object_of(task: Task) -> tuple[str, object, int] | None:
+    """For a task in one of `WAITS`: the kind of wait, its object, and a channel's backlog."""
+    for frame in frames_of(task):
+        if frame.f_code in WAITS:
+            target = frame.f_locals.get("self")
+            if isinstance(target, trio.MemorySendChannel | trio.MemoryReceiveChannel):
+                now = target.statistics()
+                backlog = (
+                    now.current_buffer_used + now.tasks_waiting_send - now.tasks_waiting_receive
+                )
+                return frame.f_code.co_name, channel_behind(target), backlog
+            if isinstance(target, trio.Lock | trio.StrictFIFOLock):
+                return "lock", target, 0
+            return "event" if isinstance(target, trio.Event) else "semaphore", target, 0
+    return None
 
 
 def waits_on_descriptor(task: Task) -> bool:

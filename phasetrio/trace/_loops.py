@@ -187,6 +187,7 @@ class LoopRecorder(Observer):
             loop=self._number,
             phase=state.phase,
             iteration=state.iteration,
+            startup=microseconds(state.startup) if state.phase is Phase.MAIN else 0,
             waiting_by=recording.count,
             since=recording.count,
         )

@@ -105,6 +105,7 @@ class QueueRecord:
     iteration: int = 0
     seen_queued: bool = True  # False if the recording never saw it being queued.
     awaited_at_startup: bool = False
+    startup: int = 0  # The loop's, if this was queued before its first phase.
     wake: Wake | None = None
 
     # What led to it.
@@ -115,6 +116,11 @@ class QueueRecord:
     previous: int | None = None  # The last event of the same task.
     rival: int | None = None  # Where the task that handed over a lock had asked for it.
     join: Join | None = None
+    waited_in: str = ""  # Before a step: "lock", "semaphore", "event", "send" or "receive",
+    waited_on: int | None = None  # and the `id` of the object.
+    backlog: int = 0  # Of a channel, once the wait began: sends less receives, blocked or not.
+    timeout: int | None = None  # When a deadline would have ended that wait.
+    locks_held: int = 0  # By its task when it ended, less any that it was asking for.
 
     # When it was in its queue.
     waiting_by: int  # Every event from this one on began with it there.

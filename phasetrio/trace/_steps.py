@@ -19,7 +19,7 @@ import trio
 
 from .._core import Origin, Phase
 from .._frames import package_of
-from .._trio_internals.stacks import Wait
+from .._trio_internals.stacks import Wait, shared_object_of
 from .._trio_internals.tasks import error_of, is_main_task
 from ._code import handlers_name, where_it_waits
 from ._events import Event
@@ -55,6 +55,8 @@ class _Progress:
     deadline: float = math.inf
     parked_at: float = 0.0
     asked_for_lock: int | None = None
+    shared: tuple[str, int | None, int] = ("", None, 0)  # For the record of its next step.
+    locks: list[trio.Lock | trio.StrictFIFOLock] = attrs.Factory(list)  # Held, or asked for.
 
 
 class StepRecorder(trio.abc.Instrument):
@@ -146,16 +148,20 @@ class StepRecorder(trio.abc.Instrument):
         alive = parked and step.coroutine.cr_frame is not None
         stack, progress.wait = where_it_waits(task) if alive else ((), None)
         progress.waits_at = stack[0] if stack else None
+        locks_held = _note_shared(task, progress)
         if not step.is_turn and (step.is_users or progress.waits_at is not None):
             step.commit()
             event.origin = progress.waits_at
         last = progress.log.last
         if last is not None and (step.is_turn or last.event is event):
             last.event.waits_at, last.callers = progress.waits_at, stack[1:]
+            last.event.waits_at, last.locks_held = progress.waits_at, locks_held
             self._run.note_joins(task)
             if progress.wait is Wait.LOCK:
                 progress.asked_for_lock = last.event.index
         if alive and progress.wake is Wake.CHECKPOINT:
+            if progress.wait is not None:
+                progress.deadline = trio.current_effective_deadline()
             progress.record = self._note_queued(task, progress, last)
         elif alive:
             progress.deadline = trio.current_effective_deadline()
@@ -202,6 +208,9 @@ class StepRecorder(trio.abc.Instrument):
             waiting_by=recording.count,
             since=recording.count,
         )
+        record.waited_in, record.waited_on, record.backlog = progress.shared
+        if record.waited_in and record.wake is not Wake.DEADLINE:
+            record.timeout = due_at(progress.deadline)
         if last is not None or record.queued_by is not None:
             record.since = min(each for each in (last, record.queued_by) if each is not None)
         if record.wake in (Wake.DEADLINE, Wake.OUTSIDE):
@@ -244,6 +253,19 @@ class StepRecorder(trio.abc.Instrument):
             delay=None,
             late=round(now - progress.deadline, 9) if record.wake is Wake.DEADLINE else None,
         )
+
+
+def _note_shared(task: Task, progress: _Progress) -> int:
+    """Note the lock or channel that a task now waits on. Returns how many other locks it holds."""
+    kind, target, backlog = (progress.wait and shared_object_of(task)) or ("", None, 0)
+    progress.shared = kind, id(target) if kind else None, backlog
+    if progress.locks:
+        others = (lock for lock in progress.locks if lock is not target)
+        progress.locks = [lock for lock in others if lock.statistics().owner is task]
+    held = len(progress.locks)
+    if kind and isinstance(target, trio.Lock | trio.StrictFIFOLock):
+        progress.locks.append(target)
+    return held
 
 
 def _role(task: Task) -> _Role:

@@ -16,6 +16,7 @@ import trio
 import trio.testing
 from random_programs import Run, jobs_from_tasks, random_program
 from sizes import size
+from small_programs import sample_traces
 
 import phasetrio as pt
 from phasetrio import events, net
@@ -333,6 +334,7 @@ def test_the_page_and_python_give_the_same_why(show):
         program = random_program(seed, tasks=seed % 4 != 0)
         options = {"tasks": seed % 4 > 1, "limit": 12 if seed % 5 == 0 else 60}
         traces.append(Run(program, random.Random(seed), startup=seed % 3 / 2000, **options).trace)
+    traces += sample_traces(size(6, stress=300))
     every_why = "(pairs) => pairs.map((pair) => explain(...pair.map((n) => view.recording.at(n))))"
     verdicts = set()
     for trace in traces:

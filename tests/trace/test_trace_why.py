@@ -376,7 +376,7 @@ async def phases_from_a_task(nursery):
         (a_contended_lock, "race", "follows a race between"),
         (a_lock_that_was_taken_first, "rule", "held a lock"),
         (a_thread, "race", "I/O, a thread or a signal"),
-        (phases_from_a_task, "race", "may do so in any phase"),
+        (phases_from_a_task, "doubt", "no timing that changes it"),
     ],
 )
 def test_the_order_of_tasks(program, verdict, reason):

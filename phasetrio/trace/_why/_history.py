@@ -1,10 +1,13 @@
-"""What led to what, and how much time stood between two events."""
+"""What led to what."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._records import JOBS, QUEUES, QueueRecord, Wake, microseconds
+from ._sharing import Sharing
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -26,28 +29,125 @@ def is_timer(record: QueueRecord) -> bool:
     return QUEUES.get(record.kind) == "timers"
 
 
+def wait_of(record: QueueRecord) -> int:
+    """How long a timer or a sleep had to wait for the clock."""
+    return 0 if record.due is None else max(0, record.due - record.set_at)
+
+
+def time_to_spare(step: QueueRecord) -> int | None:
+    """By how much a wait for another task beat its deadline, if it had one."""
+    return None if step.timeout is None else step.timeout - ran_at(step)
+
+
+def nearly_timed_out(step: QueueRecord) -> bool:
+    spare = time_to_spare(step)
+    return spare is not None and spare <= CLOSE_CALL
+
+
+def is_from_outside(record: QueueRecord) -> bool:
+    return QUEUES.get(record.kind) == "poll" or record.wake is Wake.OUTSIDE
+
+
+def is_callback(record: QueueRecord) -> bool:
+    return record.kind not in JOBS and record.kind != "step"
+
+
 class History:
     def __init__(self, records: list[QueueRecord], withdrawn: list[QueueRecord]) -> None:
-        self._records = records
-        self._withdrawn = withdrawn
+        self.records = records
+        self.withdrawn = withdrawn
         self._dropped = records[0].event.index
         self._roots: dict[QueueRecord, QueueRecord] = {}
+        self._parents: dict[QueueRecord, list[QueueRecord]] = {}
+        self.head_starts: dict[tuple[QueueRecord, QueueRecord, bool], int | None] = {}
         # The search for the ancestors of one event, which goes on as far back as is asked.
         self._target: QueueRecord | None = None
         self._searched = 0
         self._leads_to: dict[int, QueueRecord] = {}
 
     def at(self, index: int | None) -> QueueRecord | None:
-        if index is None or not 0 <= index - self._dropped < len(self._records):
+        if index is None or not 0 <= index - self._dropped < len(self.records):
             return None
-        return self._records[index - self._dropped]
+        return self.records[index - self._dropped]
 
     def between(self, a: QueueRecord, b: QueueRecord) -> list[QueueRecord]:
         """The events after `a`, up to and including `b`."""
-        return self._records[a.event.index + 1 - self._dropped : b.event.index + 1 - self._dropped]
+        return self.records[a.event.index + 1 - self._dropped : b.event.index + 1 - self._dropped]
+
+    def back_from(self, record: QueueRecord) -> Iterator[QueueRecord]:
+        """An event and all before it, latest first."""
+        return map(self.records.__getitem__, range(record.event.index - self._dropped, -1, -1))
 
     def queued_by(self, record: QueueRecord) -> QueueRecord | None:
         return self.at(record.queued_by)
+
+    def is_contested(self, step: QueueRecord) -> bool:
+        """Whether another task could have taken, or given, what this step waited for."""
+        if step.waited_in in ("", "lock"):
+            return step.waited_in == "lock"
+        return step.waited_on in self.sharing.contested
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        return Sharing(self.records, self.at)
+
+    def provider(self, step: QueueRecord) -> QueueRecord | None:
+        if step.wake is not Wake.PASSED or nearly_timed_out(step):
+            return None
+        return self.sharing.providers.get(step)
+
+    def may_owe_anything(self, step: QueueRecord) -> bool:
+        """Whether a wait did not block, thanks to a call that we cannot see, such as `set`."""
+        if step.wake is Wake.PASSED:
+            return (
+                step not in self.sharing.providers
+                and step.waited_on not in self.sharing.seen_in_full
+            )
+        return step.wake is Wake.CHECKPOINT and step.waited_in == "semaphore"
+
+    def sure_cause(self, record: QueueRecord) -> int | None:
+        """What queued an event, unless something else could have done so in its place."""
+        was_woken = record.waited_in and record.queued_by != record.previous
+        if was_woken and (self.is_contested(record) or nearly_timed_out(record)):
+            return None
+        return record.queued_by
+
+    def parents(self, record: QueueRecord) -> list[QueueRecord]:
+        """The events without which this one could not have been queued."""
+        if record.previous is None and record.event.task is None:
+            cause = self.at(record.queued_by)
+            return [cause] if cause else []
+        if record not in self._parents:
+            cause, previous = self.at(self.sure_cause(record)), self.at(record.previous)
+            found = (
+                cause,
+                previous,
+                self.provider(record),
+                *self._joined.get(record.event.index, ()),
+            )
+            self._parents[record] = list(dict.fromkeys(each for each in found if each))
+        return self._parents[record]
+
+    @cached_property
+    def _joined(self) -> dict[int, list[QueueRecord]]:
+        joined = defaultdict(list)
+        for record in self.records:
+            if record.join and (record.join.index or 0) > record.event.index:
+                joined[record.join.index or 0].append(record)
+        return joined
+
+    def has_one_cause(self, record: QueueRecord) -> bool:
+        """Whether the same event queues this in every run.
+
+        A task goes on once it has begun to wait and has been woken, and either may come last.
+        """
+        if record.previous is None:
+            return True
+        if record.waited_in not in ("", "event") or record.wake in (Wake.PASSED, Wake.UNSEEN):
+            return False
+        cause = self.queued_by(record)
+        others = (each for each in self.parents(record) if each is not cause)
+        return cause is not None and all(self.step_towards(each, cause) for each in others)
 
     def root(self, record: QueueRecord) -> QueueRecord:
         """The earliest job that led to this event without leaving the drain."""
@@ -56,6 +156,7 @@ class History:
             record not in self._roots
             and (queued_by := self.queued_by(record))
             and queued_by.kind in JOBS
+            and self.has_one_cause(record)
         ):
             path.append(record)
             record = queued_by
@@ -73,7 +174,7 @@ class History:
     def descendants(self, index: int | None) -> set[int | None]:
         """An event, and all that it scheduled, however indirectly."""
         found = {index}
-        for record in self._records if index is not None else ():
+        for record in self.records if index is not None else ():
             if record.queued_by in found:
                 found.add(record.event.index)
         return found
@@ -85,16 +186,17 @@ class History:
         leads_to = self._leads_to
         while self._searched > a.event.index:
             self._searched -= 1
-            record = self._records[self._searched - self._dropped]
+            record = self.records[self._searched - self._dropped]
             join = record.join and record.join.index
             if self._searched not in leads_to and join in leads_to and join > self._searched:
-                leads_to[self._searched] = self._records[join - self._dropped]
+                leads_to[self._searched] = self.records[join - self._dropped]
             if self._searched in leads_to:
                 if record.previous is not None:
                     leads_to.setdefault(record.previous, record)
-                # Either task could have got the lock first, so that is no dependency.
-                if record.queued_by is not None and record.wake is not Wake.LOCK:
-                    leads_to[record.queued_by] = record
+                if provider := self.provider(record):
+                    leads_to.setdefault(provider.event.index, record)
+                if (cause := self.sure_cause(record)) is not None:
+                    leads_to[cause] = record
         return leads_to.get(a.event.index)
 
     def ancestors_since(self, a: QueueRecord, b: QueueRecord) -> Iterator[QueueRecord]:
@@ -104,82 +206,29 @@ class History:
             if record.event.index in self._leads_to and not was_waiting(record, a):
                 yield record
 
-    def competing_turn(
-        self, job: QueueRecord, sources: tuple[str, ...] = ("step",)
-    ) -> QueueRecord | None:
-        """Another task's turn, for which the drain could have waited as `sources` queued this."""
-        source = self.source(job)
-        if source is None or source.kind not in sources:
-            return None
-        index, descendants = source.event.index, self.descendants(source.event.index)
-        for turn in reversed(self._records):
-            if not turn.is_turn or turn.kind == "main" or turn.loop != job.loop:
-                continue
-            if turn.event.task == source.event.task or abs(ran_at(turn) - ran_at(job)) > CLOSE_CALL:
-                continue
-            is_past = turn.event.index < index and self.step_towards(turn, source)
-            if not is_past and turn.queued_by not in descendants:
-                return turn
-        return None
+    def competing_turns(self, job: QueueRecord, source: QueueRecord) -> list[QueueRecord]:
+        """Other tasks' turns, for which the drain could be waiting when `source` queues a job."""
+        turns = [
+            each
+            for each in reversed(self.records)
+            if each.is_turn and each.kind != "main" and each.loop == job.loop
+            if each.event.task != source.event.task
+        ]
+        descendants = self.descendants(source.event.index) if turns else set()
+        return [
+            turn
+            for turn in turns
+            if turn.queued_by not in descendants
+            if turn.event.index > source.event.index or not self.step_towards(turn, source)
+        ][::-1]
 
     def are_apart(
         self, a: QueueRecord, b: QueueRecord, group: Callable[[QueueRecord], int]
     ) -> bool:
         """Whether all of `a`'s loop, or run, came before all of `b`'s."""
         begun = False
-        for record in self._records:
+        for record in self.records:
             begun = begun or group(record) == group(b)
             if begun and group(record) == group(a):
                 return False
         return True
-
-    def margin(self, a: QueueRecord, b: QueueRecord) -> int | None:
-        """The least stall that could put `b` first, if only the clock stands between them.
-
-        Any delay on the way to `b` in this run might be absent from the next. So `b` is timed
-        from where the two paths part, as if everything but its waits took no time.
-        """
-        x, y, waits = a, b, 0
-        while True:
-            if QUEUES.get(x.kind) == "poll" or x.wake is Wake.OUTSIDE:
-                return None
-            if Wake.LOCK in (x.wake, y.wake):
-                return None
-            above_x, above_y = self.queued_by(x), self.queued_by(y)
-            if above_x is above_y:
-                break
-            if above_x and (not above_y or above_x.event.index > above_y.event.index):
-                x = above_x
-            elif above_y:
-                waits, y = waits + _wait(y), above_y
-        latest = ran_at(a)
-        if is_timer(a) and is_timer(b) and a.due is not None:
-            # A late loop still goes by deadlines, unless an older timer leads b's list.
-            other = self.last_in_same_list(a, b)
-            latest = a.due if other is None else max(a.due, other)
-        return min(x.set_at, y.set_at) + waits + _wait(y) - latest
-
-    def last_in_same_list(self, a: QueueRecord, b: QueueRecord) -> int | None:
-        """Until when another timer could have carried `b`'s list ahead of `a`'s."""
-        ancestors, ancestor = set(), self.queued_by(b)
-        while ancestor is not None:
-            ancestors.add(ancestor.serial)
-            ancestor = self.queued_by(ancestor)
-        times, descendants = [], self.descendants(a.queued_by)
-        is_longer = (b.delay or 0) > (a.delay or 0)
-        for other in *self._records, *self._withdrawn:
-            if other.delay != b.delay or other.loop != b.loop or other.due is None or other is b:
-                continue
-            # One that was set later might be set earlier next time.
-            is_near = other.serial < b.serial or other.due - (a.due or 0) <= CLOSE_CALL
-            is_due_after_a = (
-                is_longer and other.serial > a.serial and other.queued_by in descendants
-            )
-            if is_near and other.serial not in ancestors and not is_due_after_a:
-                ran = other.until is None and not other.event.cleared
-                times.append(ran_at(other) if ran else other.due)
-        return min(ran_at(a), max(times)) if times else None
-
-
-def _wait(record: QueueRecord) -> int:
-    return 0 if record.due is None else max(0, record.due - record.set_at)

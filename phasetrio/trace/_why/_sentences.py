@@ -1,4 +1,7 @@
-"""Every reason that `why` can give. The table that it stands in is its verdict."""
+"""Every reason that `why` can give. The table that it stands in is its verdict.
+
+A reason from `RACES` is given only once a swap has been found.
+"""
 
 RULES = {
     "scheduled": "#{a} scheduled it{via}, and nothing interrupts a running callback",
@@ -6,6 +9,9 @@ RULES = {
     "woke": "#{a} woke {whom}",
     "went_on": "#{a}'s task went on to {child}, which led to it",
     "joined": "#{a} was inside a nursery or scope, whose block had to end before {child}",
+    "provided": "#{a} set the event, or used the channel, that {child} would otherwise have "
+    "waited on",
+    "started_by_main": "a task that the main script starts takes its first step before any phase",
     "same_task": "they are steps of one task, which run in order",
     "same_handle": "they are runs of one handle, which never overlap",
     "runs_in_turn": "their thread finished one trio run before it began the other",
@@ -28,6 +34,10 @@ RULES = {
     "and the timers phase comes first",
     "one_list": "it was set first, and timers of {delay} share one list",
     "shorter": "it was set first and with a shorter delay, so due first",
+    "shorter_than_chain": "it was set before {child}, and its delay is shorter than the delays "
+    "from there to #{b}",
+    "fewer_phases": "counting from #{x}, the loop passes fewer phases to reach it than it needs "
+    "to reach #{b}",
     # These three always come with their margin.
     "due_earlier": "it was due {gap} earlier",
     "not_due": "{sleeper} was not due for another {gap}",
@@ -42,11 +52,9 @@ RACES = {
     "drain_waited": "the drain was waiting for a task's turn, and other tasks run meanwhile",
     "outside": "#{which} was woken by I/O, a thread or a signal, which could be {when}",
     "deadline": "#{which} was woken by a deadline, and a short stall could have swapped them",
-    "by_tasks": "{reason}, but they were queued by different trio tasks, which trio runs in any "
-    "order",
-    "by_task_and_callback": "{reason}, but they were queued by a callback and a trio task, which "
-    "no phase holds back",
     "phase_by_chance": "{reason}, but a trio task queued one of them, and may do so in any phase",
+    "iteration_by_chance": "{reason}, but timing decides in which iteration each is queued",
+    "other_timing": "with other timing, #{b} comes first",
     "sooner": "#{b} runs when {world}, which could be sooner",
     "later": "#{a} runs when {world}, which could be later",
     "later_than_timer": "#{a} runs when {world}, which could be later; the timer had {gap} to go",
@@ -77,7 +85,14 @@ DOUBTS = {
     "unseen_waker": "{child} was woken by code that is not recorded, which may have waited for it",
     "passed": "{child} found an event set or a channel ready, perhaps thanks to it",
     "drain_may_wait": "the drain might have been waiting for a turn such as {child}",
-    "other_lock": "{child} had to wait for a lock",
+    "contested": "{child} waited on a lock, semaphore or channel that other tasks may use too",
+    "timeout": "{child} was close to a deadline, which could have ended its wait",
+    "two_causes": "{reason}, but #{a} waited for several things, and any could have come last",
+    "by_tasks": "{reason}, but they were queued by different trio tasks, whose steps are not "
+    "recorded without `tasks=True`",
+    "by_task": "{reason}, but that depends on a trio task, whose steps are not "
+    "recorded without `tasks=True`",
+    "no_swap": "no rule was found that gives this order, and no timing that changes it",
     "dropped": "{reason}, but what queued them has been dropped",
     "dropped_cause": "what led to it has been dropped",
 }
@@ -86,9 +101,13 @@ FRAMES = {
     "rule": "{first} ran before {second} because {reason}{margin}.",
     "and": "{reason}, and #{a} came before #{b} because {because}",
     "margin": "; it would take a stall of {margin} to change that",
-    "race": "{first} ran before {second}, but it was a race: {reason}.",
+    "race": "{first} ran before {second}, but it was a race: {reason}.{takes}",
     "after_race": "{first} ran before {second}, but that follows a race between {x} and {y}: "
-    "{reason}.",
+    "{reason}.{takes}",
+    "takes_stall": " The swap that was found takes a stall of more than 2 ms.",
+    "takes_lag": " The swap that was found takes a task that falls behind, as on slow I/O.",
+    "takes_stall_lag": " The swap that was found takes a stall of more than 2 ms, and a task that "
+    "falls behind, as on slow I/O.",
     "doubt": "{first} ran before {second}, and the recording cannot tell whether it had to: "
     "{reason}.",
     "after_doubt": "{first} ran before {second} because {x} ran before {y}, and the recording "

@@ -1,4 +1,5 @@
 // The twin of `_why/_history.py`, which has the reasons.
+import { sharingOf, waitedIn } from "./why-sharing.js";
 
 export const CLOSE_CALL = 5000;
 
@@ -6,10 +7,62 @@ export const wasWaiting = (b, a) => b.waitingBy <= a.index;
 export const isTimer = (record) => record.queue === "timers";
 export const isJob = (record) => record.queue === "ticks" || record.queue === "microtasks";
 export const eventThatQueued = (record) => record.recording.at(record.queuedBy);
-const waitOf = (record) => (record.due === null ? 0 : Math.max(0, record.due - record.setAt));
+export const waitOf = (record) =>
+  record.due === null ? 0 : Math.max(0, record.due - record.setAt);
+export const timeToSpare = (step) => (step.timeout === null ? null : step.timeout - step.ranAt);
+export const nearlyTimedOut = (step) => (timeToSpare(step) ?? Infinity) <= CLOSE_CALL;
+export const isFromOutside = (record) => record.queue === "poll" || record.wake === "outside";
+export const isCallback = (record) => !isJob(record) && record.kind !== "step";
 
 export function between(a, b) {
   return a.recording.events.slice(a.row + 1, b.row + 1);
+}
+
+export function isContested(step) {
+  if (["", "lock"].includes(waitedIn(step))) return waitedIn(step) === "lock";
+  return sharingOf(step.recording).contested.has(step.waitedOn);
+}
+
+export function providerOf(step) {
+  if (step.wake !== "passed" || nearlyTimedOut(step)) return null;
+  return sharingOf(step.recording).providers.get(step) ?? null;
+}
+
+export function mayOweAnything(step) {
+  if (step.wake !== "passed") return step.wake === "checkpoint" && waitedIn(step) === "semaphore";
+  const { providers, seenInFull } = sharingOf(step.recording);
+  return !providers.has(step) && !seenInFull.has(step.waitedOn);
+}
+
+export function sureCause(record) {
+  const wasWoken = waitedIn(record) && record.queuedBy !== record.previous;
+  return wasWoken && (isContested(record) || nearlyTimedOut(record)) ? null : record.queuedBy;
+}
+
+export const sureParent = (record) => record.recording.at(sureCause(record));
+
+const joins = new Map();
+
+export function parentsOf(record) {
+  const { recording } = record;
+  if (!joins.has(recording)) {
+    const inBlocks = recording.events.filter((each) => each.join > each.index);
+    joins.set(
+      recording,
+      Map.groupBy(inBlocks, (each) => each.join),
+    );
+  }
+  const direct = [sureParent(record), recording.at(record.previous), providerOf(record)];
+  const joined = joins.get(recording).get(record.index) ?? [];
+  return [...new Set(direct.concat(joined).filter(Boolean))];
+}
+
+export function hasOneCause(record) {
+  if (record.previous === null) return true;
+  if (!["", "event"].includes(waitedIn(record))) return false;
+  const cause = eventThatQueued(record);
+  if (!cause || record.wake === "passed" || record.wake === "unseen") return false;
+  return parentsOf(record).every((each) => each === cause || stepTowards(each, cause));
 }
 
 const roots = new Map();
@@ -17,12 +70,11 @@ const roots = new Map();
 export function rootOf(job) {
   const path = [];
   let record = job;
-  for (
-    ;
-    !roots.has(record) && eventThatQueued(record) && isJob(eventThatQueued(record));
-    record = eventThatQueued(record)
-  ) {
+  while (!roots.has(record)) {
+    const cause = eventThatQueued(record);
+    if (!cause || !isJob(cause) || !hasOneCause(record)) break;
     path.push(record);
+    record = cause;
   }
   const root = roots.get(record) ?? record;
   for (const each of path) roots.set(each, root);
@@ -35,7 +87,7 @@ export function sourceOf(job) {
   return source;
 }
 
-function descendantsOf(recording, index) {
+export function descendantsOf(recording, index) {
   const found = new Set([index]);
   for (const record of index === null ? [] : recording.events) {
     if (found.has(record.queuedBy)) found.add(record.index);
@@ -51,13 +103,15 @@ export function stepTowards(a, b) {
   const { leadsTo } = search;
   while (search.index > a.index) {
     const record = b.recording.at(--search.index);
-    const { index, join, previous, queuedBy } = record;
+    const { index, join, previous } = record;
     if (!leadsTo.has(index) && leadsTo.has(join) && join > index) {
       leadsTo.set(index, b.recording.at(join));
     }
     if (!leadsTo.has(index)) continue;
     if (previous !== null && !leadsTo.has(previous)) leadsTo.set(previous, record);
-    if (queuedBy !== null && record.wake !== "lock") leadsTo.set(queuedBy, record);
+    const [provider, cause] = [providerOf(record), sureCause(record)];
+    if (provider && !leadsTo.has(provider.index)) leadsTo.set(provider.index, record);
+    if (cause !== null) leadsTo.set(cause, record);
   }
   return leadsTo.get(a.index);
 }
@@ -69,51 +123,16 @@ export function ancestorsSince(a, b) {
   );
 }
 
-export function competingTurn(job, sources = ["step"]) {
-  const source = sourceOf(job);
-  if (!sources.includes(source?.kind)) return null;
+export function competingTurns(job, source) {
   const descendants = descendantsOf(job.recording, source.index);
-  return job.recording.events.findLast((turn) => {
-    if (Math.abs(turn.ranAt - job.ranAt) > CLOSE_CALL || turn.task === source.task) return false;
+  return job.recording.events.filter((turn) => {
     if (!turn.isTurn || turn.kind === "main" || turn.loop !== job.loop) return false;
-    const isPast = turn.index < source.index && stepTowards(turn, source);
-    return !isPast && !descendants.has(turn.queuedBy);
+    if (turn.task === source.task || descendants.has(turn.queuedBy)) return false;
+    return turn.index > source.index || !stepTowards(turn, source);
   });
 }
 
 export function areApart(a, b, group) {
   const groups = a.recording.columns[group].subarray(0, a.recording.count);
   return groups.lastIndexOf(a[group]) < groups.indexOf(b[group]);
-}
-
-export function marginOf(a, b) {
-  let [x, y, waits] = [a, b, 0];
-  for (;;) {
-    if (x.queue === "poll" || x.wake === "outside") return null;
-    if (x.wake === "lock" || y.wake === "lock") return null;
-    const [aboveX, aboveY] = [eventThatQueued(x), eventThatQueued(y)];
-    if (aboveX === aboveY) break;
-    if (aboveX && (!aboveY || aboveX.index > aboveY.index)) x = aboveX;
-    else [waits, y] = [waits + waitOf(y), aboveY];
-  }
-  const byDeadline = isTimer(a) && isTimer(b) && a.due !== null;
-  const latest = byDeadline ? Math.max(a.due, lastInSameList(a, b) ?? a.due) : a.ranAt;
-  return Math.min(x.setAt, y.setAt) + waits + waitOf(y) - latest;
-}
-
-export function lastInSameList(a, b) {
-  const ancestors = new Set();
-  for (let each = eventThatQueued(b); each; each = eventThatQueued(each)) ancestors.add(each);
-  const { delay, loop, serial } = b;
-  const descendants = descendantsOf(a.recording, a.queuedBy);
-  let last = null;
-  for (const other of b.recording.records) {
-    if (other.delay !== delay || other.loop !== loop || other.due === null || other === b) continue;
-    if (other.index === null && other.until === null) continue;
-    if ((other.serial > serial && other.due - a.due > CLOSE_CALL) || ancestors.has(other)) continue;
-    if (delay > a.delay && other.serial > a.serial && descendants.has(other.queuedBy)) continue;
-    const time = other.until === null && !other.cleared ? other.ranAt : other.due;
-    last = Math.max(last ?? time, time);
-  }
-  return last === null ? null : Math.min(a.ranAt, last);
 }
