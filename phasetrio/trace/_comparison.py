@@ -33,13 +33,13 @@ def write_comparison(
     error: BaseException | None = None,
     error_lines: int = 0,
     details: Sequence[Detail] = (),
-    opening: Sequence[int | None] = (),
+    opening: Sequence[int] = (),
     number_task: Callable[[int], int] = int,
 ) -> None:
     """Write a page that leads with `details`, of which the first `error_lines` are the error.
 
-    It opens at the `opening` event, compared with the second if there are two. Otherwise it opens
-    where the runs part or, if they never do, at the error.
+    `opening` may give the positions of two details, and it opens comparing their events. Otherwise
+    it opens where the runs part or, if they never do, at the error.
     """
     runs = [snapshot(trace) for trace in (failing, passing) if trace is not None]
     runs = [attrs.evolve(run, number_task=number_task) for run in runs]

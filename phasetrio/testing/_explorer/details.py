@@ -40,6 +40,7 @@ class Row(NamedTuple):
     text: str
     step: StepId | None = None
     lines: tuple[Line, ...] = ()  # A page shows the source of these beside the step.
+    is_swapped: bool = False  # It is one of two lines that changed places.
 
 
 @attrs.frozen
@@ -62,7 +63,6 @@ class Evidence:
 class Details:
     error: list[Row]
     causes: list[Row]
-    swapped: list[StepId]  # The steps of the first swap, if any.
 
     def __str__(self) -> str:
         return "\n".join(row.text for row in [*self.error, Row(""), *self.causes])
@@ -76,8 +76,7 @@ def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> De
         *_swaps(evidence),
         *_waiting(chooser.deadlocked),
     ]
-    swapped = [_id_of(each.step) for swap in evidence.swaps[:1] for each in swap.those_that_ran]
-    return Details(_one_line_each(_errors(error, evidence)), _one_line_each(causes), swapped)
+    return Details(_one_line_each(_errors(error, evidence)), _one_line_each(causes))
 
 
 def first_line(error: BaseException) -> str:
@@ -224,7 +223,12 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
         for word, each in zip(words, (swap.first, swap.second), strict=True):
             line = each.access.line
             text = f"    {word}: {_who(each)} at {line}: {_source(line)}"
-            yield Row(text, _id_of(each.step) if each in swap.those_that_ran else None, (line,))
+            yield Row(
+                text,
+                _id_of(each.step) if each in swap.those_that_ran else None,
+                (line,),
+                is_swapped=True,
+            )
     yield Row("")
     yield Row("The uses of shared state around then, in the order of the failing run:")
     table = [

@@ -84,6 +84,7 @@ class FailingTrace:
         title: str | None = None,
     ) -> None:
         details = details_of(error, chooser, evidence)
+        rows = details.error + details.causes
         write_comparison(
             path,
             failing=self.trace,
@@ -95,9 +96,9 @@ class FailingTrace:
             error_lines=len(details.error),
             details=[
                 Detail(text, self.event_of(step), [Origin(*line) for line in lines])
-                for text, step, lines in details.error + details.causes
+                for text, step, lines, _ in rows
             ],
-            opening=[self.event_of(step) for step in details.swapped],
+            opening=[number for number, row in enumerate(rows) if row.is_swapped][:2],
             number_task=self._task_numbering(),
         )
 

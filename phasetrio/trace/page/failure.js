@@ -73,11 +73,11 @@ function goToParting() {
 }
 
 export function goToOpening() {
-  const [index, other] = trace.comparison?.opening ?? [];
-  if (!failing.at(index ?? null)) return goToParting();
-  view.detail = failing.details.find((each) => each.index === index && each.lines.length === 1);
-  jump(index, failing);
-  pin(failing.at(other ?? null)?.index ?? null);
+  const [detail, other] = (trace.comparison?.opening ?? []).map((n) => failing.details[n]);
+  if (!failing.at(detail?.index ?? null)) return goToParting();
+  view.detail = detail;
+  jump(detail.index, failing);
+  pin(failing.at(other.index)?.index ?? null);
 }
 
 export function buildFailure() {

@@ -40,7 +40,13 @@ class Program {
   asks = new Map();
 
   constructor(events, before, [a, b], [forA, forB]) {
-    Object.assign(this, { events, a, b, forB, forA: forA.difference(forB) });
+    Object.assign(this, {
+      events,
+      a,
+      b,
+      forB,
+      forA: new Set([...forA].filter((each) => !forB.has(each))),
+    });
     this.isTaskAgainstLoop = isTaskAgainstLoop(forA, forB);
     this.timedOut = events.filter(
       (each) => each.wake === "deadline" && waitedIn(each) && this.forA.has(each),

@@ -158,7 +158,8 @@ export class TrioModel {
     if (steps.length && !going.length) return false;
     if (going.length < steps.length) {
       running = [];
-      this.runnable = [...new Set(steps).difference(new Set(going))];
+      const isGoing = new Set(going);
+      this.runnable = [...new Set(steps)].filter((each) => !isGoing.has(each));
       this.work += steps.length - going.length;
     } else this.runnable = this.starting.splice(0);
     let place = going.filter(isForB).length;
