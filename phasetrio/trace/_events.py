@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import TYPE_CHECKING, final
 
 import attrs
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     from .._core import Origin, Phase
 
 _LONGEST_MESSAGE = 200
+# A terminal's colours and cursor movements, and its titles and links.
+_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
 
 
 @final
@@ -89,6 +92,10 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
 
 
 def label(event: Event) -> str:

@@ -10,14 +10,13 @@ from __future__ import annotations
 
 import linecache
 import os
-import re
 import traceback
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from .._core import Origin, Phase
 from .._frames import without_runners
-from ._events import dropped_notice, members, message_of, printable, summarize
+from ._events import dropped_notice, members, message_of, printable, summarize, without_escapes
 from ._recording import NOTABLE_PAUSE
 from ._records import QueueRecord, Wake, due_at, microseconds
 
@@ -33,8 +32,6 @@ _CONTEXT_LINES = 14
 _LONGEST_LINE = 300
 _PHASES = {phase: number for number, phase in enumerate(Phase)}
 _WAKES = {None: None} | {wake: number for number, wake in enumerate(Wake)}
-# A terminal's colours and cursor movements, and its titles and links.
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
 
 
 class _Table(Generic[H]):
@@ -161,7 +158,7 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
             )
             known[id(error)] = {
                 "summary": summarize(error, first_line=True),
-                "traceback": [texts.number(_ESCAPES.sub("", piece)) for piece in pieces],
+                "traceback": [texts.number(without_escapes(piece)) for piece in pieces],
             }
         return known[id(error)]
 
@@ -173,7 +170,7 @@ def _errors(snapshot: Snapshot, texts: _Table[str]) -> dict[str, object]:
     if snapshot.crash is None:
         return {"faults": faults, "crash": None}
     first = members(snapshot.crash)[0]
-    message = f"{type(first).__name__}: {_ESCAPES.sub('', message_of(first))}"
+    message = f"{type(first).__name__}: {without_escapes(message_of(first))}"
     crash = {"index": _culprit(snapshot), "message": message, **describe(snapshot.crash)}
     return {"faults": faults, "crash": crash}
 
@@ -204,6 +201,6 @@ def _sources(origins: list[Origin]) -> dict[str, object]:
 def _merge(writes: list[Write]) -> Iterator[tuple[int, int, int, str]]:
     latest = 0  # Threads' writes interleave, and the page searches by position.
     for (position, by_event, is_error), run in groupby(writes, key=lambda write: write[:3]):
-        text = _ESCAPES.sub("", "".join(write.text for write in run))
+        text = without_escapes("".join(write.text for write in run))
         yield max(latest, position), int(by_event and position >= latest), int(is_error), text
         latest = max(latest, position)

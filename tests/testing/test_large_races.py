@@ -35,7 +35,7 @@ AT_FAULT = {
 def test_it_is_found_shrunk_and_replayed(race, seed):
     replay(race.broken, "pt1")  # An ordinary test would have passed.
     [failure] = explore(race.broken, 500, seed=seed, max_lag=8, max_failures=1).failures
-    assert failure.schedule.count("=") <= 6, failure
+    assert failure.schedule.count("=") <= 5, failure
     assert not re.search(r"busy\.py:\d+ in `run`: fell", failure.details), "an unrelated task lags"
     with pytest.raises(type(failure.error)):
         replay(race.broken, failure.schedule)

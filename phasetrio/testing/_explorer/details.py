@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from ...trace._events import members, message_of, printable
+from ...trace._events import members, message_of, printable, without_escapes
 from .._runtime.runaway import StuckError
 from .._runtime.waits import users_traceback
 from .._search.descriptions import Line, Moment, TaskAt
@@ -102,7 +102,7 @@ def _seconds(time: float) -> str:
 def _errors(error: BaseException, evidence: Evidence) -> Iterator[Row]:
     errors = members(error)
     for each in errors[:_MOST_ERRORS]:
-        first, *rest = message_of(each).splitlines() or [""]
+        first, *rest = without_escapes(message_of(each)).splitlines() or [""]
         heading = f"{type(each).__name__}: {_clip(first)}".removesuffix(": ")
         lines = users_traceback(each)
         if not lines or isinstance(each, StuckError):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from itertools import takewhile
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import attrs
 
+from .._search.chooser import Chooser
 from .._search.kinds import PATCH_TIME, SEED
 from .._search.progress_line import announce
 from .._search.run import execute_traced
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
     from .._search.schedule import Plan
     from .._search.time_limit import TimeLimit
 
-_RUNS_WITHOUT_LAG = 60
+_SHORT_ENOUGH = 5  # Choices.
+_SEARCH_RUNS = 60  # For each search for the same failure.
 _MOST_NEIGHBOURS = 8
 _MOST_SECONDS = 5.0  # If runs are slow, we make fewer of either kind, to keep to about this.
 
@@ -44,6 +47,8 @@ def diagnose(run: Run, execute: Execute, time_limit: TimeLimit) -> Diagnosis:
     run, without_lag = shrink(run, execute, time_limit), None
     if run.has_lag and not (time_limit.is_up or is_slowly_stuck(run)):
         run, without_lag = _try_without_lag(run, execute, time_limit)
+    if run.has_lag and not is_slowly_stuck(run):
+        run = _try_afresh(run, execute, time_limit)
     if run.plan != found.plan:
         announce(f"shrunk to: {run.chooser.schedule}")
     evidence = Evidence(without_lag, ran_out_of_time=time_limit.is_up)
@@ -62,7 +67,7 @@ def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple
     Returns the same failure with no lag, or else this run and how hard we looked.
     """
     limits = attrs.evolve(run.chooser.limits, max_lag=0)
-    search = Search(execute, limits, _affordable(_RUNS_WITHOUT_LAG, run), 0, time_limit)
+    search = Search(execute, limits, _affordable(_SEARCH_RUNS, run), 0, time_limit)
     for other in search:
         if other.fault == run.fault:
             return shrink(other, execute, time_limit), None
@@ -71,6 +76,24 @@ def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple
     if time_limit.is_up:
         return run, None
     return run, f"Without lag, it did not happen in {search.runs} further run(s)."
+
+
+def _try_afresh(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
+    """Shrinking only takes choices out. If many are left, a shorter way may need other choices.
+
+    So we search for the same failure again. A lower `max_lag` rules out the longest ways.
+    """
+    limits = run.chooser.limits
+    for seed, max_lag in enumerate([limits.max_lag // 2 or 1, limits.max_lag], 1):
+        if len(run.plan) <= _SHORT_ENOUGH or time_limit.is_up:
+            break
+        lower, runs = attrs.evolve(limits, max_lag=max_lag), _affordable(_SEARCH_RUNS, run)
+        search = Search(execute, lower, runs, seed, time_limit)
+        if other := next((each for each in search if each.fault == run.fault), None):
+            other = execute(Chooser(limits, other.plan, is_quick=True))
+            if other.fault == run.fault:
+                run = min(run, shrink(other, execute, time_limit), key=attrgetter("size"))
+    return run
 
 
 def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Evidence) -> Evidence:

@@ -36,6 +36,10 @@ _MOST_LINES = 50_000  # The rest of a longer run is not traced.
 
 class Accesses(Source):
     def start(self) -> None:
+        if self.chooser.steps is not None:
+            self._reset()
+
+    def _reset(self) -> None:
         self._lines = 0
         self._step: Step | None = None
         self._tracked: Tracked | None = None
@@ -67,7 +71,7 @@ class Accesses(Source):
     def stop(self) -> None:
         if self.chooser.steps is not None:
             sys.settrace(None)
-            self.start()  # Let go of the objects now, and not at some collection in a later run.
+            self._reset()  # Let go of the objects now, and not at some collection in a later run.
 
     def _task_spawned(self, task: Task) -> None:
         parent = self._step.lineage if self._step else 0
