@@ -387,3 +387,21 @@ def test_a_failure_in_teardown_has_a_page(run, pytester):
     run(source, "--phasetrio-trace=pages").assert_outcomes(passed=1, errors=1)
     [page] = (pytester.path / "pages").iterdir()
     assert "raised at test_it.py" in page.read_text(encoding="utf-8")
+
+
+def test_different_keys_are_different_state():
+    async def main():
+        stock = {"nuts": 0, "bolts": 0}
+
+        async def count(part):
+            await work(1)
+            stock[part] = 1
+
+        async def check(part):
+            await work(1)
+            stock["nuts"] = stock.get("nuts")
+            assert stock[part] == 1
+
+        await concurrently(partial(count, "bolts"), partial(check, "bolts"))
+
+    assert "  `stock['bolts']`" in details(main)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import reprlib
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -30,10 +31,11 @@ _WIDEST = 300
 
 
 class StepId(NamedTuple):
-    """A task's first step in that pass or a later one. A page links to it."""
+    """A task's first step in that pass or a later one, or else the step before that."""
 
     task: int
     pass_number: int
+    one_before: bool = False
 
 
 class Row(NamedTuple):
@@ -198,7 +200,7 @@ def _waiting(deadlocked: Sequence[Moment]) -> Iterator[Row]:
             f"Where the deadlocked tasks were called from, at {_seconds(deadlocked[0].time)}:"
         )
     for task, moment in tasks[:_MOST_WAITING]:
-        step = StepId(task.number, moment.pass_number + 1)
+        step = StepId(task.number, moment.pass_number + 1, one_before=True)
         yield Row(f"  {_task_at(task, _calls(task))}", step, _calls(task))
     if (rest := len(tasks) - _MOST_WAITING) > 0:
         yield Row(f"  and {rest:,} more task(s)")
@@ -218,7 +220,8 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     yield Row("")
     yield Row("These lines use the same state, and a run that passes has them the other way round:")
     for swap in evidence.swaps:
-        yield Row(f"  `{swap.first.access.name}`")
+        access = swap.first.access
+        yield Row(f"  `{access.name}{'' if access.key is None else reprlib.repr([access.key])}`")
         words = "first", "then" if swap.second_ran else "never done"
         for word, each in zip(words, (swap.first, swap.second), strict=True):
             line = each.access.line

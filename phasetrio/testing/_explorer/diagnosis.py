@@ -109,7 +109,7 @@ def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Eviden
         if other.error is None:
             passing.append(AccessLog(its_steps))
     failing = AccessLog(steps)
-    swaps = find_swaps(failing, passing)
+    swaps = find_swaps(failing, passing, was_stuck=run.was_stuck)
     raisers = {line: step for step in steps for line in step.raised_at}
     return attrs.evolve(
         evidence, swaps=swaps, history=history_around(failing, swaps), raisers=raisers

@@ -59,7 +59,8 @@ class FailingTrace:
     def event_of(self, step: StepId | None) -> int | None:
         if step is None or not (steps := self._steps.get(step.task)):
             return None
-        return steps[min(bisect_left(steps, (step.pass_number, 0)), len(steps) - 1)][1]
+        index = bisect_left(steps, (step.pass_number, 0)) - step.one_before
+        return steps[max(0, min(index, len(steps) - 1))][1]
 
     def _task_numbering(self) -> Callable[[int], int]:
         """From the trace's number for a task to the explorer's, which the details use."""

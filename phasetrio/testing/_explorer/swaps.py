@@ -15,7 +15,7 @@ import attrs
 if TYPE_CHECKING:
     from collections.abc import Hashable, Iterator
 
-    from .._search.steps import AccessLog, Occurrence
+    from .._search.steps import Access, AccessLog, Occurrence
 
 _MOST_SWAPS = 3
 _MOST_IN_A_STEP = 8
@@ -39,11 +39,13 @@ class Swap:
         return self.first.access.line, self.second.access.line
 
 
-def find_swaps(failing: AccessLog, passing_runs: list[AccessLog]) -> list[Swap]:
+def find_swaps(failing: AccessLog, passing_runs: list[AccessLog], *, was_stuck: bool) -> list[Swap]:
     """The likeliest swap for each passing run, in the order of the failing run."""
     best: dict[Hashable, Swap] = {}
     for passing in passing_runs:
-        if (swap := min(_swaps(failing, passing), key=_rank, default=None)) is not None:
+        # A stuck run leaves much undone, and that is the effect and not the cause.
+        swaps = (each for each in _swaps(failing, passing) if each.second_ran or not was_stuck)
+        if (swap := min(swaps, key=_rank, default=None)) is not None:
             best.setdefault(swap.lines, swap)
     likeliest = sorted(best.values(), key=_rank)[:_MOST_SWAPS]
     return sorted(likeliest, key=lambda swap: swap.first.position)
@@ -57,8 +59,12 @@ def _swaps(failing: AccessLog, passing: AccessLog) -> Iterator[Swap]:
             continue
         if second is None:
             yield Swap(first, earlier, second_ran=False)
-        elif second.position > first.position and second.access.state == first.access.state:
+        elif second.position > first.position and _is_same_item(first.access, second.access):
             yield Swap(first, second, second_ran=True)
+
+
+def _is_same_item(one: Access, other: Access) -> bool:
+    return one.state == other.state and one.overlaps(other)
 
 
 def _rank(swap: Swap) -> tuple[object, ...]:
@@ -91,7 +97,8 @@ def history_around(failing: AccessLog, swaps: list[Swap]) -> list[Occurrence]:
 def _same_state(failing: AccessLog, swap: Swap) -> Iterator[Occurrence]:
     lines: dict[Hashable, Occurrence] = {}
     for each in failing.by_state[swap.first.access.state]:
-        lines.setdefault((each.step, each.access.line), each)
+        if any(each.access.overlaps(end.access) for end in swap.those_that_ran):
+            lines.setdefault((each.step, each.access.line), each)
     keys, history = list(lines), list(lines.values())
     for each in swap.those_that_ran:
         index = keys.index((each.step, each.access.line))

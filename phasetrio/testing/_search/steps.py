@@ -31,6 +31,11 @@ class Access(NamedTuple):
     name: str  # Such as "Pool.free".
     effect: Effect
     line: Line
+    key: Hashable = None  # If it uses only one item of a dict or a set.
+
+    def overlaps(self, other: Access) -> bool:
+        """For two accesses to the same state."""
+        return self.key is None or other.key is None or self.key == other.key
 
 
 @attrs.define(eq=False)
@@ -75,7 +80,7 @@ class AccessLog:
             self._first.setdefault(step.lineage, step)
             self._last[step.lineage] = step
             for access in dict.fromkeys(step.accesses):
-                counts[key := (step.lineage, access[1:])] += 1
+                counts[key := (step.lineage, access.name, access.effect, access.line)] += 1
                 each = Occurrence(step, access, len(self.by_identity), (key, counts[key]))
                 self.by_identity[each.identity] = each
                 self.by_state[access.state].append(each)
@@ -89,7 +94,9 @@ class AccessLog:
             for later in history:
                 for effect in _CONFLICTS_WITH[later.access.effect]:
                     for earlier in recent[effect]:
-                        if not self._is_ordered(earlier.step, later.step):
+                        if earlier.access.overlaps(later.access) and not self._is_ordered(
+                            earlier.step, later.step
+                        ):
                             yield earlier, later
                 recent[later.access.effect].append(later)
 

@@ -70,7 +70,7 @@ function ownLines(event) {
 // The detail whose link was followed. Failing that the last, since the lines that raced come last.
 function detailOf({ recording, index }) {
   const details = recording.details.filter((each) => each.index === index && each.lines.length);
-  if (details.includes(view.detail)) return view.detail;
+  if (view.detail?.index === index) return view.detail;
   return details.at(-1);
 }
 

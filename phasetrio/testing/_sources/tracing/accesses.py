@@ -139,8 +139,10 @@ class Accesses(Source):
             self._uses_worth_resolving[line] = uses
         variables = frame.f_locals if uses else {}
         for use in uses:
-            for state, name, effect in self._state.resolve(frame, variables, use, step.lineage):
-                access = Access(state, name, effect, line)
+            for state, name, effect, key in self._state.resolve(
+                frame, variables, use, step.lineage
+            ):
+                access = Access(state, name, effect, line, key)
                 if effect is READ or not use.comes_last:
                     step.accesses.append(access)
                 elif use.on_name is READ or line.function != "__init__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import sys
 from collections import deque
 from inspect import getattr_static
@@ -43,34 +44,35 @@ class State:
 
     def resolve(
         self, frame: FrameType, variables: Mapping[str, object], use: Use, lineage: int
-    ) -> Iterator[tuple[Hashable, str, Effect]]:
-        """Each piece of state that a use leads through, with its name and what is done to it."""
+    ) -> Iterator[tuple[Hashable, str, Effect, Hashable]]:
+        """Each piece of state that a use leads through, with its name, effect and key."""
         code, (name, *attributes) = frame.f_code, use.names
         effect = READ if attributes else use.on_name
         value = variables.get(name)
         if name in code.co_cellvars:
-            yield (self._id(frame), name), name, effect
+            yield (self._id(frame), name), name, effect, None
         elif name in code.co_freevars:
-            yield (self._outer_call(_variable(code, name), lineage), name), name, effect
+            yield (self._outer_call(_variable(code, name), lineage), name), name, effect, None
         elif name not in code.co_varnames:
-            yield (self._id(frame.f_globals), name), name, effect
+            yield (self._id(frame.f_globals), name), name, effect, None
             value = frame.f_globals.get(name)
         for count, attribute in enumerate(attributes, 1):
             effect = use.on_name if count == len(attributes) else READ
             if value is None:
                 return
             if _is_trios(type(value)):  # Its methods may change any of its attributes.
-                yield self._id(channel_behind(value)), name, effect
+                yield self._id(channel_behind(value)), name, effect, None
             owner = vars(value) if type(value) is ModuleType else value
             kind = value if issubclass(type(value), type) else type(value)
             name = f"{kind.__name__}.{attribute}"  # type: ignore[attr-defined]
-            yield (self._id(owner), attribute), name, effect
+            yield (self._id(owner), attribute), name, effect, None
             is_needed = count < len(attributes) or use.on_value is not None
             value = _peek(value, attribute) if is_needed else None
         # We do not trace the methods of these, so a call has to stand for what they do.
         is_opaque = issubclass(type(value), _CONTAINERS) or (use.is_call and _is_trios(type(value)))
         if use.on_value is not None and is_opaque:
-            yield self._id(channel_behind(value)), name, use.on_value
+            key = _key(use, variables) if issubclass(type(value), dict | set) else None
+            yield self._id(channel_behind(value)), name, use.on_value, key
 
     def _outer_call(self, variable: Hashable, lineage: int | None) -> Hashable:
         while lineage is not None and (lineage, variable) not in self._calls:
@@ -97,6 +99,14 @@ def may_be_shared(frame: FrameType, use: Use) -> bool:
     if type(value) is ModuleType:
         return value.__name__.partition(".")[0] not in NOT_TRACED
     return len(use.names) > 1 or not callable(value)
+
+
+def _key(use: Use, variables: Mapping[str, object]) -> Hashable:
+    """None stands for the whole container, if the key is no plain string or number."""
+    key: object = use.key.value if isinstance(use.key, ast.Constant) else None
+    if isinstance(use.key, ast.Name):
+        key = variables.get(use.key.id)
+    return key if type(key) in (str, int, bytes) else None
 
 
 def _variable(code: CodeType, name: str) -> Hashable:

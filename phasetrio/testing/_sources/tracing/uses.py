@@ -11,7 +11,7 @@ import linecache
 import warnings
 from collections import defaultdict
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._search.steps import COUNT, READ, WRITE, Effect
 
@@ -20,6 +20,7 @@ _READING_METHODS = frozenset(
     {"get", "keys", "values", "items", "copy", "count", "index"}
     | {"is_set", "wait", "locked", "statistics"}
 )
+_KEYED_METHODS = frozenset({"get", "pop", "setdefault", "add", "remove", "discard"})
 
 
 class Use(NamedTuple):
@@ -28,6 +29,7 @@ class Use(NamedTuple):
     Attributes:
         is_call: It calls a method of the value, and does not only pass the value on.
         comes_last: Its effect comes after any await in the line.
+        key: If the value is a dict or a set, the one item that it uses.
     """
 
     names: tuple[str, ...]
@@ -35,6 +37,7 @@ class Use(NamedTuple):
     on_value: Effect | None
     is_call: bool = False
     comes_last: bool = False
+    key: ast.expr | None = None
 
 
 def uses_by_line(filename: str) -> dict[int, list[Use]]:
@@ -62,20 +65,20 @@ class _UseFinder(ast.NodeVisitor):
         self.uses: dict[int, list[Use]] = defaultdict(list)
         self._class = ""
 
-    def _add(self, node: ast.expr, on_name: Effect, on_value: Effect | None, **flags: bool) -> None:
+    def _add(self, node: ast.expr, on_name: Effect, on_value: Effect | None, **more: Any) -> None:
         names: list[str] = []
         while isinstance(node, ast.Attribute):
             is_private = node.attr.startswith("__") and not node.attr.endswith("__")
             names.insert(0, self._class * is_private + node.attr)  # As Python renames it.
             node = node.value
         if isinstance(node, ast.Name):
-            self.uses[node.lineno].append(Use((node.id, *names), on_name, on_value, **flags))
+            self.uses[node.lineno].append(Use((node.id, *names), on_name, on_value, **more))
         else:
             self.visit(node)
 
     def _add_target(self, node: ast.expr, effect: Effect) -> None:
         if isinstance(node, ast.Subscript):
-            self._add(node.value, READ, effect, comes_last=True)
+            self._add(node.value, READ, effect, comes_last=True, key=node.slice)
             self.visit(node.slice)
         else:
             self._add(node, effect, None, comes_last=True)
@@ -89,7 +92,8 @@ class _UseFinder(ast.NodeVisitor):
         if not isinstance(node.ctx, ast.Load):
             self._add_target(node, WRITE)
         elif isinstance(node, ast.Subscript):
-            self.generic_visit(node)
+            self._add(node.value, READ, READ, key=node.slice)
+            self.visit(node.slice)
         else:
             self._add(node, READ, READ)
 
@@ -108,11 +112,19 @@ class _UseFinder(ast.NodeVisitor):
         if isinstance(node.func, ast.Attribute):
             effect = READ if node.func.attr in _READING_METHODS else WRITE
             comes_last = _has_await(*node.args, *node.keywords)
-            self._add(node.func.value, READ, effect, is_call=True, comes_last=comes_last)
+            key = node.args[0] if node.args and node.func.attr in _KEYED_METHODS else None
+            self._add(node.func.value, READ, effect, is_call=True, comes_last=comes_last, key=key)
         else:
             self.visit(node.func)
         for argument in *node.args, *node.keywords:
             self.visit(argument)
+
+    def visit_Compare(self, node: ast.Compare) -> None:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            self._add(node.comparators[0], READ, READ, key=node.left)
+            self.visit(node.left)
+        else:
+            self.generic_visit(node)
 
     def visit_withitem(self, node: ast.withitem) -> None:
         self._add(node.context_expr, READ, WRITE, is_call=True)  # Such as a lock.
