@@ -7,16 +7,16 @@ from itertools import pairwise
 import pytest
 from large_races import (
     LARGE_RACES,
+    cache_client,
     host_connector,
     http2_streams,
+    leader_election,
     namespace_registry,
     token_refresh,
 )
 from sizes import size
 
 from phasetrio.testing import explore, replay
-
-EACH_RACE = pytest.mark.parametrize("race", LARGE_RACES, ids=lambda race: race.__name__[12:])
 
 # Pairs of lines whose order decides. Which is shown depends on the schedule that was found.
 AT_FAULT = {
@@ -28,6 +28,9 @@ AT_FAULT = {
         ('if self.keyring.tokens["access"] != rejected:', "self.tokens = tokens"),
     },
 }
+
+RACES = size([*AT_FAULT, cache_client, leader_election], stress=LARGE_RACES)
+EACH_RACE = pytest.mark.parametrize("race", RACES, ids=lambda race: race.__name__.split(".")[1])
 
 
 @pytest.mark.parametrize("seed", range(size(1, stress=10)))
