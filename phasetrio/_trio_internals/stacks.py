@@ -18,6 +18,7 @@ from .._frames import is_trios_frame, package_of
 from .channels import channel_behind
 
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from types import FrameType
 
     from trio.lowlevel import Task
@@ -54,6 +55,14 @@ def frames_of(task: Task) -> list[FrameType]:
     if task.coro.cr_frame is None:  # It has ended, which older trios do not expect.
         return []
     return [frame for frame, _ in task.iter_await_frames()]
+
+
+def running_frames(task: Task) -> Iterator[FrameType]:
+    """For the task that is running, whose awaits do not show its stack. Innermost first."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        yield frame
+        if frame is task.coro.cr_frame:
+            return
 
 
 def handler_of(task: Task) -> object | None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import sys
 import sysconfig
-import traceback
 from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING
 
 from .._core import Origin, name_of
 from .._frames import is_trios_frame, is_users_frame, package_of
-from .._trio_internals.stacks import WAITS, Wait, handler_of
+from .._trio_internals.stacks import WAITS, Wait, handler_of, running_frames
 
 if TYPE_CHECKING:
     import trio
@@ -39,11 +38,9 @@ def where_it_waits(task: trio.lowlevel.Task) -> tuple[tuple[Origin, ...], Wait |
 
 def users_running_line(task: trio.lowlevel.Task) -> Origin | None:
     """The innermost line of the user's that the running task is in, if any."""
-    for frame, lineno in traceback.walk_stack(sys._getframe()):
+    for frame in running_frames(task):
         if is_users_frame(frame) and package_of(frame) not in sys.stdlib_module_names:
-            return line_of(frame.f_code, lineno)
-        if frame is task.coro.cr_frame:
-            break
+            return line_of(frame.f_code, frame.f_lineno)
     return None
 
 

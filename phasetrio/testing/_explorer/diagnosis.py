@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 
 _SHORT_ENOUGH = 5  # Choices.
 _SEARCH_RUNS = 60  # For each search for the same failure.
-_MOST_NEIGHBOURS = 8
+_MOST_NEIGHBOURS = 8  # Slightly changed runs to compare the failing one with.
 _MOST_SECONDS = 5.0  # If runs are slow, we make fewer of either kind, to keep to about this.
 
 
@@ -62,7 +61,7 @@ def _affordable(runs: int, run: Run) -> int:
 
 
 def _try_without_lag(run: Run, execute: Execute, time_limit: TimeLimit) -> tuple[Run, str | None]:
-    """Lag may only be doing what another order could. A user would then wrongly blame a mock.
+    """A failure that was found with lag may not need it, and a user would wrongly blame a mock.
 
     Returns the same failure with no lag, or else this run and how hard we looked.
     """
@@ -104,7 +103,9 @@ def _compare(run: Run, execute: Execute, time_limit: TimeLimit, evidence: Eviden
     if traced.fault != run.fault:
         return evidence
     passing = []
-    for plan in takewhile(lambda _: not time_limit.is_up, plans):
+    for plan in plans:
+        if time_limit.is_up:
+            break
         other, its_steps = execute_traced(execute, run.chooser.following(plan))
         if other.error is None:
             passing.append(AccessLog(its_steps))

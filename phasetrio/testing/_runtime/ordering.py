@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MOST_WAITED = 32
 
 
-def _phrase(first: Tracked, second: Tracked) -> str:
+def _ran_before_phrase(first: Tracked, second: Tracked) -> str:
     one, other = str(first), str(second)
     if one == other:
         one, other = f"{one} [task {first.number}]", f"{other} [task {second.number}]"
@@ -35,13 +35,13 @@ def _phrase(first: Tracked, second: Tracked) -> str:
 def _ran_before(first: Tracked, second: Tracked) -> Description:
     other = second.at()
     where = f", which was at {other.stack[0]}" if other.stack else ""
-    return Description(_phrase(first, second), f"ran before {other}{where}", first.at())
+    return Description(_ran_before_phrase(first, second), f"ran before {other}{where}", first.at())
 
 
 def _fell_behind(slow: Tracked, ahead: list[Tracked], passes: int) -> Description:
     """If several tasks went ahead, naming any one of them would mislead."""
     action = f"fell {passes} pass{'es' * (passes > 1)} behind"
-    who = f"{_phrase(ahead[0], slow)}, which" if len(ahead) == 1 else slow
+    who = f"{_ran_before_phrase(ahead[0], slow)}, which" if len(ahead) == 1 else slow
     return Description(f"{who} {action}", action, slow.at())
 
 
@@ -109,15 +109,17 @@ class Ordering:
             lags = chooser.plan.get(each.next_id(LAG), 0) > passes
         else:
             lags = sampler.lags(each, passes, self._max_lag) and (passes > 0 or sampler.keeps(LAG))
-        if not (lags or chooser.lists_points) or (not passes and waits_in_phasetrio(each.task)):
+        if chooser.is_quick and not lags:
+            return False  # There is nothing to record, and looking at its stack is slow.
+        if not passes and waits_in_phasetrio(each.task):
             return False
-        if chooser.lists_points:
+        if not chooser.is_quick:
             chooser.add_pick(Pick(each.next_id(LAG), passes + lags, range(passes, passes + 2)))
         return lags
 
     def _record_lag(self, slow: Tracked, passes: int, ahead: list[Tracked]) -> None:
         chooser, choice_id = self._chooser, slow.next_id(LAG)
-        if not chooser.describes and (choice := chooser.choices.get(choice_id)) is not None:
+        if chooser.is_quick and (choice := chooser.choices.get(choice_id)) is not None:
             choice.value = passes
         else:
             describe = partial(_fell_behind, slow, ahead)
@@ -157,7 +159,7 @@ class Ordering:
                 sampled = len(order) - index
             overtaken = 0
             choice_id, count = each.next_id(ORDER), len(order) + 1
-            if order and (sampled or chooser.lists_points or choice_id in chooser.plan):
+            if order and (sampled or not chooser.is_quick or choice_id in chooser.plan):
                 overtaken = chooser.choose(choice_id, count, describe, sampled=sampled).value
             order.insert(len(order) - overtaken, each)
         return order

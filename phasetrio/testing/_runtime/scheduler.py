@@ -190,7 +190,7 @@ class Scheduler:
 
     def _note_waits(self) -> None:
         chooser = self.chooser
-        if chooser.describes and self.stopper.failure is None:
+        if not chooser.is_quick and self.stopper.failure is None:
             now = self._now()
             users = (each for each in self.tracked.values() if each.number)
             chooser.deadlocked = [attrs.evolve(now, task=each.at()) for each in users]

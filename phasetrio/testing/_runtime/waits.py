@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 import sys
 import traceback
-from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import trio
 
 from ..._core import name_of
 from ..._frames import is_our_frame, is_trios_frame, is_users_frame, package_of
-from ..._trio_internals.stacks import frames_of, handler_of
+from ..._trio_internals.stacks import frames_of, handler_of, running_frames
 from .._search.descriptions import Line
 
 if TYPE_CHECKING:
@@ -68,24 +67,14 @@ def users_frame(task: Task) -> FrameType | None:
     return next(filter(is_users, reversed(frames_of(task))), None)
 
 
-def line_of(frame: FrameType) -> str:
-    return f"{PurePath(frame.f_code.co_filename).name}:{frame.f_lineno}"
-
-
 def line_at(frame: FrameType) -> Line:
     return Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
 def users_stack(task: Task) -> tuple[Line, ...]:
     """The user's lines on a task's stack, innermost first. The task may be the one that asks."""
-    if getattr(task.coro, "cr_running", False):
-        frames = []
-        for frame, _ in traceback.walk_stack(sys._getframe()):
-            frames.append(frame)
-            if frame is task.coro.cr_frame:
-                break
-    else:
-        frames = frames_of(task)[::-1]
+    is_running = getattr(task.coro, "cr_running", False)
+    frames = running_frames(task) if is_running else reversed(frames_of(task))
     return tuple(map(line_at, filter(is_users, frames)))
 
 
@@ -106,7 +95,7 @@ def site_of(task: Task) -> Hashable:
 
 
 def short_name(task: Task) -> str:
-    """Trio names a task after its function, with the module and every function around it."""
+    """Such as "close", where trio has "app.main.<locals>.close"."""
     if (handler := handler_of(task)) is not None:
         return name_of(handler)
     if test := re.fullmatch(r"<test '(.*)'>", task.name):
@@ -128,7 +117,9 @@ def name_task(task: Task) -> str:
     names = [frame.f_code.co_name for frame in frames]
     if not frames or frames[0] is everything[0]:
         names[:1] = [task.name.rpartition(".")[2]]  # It may have been given one.
-    calls = [f"`{name}` ({line_of(frame)})" for name, frame in zip(names, frames, strict=False)]
+    calls = [
+        f"`{name}` ({line_at(frame).place})" for name, frame in zip(names, frames, strict=False)
+    ]
     return " in ".join(reversed(calls[:1] + calls[1:][-2:])) or f"`{names[0]}`"
 
 

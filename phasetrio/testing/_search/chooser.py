@@ -65,8 +65,9 @@ class Chooser:
 
     With both a sampler and `planned`, the plan makes that many choices and the sampler makes the
     rest. A `stored` plan came from a schedule string, and is followed even beyond `limits`.
-    A run that `is_quick`, or is sampled throughout, neither describes its choices nor lists its
-    points. Both are slow, and it is not going to be shown or searched from.
+
+    Describing choices and listing choice points are both slow. A run that `is_quick` does neither,
+    since it will not be shown or searched from. A run that is sampled throughout is always quick.
 
     Attributes:
         points: Each choice point so far.
@@ -95,7 +96,7 @@ class Chooser:
         self.stored = stored
         self.is_sampled = sampler is not None and not planned
         self.sampler = sampler if self.is_sampled else None
-        self.describes = self.lists_points = not (is_quick or self.is_sampled)
+        self.is_quick = is_quick or self.is_sampled
         self.steps: list[Step] | None = None
         self.deadlocked: list[Moment] = []
         self.now: Callable[[], Moment] = Moment
@@ -190,7 +191,7 @@ class Chooser:
 
     def add_pick(self, pick: Pick) -> None:
         """Tell the search of a choice. `choose` does this itself."""
-        if not self.lists_points:
+        if self.is_quick:
             return
         if self._picks_that_matter < _MOST_PICKS:
             self._picks_that_matter += pick.matters
@@ -210,7 +211,7 @@ class Chooser:
     ) -> None:
         """Put a choice into the schedule. `choose` does this itself."""
         description = moment = None
-        if self.describes:
+        if not self.is_quick:
             words, moment = describe(value), self.now()
             description = Description(words) if isinstance(words, str) else words
         choice = Choice(choice_id, value, greatest, checksum_input, description, moment)

@@ -38,8 +38,8 @@ class ChoiceKind:
             it tries the others of such kinds at their greatest.
         seldom_matters: A run that is meant to try a new path leaves it at the default, since
             sampling it would mostly repeat a known path.
-        drifts: Which one of these a moment is depends on what unrelated tasks have done. When
-            shrinking takes another choice out, it tries this one a little earlier and later.
+        drifts: These are counted over the whole run, so taking out another choice can renumber
+            them. When shrinking does so, it also tries this one a little earlier and later.
         needs_sampling: False where the systematic search does better, even if it cannot finish.
     """
 

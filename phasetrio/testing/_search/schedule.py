@@ -52,9 +52,9 @@ class Choice:
     value: int
     greatest: int
     checksum_input: object  # Its `str` says what the choice was about.
-    description: Description | None  # None unless the run's chooser `describes`.
+    description: Description | None  # None if the run's chooser `is_quick`.
     moment: Moment | None
-    restated: tuple[ChoiceId, int] | None = None  # Nearly the same, as a `CANCEL_SOON`.
+    restated: tuple[ChoiceId, int] | None = None  # For a cancellation: see `CANCEL_SOON`.
 
 
 def _version_for(ids: Iterable[ChoiceId]) -> int:

@@ -39,7 +39,9 @@ Path: TypeAlias = "list[Hashable]"
 Paths: TypeAlias = "dict[Hashable, Paths]"
 
 _SYSTEMATIC_SHARE = 4  # Once sampling has begun, one run in this many is still systematic.
-_LAG_SHARE = 3  # Before then, one in this many is sampled, if there are lags and `_MANY` branches.
+_SYSTEMATIC_SHARE_WITH_LAG = 12
+# Before then, one in this many is sampled, if there are lags and `_MANY` branches.
+_LAG_SHARE = 3
 _MANY = 30
 
 
@@ -242,8 +244,8 @@ class Search:
         if not self._untried:
             return False
         # With lag, a large program's races are too many choices deep for one change to find them.
-        is_hopeless = self._survey[LAG] and not self._untried[0].is_offered
-        return self.runs % (_SYSTEMATIC_SHARE * (3 if is_hopeless else 1)) == 0
+        seldom_pays = self._survey[LAG] and not self._untried[0].is_offered
+        return self.runs % (_SYSTEMATIC_SHARE_WITH_LAG if seldom_pays else _SYSTEMATIC_SHARE) == 0
 
     def _most_unsolved(self, points: int) -> int:
         """A long run has many such branches, and each takes as long to rule out as the run is."""

@@ -54,7 +54,7 @@ def shrink(run: Run, execute: Execute, time_limit: TimeLimit) -> Run:
         max_iterations=min(limits.max_iterations or 1000, 1000),
     )
     plan = _shrink(run, execute, impatient, time_limit).plan
-    if plan == run.plan and run.chooser.describes:
+    if plan == run.plan and not run.chooser.is_quick:
         return run
     confirmed = execute(Chooser(limits, plan))
     return confirmed if confirmed.fault == run.fault else run
@@ -66,13 +66,14 @@ def _shrink(run: Run, execute: Execute, limits: Limits, time_limit: TimeLimit) -
     # A schedule may place a cancellation by the steps of unrelated tasks, and then none of their
     # choices can be taken out. So we first shrink plans that place it by the block's own steps.
     # Those cancel at the start of a pass. We try the pass that it came in, and then the next.
-    for later in (0, 1) if is_restated and len(run.plan) > 1 and not time_limit.is_up else ():
-        restated = execute(Chooser(limits, _restated_plan(run, later), is_quick=True))
-        if restated.fault == run.fault:
-            run = min(run, take_out(restated, _restated_plan), key=attrgetter("size"))
-            break
+    if is_restated and len(run.plan) > 1 and not time_limit.is_up:
+        for later in 0, 1:
+            restated = execute(Chooser(limits, _restated_plan(run, later), is_quick=True))
+            if restated.fault == run.fault:
+                run = min(run, take_out(restated, _restated_plan), key=attrgetter("size"))
+                break
     run = take_out(run, attrgetter("plan"))
-    if not run.chooser.describes:
+    if run.chooser.is_quick:
         described = execute(Chooser(limits, run.plan))
         return described if described.fault == run.fault else run
     return run

@@ -43,8 +43,8 @@ class Step:
     """One step of a task.
 
     Attributes:
-        lineage: Stands for "the nth task that such a task started", and so means the same task
-            in another run. The task's number depends on the order in which all tasks start.
+        lineage: Identifies the task across runs, by its parent and which child of that it is.
+            Its number, `task`, would not do, since that changes if tasks start in another order.
         parent: The lineage of the task that started it.
         site: Stands for the stack of awaits from which the step went on.
     """
@@ -104,8 +104,8 @@ class AccessLog:
         """True for one task, and for a parent that sets up for a child or checks its work."""
         if earlier.lineage == later.lineage:
             return True
-        is_unborn = earlier.pass_number < self._first[later.lineage].pass_number
-        if is_unborn and self._descends(later, earlier):
+        is_yet_to_start = earlier.pass_number < self._first[later.lineage].pass_number
+        if is_yet_to_start and self._descends(later, earlier):
             return True
         has_ended = self._last[earlier.lineage].pass_number < later.pass_number
         return has_ended and self._descends(earlier, later)

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
     from .steps import Step
 
-# Each run draws one of these. The last two are for races in state that tracing cannot see.
+# Each run draws one of these.
 WITHOUT_LAG: tuple[type[Sampler], ...] = (Sampler, Priorities)
+# The last two are for races in state that tracing cannot see.
 WITH_LAG: tuple[type[Sampler], ...] = (*[Directed] * 8, Priorities, Sampler)
 
 _FIRST_GAP = 6  # Directed runs between two traced ones. It triples each time.

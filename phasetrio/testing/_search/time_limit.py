@@ -21,7 +21,7 @@ def to_max_seconds(limit: object) -> float:
 
 
 class TimeLimit:
-    """It is looked at between runs. Ending a run early would look like a failure of the program."""
+    """Ending a run early would look like a failure, so this is checked only between runs."""
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._seconds = seconds
@@ -33,7 +33,7 @@ class TimeLimit:
 
     @property
     def most_runs(self) -> int:
-        """More than could ever fit. It does not depend on the machine, so a search repeats."""
+        """More runs than could fit in the time. It is not measured, so a search repeats."""
         return math.ceil(min(self._seconds * _MOST_RUNS_A_SECOND, sys.maxsize))
 
     def __str__(self) -> str:

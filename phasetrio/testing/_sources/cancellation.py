@@ -34,7 +34,7 @@ from .._runtime.deadlines import jump_to_next_deadline
 from .._runtime.instruments import Hooks
 from .._runtime.tasks import LOOP
 from .._runtime.virtual_time import seconds_to_next_deadline
-from .._runtime.waits import descendants, is_users, line_of, name_task, users_traceback
+from .._runtime.waits import descendants, is_users, line_at, name_task, users_traceback
 from .._search.descriptions import Description
 from .._search.kinds import (
     CANCEL_AFTER,
@@ -158,7 +158,7 @@ class Cancellation(Source, Observer):
         for block in around:
             block.entry.matters = True
             if block.unheard is not None and would_hear_of_cancel(task):
-                if self.chooser.describes:
+                if not self.chooser.is_quick:
                     choice = self.chooser.choices[block.unheard]
                     choice.description = self._describe(block, task, "at")
                 block.unheard = None
@@ -322,8 +322,7 @@ def _note_where_raised(choice: Choice | None, error: BaseException) -> None:
 
 def _where(task: Task) -> str:
     """Such as "pool.py:57 in `acquire`, from app.py:12 in `main`"."""
-    frames = [frame for frame in reversed(frames_of(task)) if is_users(frame)]
-    calls = [f"{line_of(frame)} in `{frame.f_code.co_name}`" for frame in frames]
+    calls = [str(line_at(frame)) for frame in reversed(frames_of(task)) if is_users(frame)]
     return ", from ".join(calls[:2] + calls[2:][-1:]) or name_task(task)
 
 

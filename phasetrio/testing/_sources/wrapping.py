@@ -23,7 +23,7 @@ import attrs
 
 from ..._core import run_in_thread
 from ..._frames import package_of
-from .._runtime.waits import line_of
+from .._runtime.waits import line_at
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Mapping
@@ -56,7 +56,7 @@ class Call:
 
     @property
     def line(self) -> str:
-        return line_of(self.caller)
+        return line_at(self.caller).place
 
     def __str__(self) -> str:
         through = f" (through {self.through})" if self.through else ""
