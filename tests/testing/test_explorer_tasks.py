@@ -3,6 +3,7 @@
 import pickle
 import re
 import socket
+import sys
 import threading
 import time
 from itertools import permutations
@@ -488,6 +489,35 @@ def test_threads_finish_in_any_order_and_that_replays():
     assert {"abab", "aabb", "bbaa"} <= {"".join(order) for order in found.orders}
     for order, schedule in found.orders.items():
         assert tuple(replay(main, schedule).labels) == order
+
+
+@pytest.fixture
+def no_thread_switches():
+    """A busy thread now pauses every other thread, as a long garbage collection does."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(60)
+    yield
+    sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("beside", [uses_a_thread, trio.testing.wait_all_tasks_blocked])
+def test_a_pause_of_the_process_does_not_make_a_thread_count_as_slow(no_thread_switches, beside):
+    def pause_the_process():
+        time.sleep(0.002)
+        end = time.perf_counter() + 0.12
+        while time.perf_counter() < end:
+            pass
+        time.sleep(0.002)
+
+    async def paused(rec):
+        await trio.to_thread.run_sync(pause_the_process)
+        rec("paused")
+
+    async def other(rec):
+        await beside()
+        rec("other")
+
+    assert explore(together(paused, other), max_runs=1).orders.keys() == {("paused", "other")}
 
 
 def test_a_task_may_poll_for_a_thread():

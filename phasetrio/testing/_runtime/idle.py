@@ -14,7 +14,6 @@ import trio
 from trio.testing import MockClock
 
 from .._real_time import really_sleep
-from .outside import GRACE
 
 if TYPE_CHECKING:
     from .deadlock import DeadlockDetector
@@ -48,7 +47,7 @@ class IdleHandler:
         working = outside.is_working()
         if isinstance(self._clock, MockClock):
             outside.deliver_bytes()  # Trio will see them, and then does not jump.
-            if working and (outside.settling or (self._exploring and outside.is_working(GRACE))):
+            if working and (outside.settling or (self._exploring and outside.may_finish_soon())):
                 # Tasks in `wait_all_tasks_blocked` would wake now, and race with the thread.
                 really_sleep(0.0001)
                 self._waker.wake()

@@ -22,7 +22,7 @@ from .._search.chooser import Limits
 from .waits import all_tasks
 
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Callable, Collection
     from types import FrameType
 
     from trio.lowlevel import RunStatistics, Task
@@ -31,13 +31,25 @@ PATIENCE = Limits().patience
 
 # A thread that takes more real seconds than this may be waiting for a task. The explorer then
 # lets the tasks go on.
-GRACE = 0.1
+_GRACE = 0.1
+
+# The whole process may pause for longer than that, in a garbage collection or on a busy machine.
+# The thread could not work then, so a gap between two checks uses up at most this much grace.
+_LONGEST_GAP = 0.005
 
 
 @attrs.define
 class _Job:
     call: FrameType
-    awaited_since: float | None = None
+    waited: float = 0
+    grace_used: float = 0
+    _last_check: float | None = None
+
+    def count_wait(self, now: float) -> None:
+        gap = 0 if self._last_check is None else now - self._last_check
+        self._last_check = now
+        self.waited += gap
+        self.grace_used += min(gap, _LONGEST_GAP)
 
 
 class Outside:
@@ -63,17 +75,23 @@ class Outside:
         self._jobs = jobs
         return jobs.keys()
 
-    def is_working(self, within: float | None = None, *, but: Collection[Task] = ()) -> bool:
-        """Whether a thread is at work that has been waited for no longer than `within`."""
+    def is_working(self) -> bool:
+        """Whether a thread is at work, and `patience` has not run out for it."""
+        return self._any_at_work(lambda job: job.waited < self.patience)
+
+    def may_finish_soon(self, *, but: Collection[Task] = ()) -> bool:
+        """Whether a thread is at work, and has grace left. Ask again after a short sleep."""
+        return self._any_at_work(lambda job: job.grace_used < _GRACE, but)
+
+    def _any_at_work(self, counts: Callable[[_Job], bool], but: Collection[Task] = ()) -> bool:
         if not active_thread_count():
             return False
-        limit = self.patience if within is None else within
         now, working = real_seconds(), 0
         for task in self.jobs():
             if task not in but:
                 job = self._jobs[task]
-                job.awaited_since = job.awaited_since or now
-                working += now - job.awaited_since < limit
+                job.count_wait(now)
+                working += counts(job)
         return working > 0 and working > count_calls_from_threads()
 
     def deliver_bytes(self) -> bool:

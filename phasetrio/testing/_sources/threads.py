@@ -14,7 +14,6 @@ from trio.testing import active_thread_count
 
 from .._real_time import really_sleep
 from .._runtime.control import Source
-from .._runtime.outside import GRACE
 from .._search.descriptions import Description
 from .._search.kinds import FINISH_ALONE, FINISH_EARLY
 
@@ -62,7 +61,7 @@ class Threads(Source):
         if busy and any_out and not self._is_collecting and not self._finish_early(busy):
             return busy
         self._is_collecting = True
-        if outside.is_working(GRACE, but={each.task for each in runnable}):
+        if outside.may_finish_soon(but={each.task for each in runnable}):
             really_sleep(0.0001)
             return []
         self._is_collecting, self._passes = not runnable, 0
