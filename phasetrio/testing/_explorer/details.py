@@ -218,7 +218,9 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     if not evidence.swaps:
         return
     yield Row("")
-    yield Row("These lines use the same state, and a run that passes has them the other way round:")
+    yield Row(
+        "These lines use the same state, and some run that passes has them the other way round:"
+    )
     for swap in evidence.swaps:
         access = swap.first.access
         yield Row(f"  `{access.name}{'' if access.key is None else reprlib.repr([access.key])}`")
@@ -233,7 +235,7 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
                 is_swapped=True,
             )
     yield Row("")
-    yield Row("The uses of shared state around then, in the order of the failing run:")
+    yield Row("Some uses of shared state around then, in the order of the failing run:")
     table = [
         (_seconds(each.step.time), _who(each), each.access.line.place) for each in evidence.history
     ]
