@@ -31,7 +31,7 @@ _WIDEST = 300
 
 
 class StepId(NamedTuple):
-    """A task's first step in that pass or a later one, or else the step before that."""
+    """A task's first step in that pass or a later one. With `one_before`, its previous step."""
 
     task: int
     pass_number: int

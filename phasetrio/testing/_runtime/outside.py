@@ -34,7 +34,7 @@ PATIENCE = Limits().patience
 _GRACE = 0.1
 
 # The whole process may pause for longer than that, in a garbage collection or on a busy machine.
-# The thread could not work then, so a gap between two checks uses up at most this much grace.
+# The thread could not work then, so at most this much of a gap between checks counts as waiting.
 _LONGEST_GAP = 0.005
 
 
@@ -80,7 +80,10 @@ class Outside:
         return self._any_at_work(lambda job: job.waited < self.patience)
 
     def may_finish_soon(self, *, but: Collection[Task] = ()) -> bool:
-        """Whether a thread is at work, and has grace left. Ask again after a short sleep."""
+        """Whether a thread is at work, and we have waited less than `_GRACE` for it.
+
+        Long gaps between calls hardly count as waiting, so call again after a short sleep.
+        """
         return self._any_at_work(lambda job: job.grace_used < _GRACE, but)
 
     def _any_at_work(self, counts: Callable[[_Job], bool], but: Collection[Task] = ()) -> bool:

@@ -102,7 +102,7 @@ def may_be_shared(frame: FrameType, use: Use) -> bool:
 
 
 def _key(use: Use, variables: Mapping[str, object]) -> Hashable:
-    """None stands for the whole container, if the key is no plain string or number."""
+    """The key, if it is a known str, int or bytes. Otherwise None, for the whole container."""
     key: object = use.key.value if isinstance(use.key, ast.Constant) else None
     if isinstance(use.key, ast.Name):
         key = variables.get(use.key.id)
