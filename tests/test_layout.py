@@ -15,8 +15,8 @@ ROOT = Path(phasetrio.__file__).parent
 
 # Each may import only those before it.
 PACKAGES = """
-    _exports _frames _trio_internals _system _core events timers fs _streams net dgram
-    child_process node trace testing __main__
+    _exports _frames _simulation _trio_internals _system _core events timers fs _streams net
+    dgram child_process node trace testing __main__
 """.split()  # noqa: SIM905
 CORE = ["base", "scheduling", "promises", "phases", "loop"]
 TESTING = "_real_time _search _runtime _recorder _sources _explorer _public _plugin".split()  # noqa: SIM905

@@ -28,7 +28,7 @@ from .base.origins import Origin, find_origin, is_own_task, name_of, own_task
 from .base.statistics import LoopStatistics
 from .base.tracebacks import add_notes, flat_group, leaves
 from .loop.blocks import LoopBlock, MainScriptBlock
-from .loop.nurseries import open_nursery, scope_of
+from .loop.nurseries import enter_scope_of, open_nursery, scope_of
 from .loop.opening import open_loop, open_scope, run
 from .loop.public import Loop, Scope, current_loop, current_phase, current_scope
 from .loop.running import LoopOptions, active_handles
@@ -36,7 +36,7 @@ from .phases.callbacks import on_idle, on_prepare, set_pending
 from .phases.dispatcher import PollPhase
 from .phases.immediates import Immediate, ImmediateQueue, set_immediate
 from .phases.poller import Poller, with_repeats
-from .phases.resources import Resource
+from .phases.resources import Resource, SimulatedReadiness
 from .phases.signals import on_signal
 from .phases.threads import ThreadJob, ThreadJobs, run_in_thread, start_thread_job
 from .phases.timeouts import Timeout, set_interval, set_timeout
@@ -55,6 +55,7 @@ from .scheduling.loop_state import LoopState
 from .scheduling.observer import (
     OBSERVERS,
     Observer,
+    context_of,
     describe,
     is_in_cancelled_scope,
     kind_of,
@@ -93,6 +94,7 @@ __all__ = [
     "Resource",
     "Scope",
     "ScopeClosedError",
+    "SimulatedReadiness",
     "Task",
     "Thenable",
     "ThreadJob",
@@ -112,10 +114,12 @@ __all__ = [
     "clear_immediate",
     "clear_interval",
     "clear_timeout",
+    "context_of",
     "current_loop",
     "current_phase",
     "current_scope",
     "describe",
+    "enter_scope_of",
     "find_origin",
     "flat_group",
     "flush",

@@ -3,15 +3,38 @@
 import errno
 import socket
 from collections.abc import Callable
+from functools import partial
+from selectors import EVENT_READ, EVENT_WRITE
+from typing import Protocol
 
 from trio.lowlevel import enable_ki_protection
 
 from .. import _core
+from .._simulation import SimulatedSocket
 from .._system.forking import after_fork_in_child
 from .._system.pipes import PipeEnd
 from ._transport import CHUNK, Receiver, first_chunk
 
 READS_PER_POLL = 32  # As in libuv, so that one busy peer cannot starve the rest.
+
+
+class _Readiness(Protocol):
+    def start(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def _watch(
+    resource: _core.Resource,
+    file: socket.socket | PipeEnd | SimulatedSocket,
+    event: int,
+    fn: Callable[[], object],
+) -> _Readiness:
+    if not isinstance(file, SimulatedSocket):
+        return (resource.reader if event == EVENT_READ else resource.writer)(file.fileno(), fn)
+    readiness = resource.simulated(fn, partial(file.is_ready, event))
+    file.watchers[event], file.on_network_closed = readiness.check, resource.cancel
+    return readiness
 
 
 class Descriptor:
@@ -27,8 +50,8 @@ class Descriptor:
         self.inherited = False  # This process is a fork of the one that opened it.
         self._file = file
         try:
-            self._reader = resource.reader(file.fileno(), on_readable)
-            self._writer = resource.writer(file.fileno(), on_writable)
+            self._reader = _watch(resource, file, EVENT_READ, on_readable)
+            self._writer = _watch(resource, file, EVENT_WRITE, on_writable)
         except OSError:  # The selector needs a descriptor too, and there may be none left.
             file.close()
             raise

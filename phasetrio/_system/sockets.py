@@ -18,6 +18,11 @@ KEEP_ALIVE_DELAY: int | None = getattr(
     socket, "TCP_KEEPIDLE", getattr(socket, "TCP_KEEPALIVE", None)
 )
 
+REUSE_PORT: int | None = getattr(socket, "SO_REUSEPORT", None)
+
+# Whether the connections that a listener accepted keep the next listener from its port.
+CONNECTIONS_HOLD_THEIR_PORT = sys.platform != "win32"
+
 
 def unix_family() -> socket.AddressFamily:
     family: socket.AddressFamily | None = getattr(socket, "AF_UNIX", None)

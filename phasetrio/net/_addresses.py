@@ -6,17 +6,17 @@ import contextlib
 import errno
 import os
 import socket
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import attrs
+import outcome
 
 from .. import _core
+from .._simulation import NETWORK, SimulatedNetwork, SimulationError
 from .._system import sockets
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    import outcome
 
     from .._streams import Callback
 
@@ -65,6 +65,9 @@ class Target:
         self, callback: Callable[[outcome.Outcome[list[Candidate]]], object], family: int = 0
     ) -> _core.Handle:
         """Ask the system's resolver, in a thread that nothing waits for once cancelled."""
+        if (network := NETWORK.get()) is not None:
+            found = outcome.capture(self._look_up_in, network)
+            return _core.set_pending(callback, found).unref()
         job = _core.start_thread_job(
             callback,
             lambda: self._look_up(family),
@@ -72,6 +75,9 @@ class Target:
             abandon_on_cancel=True,
         )
         return job.unref()  # Its socket or server decides whether to hold the scope.
+
+    def _look_up_in(self, network: SimulatedNetwork) -> list[Candidate]:
+        return [(socket.AF_INET, (network.resolve(self.name), self.port))]
 
     def _look_up(self, family: int) -> list[Candidate]:
         try:
@@ -89,6 +95,8 @@ class Target:
         """The same kind of error, saying what was tried."""
         if error.errno is None:
             return OSError(f"{error}: {verb} {self}")
+        if isinstance(error, SimulationError):
+            return OSError(error.errno, f"{error.strerror}: {verb} {self}")
         return OSError(error.errno, f"{sockets.describe_error(error.errno)}: {verb} {self}")
 
     def explain_all(self, failures: list[tuple[Candidate, OSError]], verb: str) -> OSError:
@@ -152,6 +160,8 @@ def local_address(sock: socket.socket) -> Address | None:
 
 
 def open_socket(family: int, kind: int = socket.SOCK_STREAM) -> socket.socket:
+    if (network := NETWORK.get()) is not None:
+        return cast("socket.socket", network.open_socket(family, kind))
     sock = socket.socket(family, kind)
     sock.setblocking(False)
     if family == socket.AF_INET6:

@@ -8,12 +8,16 @@ from ._runtime.virtual_time import advance, advance_to_next, run_until_idle
 from ._search.schedule import ScheduleError
 from ._sources.cancellation import cancel_anywhere
 from ._sources.choose import choose
+from ._sources.moments import any_moment
+from ._sources.network.public import Host, Network, open_network
 from ._sources.relay import Relay, open_tcp_relay
 
 __all__ = [
     "Entry",
     "Exploration",
     "Failure",
+    "Host",
+    "Network",
     "Recorder",
     "Relay",
     "ScheduleError",
@@ -21,9 +25,11 @@ __all__ = [
     "UncontrolledWarning",
     "advance",
     "advance_to_next",
+    "any_moment",
     "cancel_anywhere",
     "choose",
     "explore",
+    "open_network",
     "open_tcp_relay",
     "replay",
     "run_until_idle",

@@ -82,6 +82,11 @@ def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
     return scope
 
 
+def enter_scope_of(nursery: trio.Nursery) -> None:
+    """Make a nursery's scope current for the rest of this task. It costs no step until used."""
+    CURRENT.set(scope_of(nursery)._state)
+
+
 def _loop_for(nursery: trio.Nursery, loop: Loop | None) -> LoopState:
     return (loop_to_join(nursery) or shared_loop()) if loop is None else usable_loop(loop)
 

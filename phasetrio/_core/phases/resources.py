@@ -147,6 +147,11 @@ class Resource(Handle):
     def writer(self, fd: int, fn: Callable[[], object]) -> Readiness:
         return self.run(Readiness, self, fn, fd, EVENT_WRITE)
 
+    def simulated(
+        self, fn: Callable[[], object], is_ready: Callable[[], bool]
+    ) -> SimulatedReadiness:
+        return self.run(SimulatedReadiness, self, fn, is_ready)
+
     def start_task(self, async_fn: Callable[..., Awaitable[object]], *args: object) -> Handle:
         """Run a task in the poll phase's nursery, until it ends or the handle is cancelled.
 
@@ -235,6 +240,59 @@ class Readiness(Descriptor):
             self._again = self._context.run(fn) is True
         except BaseException as error:
             self._scope.report(error, self._error_notes(fn))
+
+    def _subject(self) -> object:
+        return self._resource._subject()
+
+
+@final
+class SimulatedReadiness(Descriptor):
+    """The same, for a socket that no selector can watch. It calls `check` when it may be ready."""
+
+    __slots__ = ("_is_ready", "_poller", "_resource")
+    _kind = WorkKind.IO
+
+    def __init__(
+        self, resource: Resource, fn: Callable[[], object], is_ready: Callable[[], bool]
+    ) -> None:
+        super().__init__(resource._scope, fn, (), fd=-1, event=0)
+        self._resource = resource
+        self._origin = resource._origin
+        self._poller = resource._scope.queues[Poller]
+        self._is_ready = is_ready
+
+    @property
+    def active(self) -> bool:
+        return self._polled
+
+    def start(self) -> None:
+        if not self._polled:
+            self._polled = True
+            self._scope.loop.notify_queued(self)
+            self.check()
+
+    def stop(self) -> None:
+        if self._polled:
+            self._polled = False
+            self._poller.completions.pop(self, None)
+            for observer in self._scope.loop.observers:
+                observer.withdrawn(self)
+
+    def check(self) -> None:
+        if self._is_due():
+            self._poller.completions[self] = None
+            self._scope.loop.wake()
+
+    def _is_due(self) -> bool:
+        return self._polled and self._is_ready()
+
+    def _fire(self, fn: Callable[..., object]) -> None:
+        self._poller.completions.pop(self, None)
+        try:
+            self._again = self._context.run(fn) is True
+        except BaseException as error:
+            self._scope.report(error, self._error_notes(fn))
+        self.check()
 
     def _subject(self) -> object:
         return self._resource._subject()

@@ -20,6 +20,7 @@ from ..base.origins import Origin, name_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Sequence
+    from contextvars import Context
 
     import trio
 
@@ -97,6 +98,10 @@ def describe(work: Work) -> Description:
 
 def kind_of(work: Work) -> WorkKind:
     return work._kind
+
+
+def context_of(work: Work) -> Context | None:
+    return getattr(work, "_context", None)
 
 
 def is_in_cancelled_scope(work: Work) -> bool:

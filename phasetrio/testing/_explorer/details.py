@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import reprlib
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
@@ -11,7 +12,7 @@ import attrs
 from ...trace._events import members, message_of, printable, without_escapes
 from .._runtime.runaway import StuckError
 from .._runtime.waits import users_traceback
-from .._search.descriptions import Line, Moment, TaskAt
+from .._search.descriptions import Line, Moment, NetworkEvent, TaskAt, seconds
 from .._search.kinds import LAG
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _MOST_MESSAGE_LINES = 40
 _MOST_CHOICES = 200
 _MOST_STACKS = 5
 _MOST_WAITING = 20
+_MOST_NETWORK_EVENTS = 60
 _WIDEST = 300
 
 
@@ -75,6 +77,7 @@ def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> De
     causes = [
         *_choices(choices, evidence),
         *_lag(choices, evidence),
+        *_network(chooser.network_events),
         *_swaps(evidence),
         *_waiting(chooser.deadlocked),
     ]
@@ -95,10 +98,6 @@ def _clip(text: str) -> str:
 
 def _source(line: Line) -> str:
     return _clip(linecache.getline(line.filename, line.lineno).strip())
-
-
-def _seconds(time: float) -> str:
-    return f"{round(time, 6):.12g} s"
 
 
 def _errors(error: BaseException, evidence: Evidence) -> Iterator[Row]:
@@ -149,7 +148,7 @@ def _choice(number: int, choice: Choice) -> Iterator[Row]:
     description, moment = choice.description, choice.moment or Moment()
     assert description is not None
     task = description.task or moment.task
-    about = [f"at {_seconds(moment.time if description.time is None else description.time)}"]
+    about = [f"at {seconds(moment.time if description.time is None else description.time)}"]
     calls = () if task is None else task.stack[:1] if description.cancelled else _calls(task)
     if task is not None:
         about.append(_task_at(task, calls))
@@ -191,14 +190,47 @@ def _lag(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     )
 
 
+def _network(events: Sequence[NetworkEvent]) -> Iterator[Row]:
+    if not events:
+        return
+    yield Row("")
+    yield Row("What happened on the network:")
+    shown = _worth_showing(events)
+    width = max(len(seconds(events[index].time)) for index in shown)
+    subjects = max(len(events[index].subject) for index in shown)
+    for previous, index in pairwise([-1, *shown]):
+        if skipped := index - previous - 1:
+            yield Row(f"  ... {skipped:,} more")
+        event = events[index]
+        fate = ", ".join(event.fate + ["never arrived"] * (not event.has_ended))
+        what = f"{event.what}: {fate}" if fate else event.what
+        step = None if event.task is None else StepId(event.task, event.pass_number)
+        yield Row(
+            _clip(f"  {seconds(event.time):{width}}  {event.subject:{subjects}}  {what}"), step
+        )
+
+
+def _worth_showing(events: Sequence[NetworkEvent]) -> Sequence[int]:
+    """A long run is cut down to its faults, what was next to each, and its end."""
+    everything = range(len(events))
+    if len(events) <= _MOST_NETWORK_EVENTS:
+        return everything
+    faults = [index for index in everything if events[index].is_fault]
+    # A partition may hold up hundreds of packets, which must not crowd out a later crash.
+    faults.sort(key=lambda index: bool(events[index].fate))
+    shown = dict.fromkeys([*everything[-12:], *faults[: _MOST_NETWORK_EVENTS // 2]])
+    for distance, index in product((-1, 1, -2, 2), faults[:_MOST_NETWORK_EVENTS]):
+        if len(shown) < _MOST_NETWORK_EVENTS and index + distance in everything:
+            shown[index + distance] = None
+    return sorted(shown)
+
+
 def _waiting(deadlocked: Sequence[Moment]) -> Iterator[Row]:
     """A deadlock's message has the innermost line of each task, which may all be in one lock."""
     tasks = [(each.task, each) for each in deadlocked if each.task and len(each.task.stack) > 1]
     if tasks:
         yield Row("")
-        yield Row(
-            f"Where the deadlocked tasks were called from, at {_seconds(deadlocked[0].time)}:"
-        )
+        yield Row(f"Where the deadlocked tasks were called from, at {seconds(deadlocked[0].time)}:")
     for task, moment in tasks[:_MOST_WAITING]:
         step = StepId(task.number, moment.pass_number + 1, one_before=True)
         yield Row(f"  {_task_at(task, _calls(task))}", step, _calls(task))
@@ -211,7 +243,7 @@ def _id_of(step: Step) -> StepId:
 
 
 def _who(each: Occurrence) -> str:
-    return str(TaskAt(each.step.task, each.step.task_name))
+    return str(TaskAt(each.step.task, each.step.task_name, host=each.step.host))
 
 
 def _swaps(evidence: Evidence) -> Iterator[Row]:
@@ -237,7 +269,7 @@ def _swaps(evidence: Evidence) -> Iterator[Row]:
     yield Row("")
     yield Row("Some uses of shared state around then, in the order of the failing run:")
     table = [
-        (_seconds(each.step.time), _who(each), each.access.line.place) for each in evidence.history
+        (seconds(each.step.time), _who(each), each.access.line.place) for each in evidence.history
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for cells, each in zip(table, evidence.history, strict=True):

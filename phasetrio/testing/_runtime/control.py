@@ -185,6 +185,14 @@ def current_chooser() -> Chooser | None:
     return control.chooser if control is not None and control.exploring else None
 
 
+def current_scheduler() -> Scheduler | None:
+    """The scheduler of the caller's trio run, if that is being explored."""
+    control = CONTROL.get()
+    scheduler = control.scheduler if control is not None and control.exploring else None
+    # A thread inherits the context, and may start a run of its own.
+    return scheduler if scheduler is not None and scheduler.outside is OUTSIDE.get() else None
+
+
 def observe_loops(scheduler: Scheduler, observer: Observer) -> None:
     """Have `observer` hear of each phasetrio loop that opens in a run."""
     scheduler.main.context.run(lambda: OBSERVERS.set((*OBSERVERS.get(), observer)))

@@ -47,6 +47,7 @@ class Deadlines:
     Attributes:
         stalled_by_loop: Milliseconds that a loop has moved the clock on by itself.
         seconds_to_timers: How far off a loop's next two timers are. Trio knows of the first alone.
+        network_alarm: While a simulated network is open, the deadline of its next arrival.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Deadlines:
     ) -> None:
         self.stalled_by_loop = 0
         self.seconds_to_timers: Callable[[], list[float]] = list
+        self.network_alarm: trio.CancelScope | None = None
         self._chooser = chooser
         self._clock = clock
         self._tracked = tracked
@@ -68,6 +70,7 @@ class Deadlines:
         self._max_stall = chooser.limits.max_stall
         self._waiting: dict[Task, float] = {}  # The user's tasks that have a deadline.
         self._wake_up, self._passes = next(numbers), 0
+        self._earliest_deadline = math.inf  # Leaving out arrivals that this wake-up has caused.
         self._lateness = Lateness(self._max_stall)
         self._watch: DeadlineWatch | None = None
         self._measured_at = self._without_loop_stalls(clock.current_time())
@@ -81,7 +84,7 @@ class Deadlines:
 
     @property
     def any_pending(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting) or self.network_alarm is not None
 
     def script_begins(self) -> None:
         self._wake_up, self._passes = next(self._numbers), 0
@@ -97,6 +100,10 @@ class Deadlines:
         if self._watch is not None:
             self._watch.note_reading()
 
+    def note_later_arrival(self) -> None:
+        """A packet has been sent, and `network_alarm` stays where it was."""
+        self._lateness.keep_latest()
+
     def look_at(self, tasks: list[Task], *, any_set: bool) -> None:
         """These have just stepped."""
         if not any_set:
@@ -105,6 +112,7 @@ class Deadlines:
         for task in tasks:
             if math.isfinite(deadline := next(deadlines_around(task), math.inf)):
                 self._waiting[task] = deadline
+                self._earliest_deadline = min(self._earliest_deadline, deadline)
             else:
                 self._waiting.pop(task, None)
 
@@ -129,13 +137,15 @@ class Deadlines:
             self._lateness.keep_latest()  # The loop may have set a timer.
         now = self._clock.current_time()
         is_new_time = self._measure_gap(now, runnable)
-        if not users and not self._waiting:
+        if not users and not self.any_pending:
             self._is_loop_wake_up |= is_new_time and self._max_stall > 0
             return False
         self._is_loop_wake_up = False
         if woke := self._is_later(now, self._last_time):
             self._wake_up, self._passes = next(self._numbers), 0
             self._limit = self._limit_from(now)
+            if self.network_alarm is not None:
+                self._earliest_deadline = now + seconds_to_next_deadline()
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
         self._lateness.before_pass(now, is_tie=self._is_tie(now))
@@ -165,7 +175,7 @@ class Deadlines:
         self._measured_at = self._without_loop_stalls(now)
         gap = 0 if runnable > 1 or self._is_tie(now) else seconds_to_next_deadline()
         if timers := self.seconds_to_timers():
-            if self._waiting and self._loop_wake_ups and timers[0] <= self._lateness.most_late:
+            if self.any_pending and self._loop_wake_ups and timers[0] <= self._lateness.most_late:
                 self._chooser.leave_untried(_LOOP_WAKES)
             gap = min([gap, *timers[1:]])
         self._lateness.woke(now, gap)
@@ -232,7 +242,7 @@ class Deadlines:
         # A loop's alarm is absolute, but each timer behind it counts from when it was set.
         is_alarm = trio.lowlevel.in_trio_task() and is_own_task(trio.lowlevel.current_task())
         self._lateness.keep_latest()
-        if not (is_relative or is_alarm):
+        if not (is_relative or is_alarm or scope is self.network_alarm):
             self._lateness.add_fixed(deadline, scope)
 
     def _expire_together(self, now: float) -> bool:
@@ -243,6 +253,9 @@ class Deadlines:
         gap = seconds_to_next_deadline()
         if not 0 < gap < math.inf or not (stored or now + gap <= self._limit + EPSILON):
             return False
+        is_arrival = (alarm := self.network_alarm) and alarm.deadline <= now + gap + EPSILON
+        if is_arrival and not stored and not self._has_other_deadline(now):
+            return False
 
         def describe(_: int) -> Description | str:
             stall = f"the clock stalled for {gap * 1000:.3g} ms"
@@ -251,12 +264,21 @@ class Deadlines:
                     phrase = f"{stall}, up to the deadline of {name_task(task)}"
                     action = f"{stall}, so its deadline expired while other tasks were runnable"
                     return Description(phrase, action, self._tracked[task].at())
-            return f"{stall}, up to a deadline"
+            return f"{stall}, up to {'an arrival on the network' if is_arrival else 'a deadline'}"
 
         if not chooser.choose(choice_id, 2, describe, checksum_input=f"{gap:.6f}").value:
             return False
         jump_to_next_deadline(self._clock)
         return True
+
+    def _has_other_deadline(self, now: float) -> bool:
+        """Whether a stall could reach anything but a packet that was sent at this very wake-up.
+
+        With a latency below `max_stall`, each pass after a send would otherwise be a choice, and
+        not even one request and its reply could be searched to the end.
+        """
+        timers = (now + seconds for seconds in self.seconds_to_timers())
+        return min([self._earliest_deadline, *timers]) <= self._limit + EPSILON
 
 
 def jump_to_next_deadline(clock: MockClock) -> None:

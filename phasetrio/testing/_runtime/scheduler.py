@@ -34,7 +34,7 @@ from .waits import all_tasks, is_in_users_code
 from .waker import Waker
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Iterable, Iterator
 
     from trio.lowlevel import RunStatistics, Task
 
@@ -181,9 +181,18 @@ class Scheduler:
         if self.deadlines is not None:
             self.deadlines.script_begins()
 
-    def _now(self) -> Moment:
+    def stop_varying(self, tasks: Iterable[Task]) -> None:
+        """The program cannot depend on the order of these tasks' remaining steps."""
+        for task in tasks:
+            if (each := self.tracked.get(task)) is not None and each.role is USER:
+                each.is_varied = False
+
+    def running(self) -> Tracked | None:
         in_task = trio.lowlevel.in_trio_task()
-        running = self.tracked.get(trio.lowlevel.current_task()) if in_task else None
+        return self.tracked.get(trio.lowlevel.current_task()) if in_task else None
+
+    def _now(self) -> Moment:
+        running = self.running()
         return Moment(
             self._clock.current_time(), self.pass_number, running.at() if running else None
         )
@@ -258,8 +267,11 @@ class Scheduler:
     def _decide(self, this_pass: Pass) -> list[Tracked]:
         users: list[Tracked] = []
         fixed: list[Tracked] = []
+        unvaried: list[Tracked] = []
         for each in this_pass.others:
-            if each.role is USER or (each.role is RUNNER and is_in_users_code(each.task)):
+            if not each.is_varied:
+                unvaried.append(each)
+            elif each.role is USER or (each.role is RUNNER and is_in_users_code(each.task)):
                 users.append(each)
             else:
                 fixed.append(each)
@@ -278,7 +290,7 @@ class Scheduler:
             order, this_pass.slots = self._ordering.order(this_pass.users, fixed)
         for listener in self.on_pass_decided:
             listener(this_pass)
-        return order
+        return sorted(unvaried, key=_AGE) + order if unvaried else order
 
     def _count_steps(self, order: list[Tracked]) -> list[Task]:
         tasks = []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from ..._simulation import host_name
 from .._search.descriptions import TaskAt
 from .waits import name_task, short_name, site_of, users_stack
 
@@ -39,6 +40,7 @@ class Tracked:
     number: int = 0
     age: int = 0  # The lower goes first by default.
     steps: int = 0
+    is_varied: bool = True  # If not, it steps first in each pass and never lags.
 
     def next_id(self, kind: ChoiceKind) -> ChoiceId:
         """The id of a choice about its next step."""
@@ -48,7 +50,8 @@ class Tracked:
         return site_of(self.task)
 
     def at(self) -> TaskAt:
-        return TaskAt(self.number, short_name(self.task), users_stack(self.task))
+        task = self.task
+        return TaskAt(self.number, short_name(task), users_stack(task), host_name(task.context))
 
     def __str__(self) -> str:
         return name_task(self.task) if self.number else "the loop"

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import attrs
 
-from .descriptions import Description, Moment
+from .descriptions import Description, Moment, NetworkEvent
 from .points import ChoicePoint, Pick
 from .schedule import Choice, ChoiceId, Plan, encode, explain
 
@@ -78,6 +78,7 @@ class Chooser:
         has_too_many_paths: Whether there were more alternatives than `points` lists.
         steps: For `execute_traced`. If it is a list, the run is traced into it.
         deadlocked: If the run was found to be stuck, where each task was.
+        network_events: What a simulated network did, unless the run `is_quick`.
         now: Tells where the run has got to. The scheduler sets it.
     """
 
@@ -99,6 +100,7 @@ class Chooser:
         self.is_quick = is_quick or self.is_sampled
         self.steps: list[Step] | None = None
         self.deadlocked: list[Moment] = []
+        self.network_events: list[NetworkEvent] = []
         self.now: Callable[[], Moment] = Moment
         self.points: list[ChoicePoint] = []
         self.choices: dict[ChoiceId, Choice] = {}

@@ -10,6 +10,10 @@ import attrs
 _LONGEST_NAME = 80
 
 
+def seconds(time: float) -> str:
+    return f"{round(time, 6):.12g} s"
+
+
 class Line(NamedTuple):
     filename: str
     lineno: int
@@ -30,10 +34,12 @@ class TaskAt:
     number: int
     name: str
     stack: tuple[Line, ...] = ()
+    host: str | None = None  # On a simulated network.
 
     def __str__(self) -> str:
         name = self.name if len(self.name) <= _LONGEST_NAME else f"{self.name[:_LONGEST_NAME]}..."
-        return f"task {self.number} `{name}`" if self.number else "the loop"
+        where = "" if self.host is None else f" on {self.host}"
+        return f"task {self.number} `{name}`{where}" if self.number else "the loop"
 
 
 @attrs.frozen
@@ -65,3 +71,25 @@ class Description:
     time: float | None = None
     cancelled: tuple[TaskAt, ...] = ()
     raised_at: tuple[Line, ...] = ()
+
+
+@attrs.define
+class NetworkEvent:
+    """A packet that was sent on a simulated network, or a crash, a restart or a partition.
+
+    Attributes:
+        task: The number of the task that caused it. None if the network itself did.
+        subject: Such as "web -> db".
+        fate: What then became of a packet, such as "delayed" and "arrived at 1 s".
+        is_fault: Whether it is more than a packet that went as usual.
+        has_ended: False for a packet that is still on its way.
+    """
+
+    time: float
+    pass_number: int
+    task: int | None
+    subject: str
+    what: str
+    fate: list[str] = attrs.Factory(list)
+    is_fault: bool = False
+    has_ended: bool = False

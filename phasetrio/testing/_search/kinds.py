@@ -17,11 +17,12 @@ class Sampling(enum.Enum):
     UNIFORM = enum.auto()  # Every option is as likely as any other.
     SOMETIMES = enum.auto()  # Mostly the default. Each run draws how often it is not.
     STALL = enum.auto()  # The same, but half of the others are the longest stall.
+    SMALL = enum.auto()  # The same, but half of the others are among the first few.
     AT_MOST_ONCE = enum.auto()  # Half of the runs take about one that is not the default.
     CANCEL = enum.auto()  # One cancellation, spread evenly over all such choices of the run.
 
 
-UNIFORM, SOMETIMES, STALL, AT_MOST_ONCE, CANCEL = Sampling
+UNIFORM, SOMETIMES, STALL, SMALL, AT_MOST_ONCE, CANCEL = Sampling
 
 BY_NAME: dict[str, ChoiceKind] = {}
 
@@ -108,3 +109,16 @@ PATCH_TIME = ChoiceKind("time", 3, SOMETIMES)  # 1 if `time` follows the virtual
 DELAY = ChoiceKind("d", 2, SOMETIMES)  # The delay before it, in eighths of what is left.
 SPLIT = ChoiceKind("s", 2, SOMETIMES)  # Whether it is sent apart from the one before.
 RESET = ChoiceKind("r", 2, AT_MOST_ONCE)  # Whether the connection is reset before it.
+
+# The simulated network, counted for each packet from one host to another.
+# The delay, in sixteenths of the range. The second is for what follows a cut, or for a copy.
+LATENCY = ChoiceKind("latency", 3, STALL, offered=True, amount=True)
+LATENCY_OF_REST = ChoiceKind("rest", 3, STALL, amount=True)
+CUT = ChoiceKind("cut", 3, SMALL)  # Where a write is split.
+BYTE_BY_BYTE = ChoiceKind("bytes", 3, AT_MOST_ONCE)  # Whether it is split after every byte.
+NETWORK_RESET = ChoiceKind("reset", 3, AT_MOST_ONCE, offered=True)
+LOSS = ChoiceKind("loss", 3, SOMETIMES, offered=True)  # 1 drops a datagram, and 2 repeats it.
+
+# `any_moment`.
+MOMENT = ChoiceKind("moment", 3, UNIFORM, offered=True)  # How many sixteenths early it returns.
+MOMENT_ASLEEP = ChoiceKind("idle", 3, AT_MOST_ONCE, offered=True, drifts=True)  # Or in this gap.

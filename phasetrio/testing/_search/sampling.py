@@ -90,6 +90,8 @@ class Sampler:
             return 0
         if kind.sampling is Sampling.STALL and random.random() < 0.5:
             return count - 1
+        if kind.sampling is Sampling.SMALL and random.random() < 0.5:
+            count = min(count, 16)
         return random.randrange(1, count)
 
     def cuts(self, kind: ChoiceKind, length: int) -> list[int]:

@@ -56,6 +56,7 @@ class Step:
     pass_number: int
     task: int = 0
     task_name: str = ""
+    host: str | None = None
     accesses: list[Access] = attrs.Factory(list)
     raised_at: list[Line] = attrs.Factory(list)
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from ...._core import Observer, Work, WorkKind, is_own_task, kind_of, nursery_of
+from ...._core import Observer, SimulatedReadiness, Work, WorkKind, is_own_task, kind_of, nursery_of
 from ...._trio_internals.stacks import is_delivering_cancellation
 from ..._runtime.tasks import LOOP
 from ..._runtime.waits import ancestors
@@ -103,7 +103,7 @@ class SlotWatch(Observer):
     def queued(self, work: Work) -> None:
         self._had_loop_work = True
         self._steps.follow()
-        if kind_of(work) in _FROM_OUTSIDE:
+        if kind_of(work) in _FROM_OUTSIDE and not isinstance(work, SimulatedReadiness):
             self._chooser.lose_control("a socket, a signal or a thread")
         elif is_delivering_cancellation() and (nursery := nursery_of(work)) is not None:
             # Trio cancels sibling tasks in the order of a set, which differs from run to run.

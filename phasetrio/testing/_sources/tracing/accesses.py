@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from ...._frames import package_of
+from ...._simulation import host_name
 from ...._trio_internals.stacks import frames_of
 from ..._runtime.control import Source
 from ..._runtime.instruments import Hooks
@@ -98,6 +99,7 @@ class Accesses(Source):
         if (step := self._step) is not None and self._tracked is not None:
             # These come last, since the main script gets its number and its name as it begins.
             step.task, step.task_name = self._tracked.number, short_name(task)
+            step.host = host_name(task.context)
             waiting = frames_of(task) if self._returned else []
             for frame, position in reversed(self._returned):
                 if frame not in waiting:

@@ -1,0 +1,105 @@
+"""`any_moment`, and how a point in a range of times is chosen.
+
+Time is continuous, so a range is divided into sixteenths. Trying all of those for every message
+would leave no search exhaustive. The systematic search therefore lists only a few of them, and
+sampled runs take any.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import trio
+
+from ..._core import to_seconds
+from ..._trio_internals.probe import find_mismatch
+from ..._trio_internals.scheduling import is_about_to_jump
+from .._runtime.control import current_scheduler
+from .._runtime.instruments import Hooks
+from .._runtime.virtual_time import seconds_to_next_deadline
+from .._search.descriptions import Description
+from .._search.kinds import MOMENT, MOMENT_ASLEEP
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..._core import Delay
+    from .._runtime.scheduler import Scheduler
+    from .._search.chooser import Chooser
+    from .._search.points import Pick
+    from .._search.schedule import ChoiceId
+
+PARTS = 16
+
+
+def choose_sixteenths(
+    chooser: Chooser,
+    choice_id: ChoiceId,
+    listed: int,
+    describe: Callable[[float], Description],
+) -> Pick:
+    """From 0 to `PARTS`. The search lists so many, evenly spaced. `describe` gets a fraction."""
+    step = PARTS // (listed - 1)
+    if chooser.is_sampled or chooser.plan.get(choice_id, 0) % step:
+        step = 1
+    return chooser.choose(
+        choice_id,
+        range(0, PARTS + 1, step),
+        lambda value: describe(value / PARTS),
+        checksum_input=choice_id[0].name,
+    )
+
+
+async def any_moment(within: Delay) -> None:
+    """Return at a moment that the explorer picks, no more than `within` seconds from now.
+
+    It tries both ends and each quarter of that time, and each moment in it at which every task
+    has just fallen asleep. In the default run, and outside the explorer, it sleeps for all of it.
+    """
+    seconds = to_seconds(within)
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"within must be finite and not negative, not {within!r}")
+    scheduler = current_scheduler()
+    if scheduler is None or not seconds:
+        await trio.sleep(seconds)
+        return
+    chooser, start = scheduler.chooser, trio.current_time()
+    caller = scheduler.tracked[trio.lowlevel.current_task()]
+
+    def describe(time: float) -> Description:
+        action = f"`any_moment` returned after {round(time - start, 6):g} s of {seconds:g} s"
+        return Description(action, task=caller.at(), time=time)
+
+    choice_id = chooser.next_id(MOMENT)
+    early = choose_sixteenths(
+        chooser, choice_id, 5, lambda early: describe(start + seconds * (1 - early))
+    ).value
+    if early or scheduler.deadlines is None or find_mismatch():
+        await trio.sleep(seconds * (1 - early / PARTS))
+    else:
+        await _sleep_or_wake_early(scheduler, seconds, choice_id[2], describe)
+
+
+async def _sleep_or_wake_early(
+    scheduler: Scheduler, seconds: float, number: int, describe: Callable[[float], Description]
+) -> None:
+    """A few fixed points would miss a short window, such as between a reply and a save."""
+    chooser, offered_at = scheduler.chooser, math.nan
+
+    def offer(timeout: float) -> None:
+        nonlocal offered_at
+        now = trio.current_time()
+        if now != offered_at and is_about_to_jump(timeout) and seconds_to_next_deadline() > 0:
+            offered_at = now
+            choice_id = chooser.next_id(MOMENT_ASLEEP, number)
+            if chooser.choose(choice_id, 2, lambda _: describe(now)).value:
+                sleep.cancel()
+
+    hooks = Hooks(after_io_wait=offer)
+    trio.lowlevel.add_instrument(hooks)
+    try:
+        with trio.CancelScope() as sleep:
+            await trio.sleep(seconds)
+    finally:
+        trio.lowlevel.remove_instrument(hooks)

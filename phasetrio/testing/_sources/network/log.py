@@ -1,0 +1,91 @@
+"""Notes what the network does, for the details of a failure."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import attrs
+import trio
+
+from ..._search.descriptions import NetworkEvent, seconds
+
+if TYPE_CHECKING:
+    from ..._runtime.scheduler import Scheduler
+    from ..._search.points import Pick
+    from .routing import Machine
+
+_MOST_BYTES_SHOWN = 48
+
+
+def show_bytes(data: bytes) -> str:
+    if len(data) <= _MOST_BYTES_SHOWN:
+        return repr(data)
+    return f"{data[:_MOST_BYTES_SHOWN]!r}... ({len(data):,} bytes)"
+
+
+@attrs.define(eq=False)
+class Packet:
+    """One write, datagram or signal, on its way from one host to another.
+
+    Attributes:
+        content: The bytes, or else some words such as "a reset".
+        picks: The choices about it. They cannot matter unless it gets as far as `mattered`.
+    """
+
+    source: Machine
+    target: Machine
+    content: bytes | str
+    event: NetworkEvent | None = None
+    picks: list[Pick] = attrs.Factory(list)
+
+    def __str__(self) -> str:
+        return f"{self.what} from {self.source.name} to {self.target.name}"
+
+    @property
+    def what(self) -> str:
+        return self.content if isinstance(self.content, str) else show_bytes(self.content)
+
+    @property
+    def is_cut_off(self) -> bool:
+        return self.target in self.source.cut_off
+
+    def mattered(self) -> None:
+        for pick in self.picks:
+            pick.matters = True
+
+    def note(self, words: str, *, is_fault: bool = True) -> None:
+        if self.event is not None and words not in self.event.fate:
+            self.event.fate.append(words)
+            self.event.is_fault |= is_fault
+
+    def note_end(self, words: str, *, is_fault: bool = False) -> None:
+        if self.event is not None:
+            self.event.has_ended = True
+            self.note(f"{words} at {seconds(trio.current_time())}", is_fault=is_fault)
+
+
+class Log:
+    """It keeps nothing for a run that will not be shown."""
+
+    def __init__(self, scheduler: Scheduler | None) -> None:
+        self._scheduler = None if scheduler is None or scheduler.chooser.is_quick else scheduler
+
+    def packet(self, source: Machine, target: Machine, content: bytes | str) -> Packet:
+        packet = Packet(source, target, content)
+        if self._scheduler is not None:
+            packet.event = self._add(
+                self._scheduler, f"{source.name} -> {target.name}", packet.what
+            )
+        return packet
+
+    def fault(self, subject: str, what: str) -> None:
+        if self._scheduler is not None:
+            event = self._add(self._scheduler, subject, what)
+            event.is_fault = event.has_ended = True
+
+    def _add(self, scheduler: Scheduler, subject: str, what: str) -> NetworkEvent:
+        running = scheduler.running()
+        task = None if running is None else running.number
+        event = NetworkEvent(trio.current_time(), scheduler.pass_number, task, subject, what)
+        scheduler.chooser.network_events.append(event)
+        return event

@@ -1,0 +1,302 @@
+"""`open_network`, `Network` and `Host`."""
+
+from __future__ import annotations
+
+import math
+from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVarTuple, final
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from ...._core import check_callable, enter_scope_of, live_loop, to_seconds
+from ...._simulation import HOST, NETWORK
+from ....trace._events import members
+from ..._runtime.control import current_scheduler
+from ..._runtime.no_loop import is_loop_left_out
+from ..._runtime.waits import descendants
+from .choices import Choices
+from .hooks import simulating
+from .log import Log
+from .routing import Router
+from .timeline import Timeline
+from .trio_sockets import EndlessWaitError
+
+if TYPE_CHECKING:
+    from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+    from ...._core import Delay
+    from .routing import Boot, Machine
+
+Ts = TypeVarTuple("Ts")
+
+
+@asynccontextmanager
+async def open_network(
+    latency: tuple[Delay, Delay] | Delay = (0.001, 0.05),
+    *,
+    split: bool = True,
+    reset: bool = False,
+    loss: bool = False,
+) -> AsyncIterator[Network]:
+    """Put this trio run's TCP and UDP sockets on a simulated network, until the block ends.
+
+    The block's own code runs on the host ``"main"``. Leaving it crashes every host. In the
+    default run, and outside the explorer, everything arrives whole after the lower latency.
+
+    Args:
+        latency: The least and the most seconds that a delivery takes, or one number for both.
+        split: Whether the explorer may deliver one write as several reads.
+        reset: Whether it may reset a connection.
+        loss: Whether it may drop or repeat a datagram.
+    """
+    low, high = _range_of(latency)
+    if NETWORK.get() is not None:
+        raise RuntimeError("this trio run already has a simulated network. Add hosts to that one")
+    scheduler = current_scheduler()
+    choices = Choices(low, high, split, reset, loss, scheduler.chooser if scheduler else None)
+    with closing(Timeline(scheduler.deadlines if scheduler else None)) as timeline:
+        router = Router(timeline, choices, Log(scheduler))
+        with simulating(router), closing(router):
+            outer = HOST.get()
+            HOST.set(router.main.boot)
+            try:
+                async with _open_nursery() as nursery:
+                    try:
+                        yield Network(router, nursery)
+                    finally:
+                        _crash_every_host(router, nursery)
+            finally:
+                HOST.set(outer)
+
+
+def _range_of(latency: Any) -> tuple[float, float]:
+    ends = latency if isinstance(latency, tuple | list) else (latency, latency)
+    problem = (
+        f"latency must be the least and the most seconds, as in (0.001, 0.05), not {latency!r}"
+    )
+    try:
+        low, high = map(to_seconds, ends)
+    except (TypeError, ValueError) as error:
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(problem) from None
+    if not 0 <= low <= high < math.inf:
+        raise ValueError(problem)
+    return low, high
+
+
+@final
+class Network:
+    """What `open_network` gives."""
+
+    def __init__(self, router: Router, nursery: trio.Nursery) -> None:
+        self._router = router
+        self._nursery = nursery
+        self._hosts: dict[Machine, Host] = {}
+
+    def __repr__(self) -> str:
+        return f"<Network of {len(self._router.by_name)} host(s)>"
+
+    def host(self, name: str) -> Host:
+        """The host that has this name, in any case of letters. The first call adds it."""
+        _check_open(self._router)
+        if not isinstance(name, str):
+            raise TypeError(f"the name of a host must be a string, not {name!r}")
+        machine = self._router.find(name) or self._router.add(name)
+        if machine not in self._hosts:
+            self._hosts[machine] = Host(machine, self._nursery)
+        return self._hosts[machine]
+
+    def partition(self, *groups: Iterable[str | Host]) -> None:
+        """Cut each group of hosts off from the other groups, as well as any earlier cuts.
+
+        Bytes and connection attempts between them are held back until `heal`, and datagrams are
+        dropped. A host that is in no group still reaches all of them.
+
+        Raises:
+            ValueError: if a host is unknown, or is in two groups.
+        """
+        _check_open(self._router)
+        if len(groups) < 2 or any(isinstance(each, str | Host) for each in groups):
+            raise TypeError(
+                "partition needs two or more lists of hosts, as in partition(['db'], ['web']), "
+                f"not {', '.join(map(repr, groups)) or 'none'}"
+            )
+        sides = [{self._find(each) for each in group} for group in groups]
+        seen: set[Machine] = set()
+        for side in sides:
+            if both := side & seen:
+                raise ValueError(f"a host can be on only one side, but {_names(both)} is on two")
+            seen |= side
+        self._router.partition(sides)
+        self._router.log.fault("partition", " | ".join(map(_names, sides)))
+
+    @enable_ki_protection
+    def heal(self) -> None:
+        """End every partition. What was held back arrives after another delay."""
+        _check_open(self._router)
+        if any(machine.cut_off for machine in self._router.by_name.values()):
+            self._router.log.fault("partition", "healed")
+            self._router.heal()
+
+    def _find(self, host: str | Host) -> Machine:
+        name = host.name if isinstance(host, Host) else host
+        if not isinstance(name, str):
+            raise TypeError(f"expected a host or its name, not {host!r}")
+        if (machine := self._router.find(name)) is None:
+            known = _names(self._router.by_name.values())
+            raise ValueError(f"this network has no host {name!r}. Its hosts are {known}")
+        return machine
+
+
+@final
+class Host:
+    """A machine with its own address and ports. `Network.host` gives one."""
+
+    def __init__(self, machine: Machine, nursery: trio.Nursery) -> None:
+        self._machine = machine
+        self._nursery = nursery
+
+    def __repr__(self) -> str:
+        return f"<Host {self.name!r} at {self.address}>"
+
+    @property
+    def name(self) -> str:
+        """What other hosts connect to."""
+        return self._machine.name
+
+    @property
+    def address(self) -> str:
+        """Its IP address, in 127.0.0.0/8."""
+        return self._machine.address
+
+    def start_soon(
+        self, async_fn: Callable[[*Ts], Awaitable[object]], *args: *Ts, name: object = None
+    ) -> None:
+        """As for a nursery. The task, and all that it starts, runs on this host.
+
+        If the host has crashed, this restarts it.
+        """
+        run = partial(_run_on, self._boot_for(async_fn), async_fn, *args)
+        self._nursery.start_soon(run, name=name or _task_name(async_fn))
+
+    async def start(
+        self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
+    ) -> Any:
+        """Like `start_soon`, but waits for ``task_status.started``, as a nursery's does.
+
+        Raises:
+            RuntimeError: if the host crashes before that.
+        """
+        boot = self._boot_for(async_fn)
+        run = partial(_run_on, boot, async_fn)
+        try:
+            return await self._nursery.start(run, *args, name=name or _task_name(async_fn))
+        except RuntimeError as error:
+            if boot.has_crashed:
+                error.add_note(f"The host {self.name!r} crashed while the task was starting.")
+            raise
+
+    @enable_ki_protection
+    def crash(self) -> None:
+        """Silence the host's sockets, and then cancel its tasks. Its ports are free at once."""
+        machine, router = self._machine, self._machine.router
+        _check_open(router)
+        if machine is router.main:
+            raise RuntimeError(
+                "'main' cannot crash, since it runs the block itself. Use another host"
+            )
+        if not (machine.is_down or router.is_closing):
+            router.log.fault(self.name, "crashed")
+            _stop_varying(machine.boot)
+            machine.crash()
+
+    def _boot_for(self, async_fn: object) -> Boot:
+        machine = self._machine
+        _check_open(machine.router)
+        check_callable(async_fn)
+        if machine.is_down:
+            machine.is_down = False
+            machine.router.log.fault(self.name, "restarted")
+        return machine.boot
+
+
+async def _run_on(
+    boot: Boot, async_fn: Callable[..., Awaitable[object]], *args: object, **task_status: object
+) -> None:
+    """The nursery is what a crash cancels. It also owns the task's timers and other handles."""
+    __tracebackhide__ = True
+    HOST.set(boot)
+    try:
+        async with _open_nursery() as nursery:
+            boot.nurseries[nursery] = None
+            if boot.has_crashed:
+                nursery.cancel_scope.cancel()
+            if not is_loop_left_out() and live_loop() is not None:
+                enter_scope_of(nursery)
+            await async_fn(*args, **task_status)
+            if (scheduler := current_scheduler()) is not None:
+                scheduler.stop_varying([nursery.parent_task])  # Only our own code is left.
+    except* EndlessWaitError:
+        pass
+    finally:
+        boot.nurseries.pop(nursery, None)
+
+
+@asynccontextmanager
+async def _open_nursery() -> AsyncIterator[trio.Nursery]:
+    """The caller did not open this nursery, so an error of the body's alone comes in no group."""
+    __tracebackhide__ = True
+    raised = None
+    try:
+        async with trio.open_nursery(strict_exception_groups=True) as nursery:
+            try:
+                yield nursery
+            except BaseException as error:
+                raised = error
+                raise
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1 or raised is None or not _is_part(group.exceptions[0], raised):
+            raise
+        raised = group.exceptions[0]
+    else:
+        return
+    raise raised
+
+
+def _is_part(error: BaseException, whole: BaseException) -> bool:
+    """A cancel scope takes its `Cancelled` out of a group by making a new group."""
+    return not {*map(id, members(error))} - {*map(id, members(whole))}
+
+
+def _stop_varying(boot: Boot) -> None:
+    """A crashed process runs no clean-up, so the order of these tasks' last steps is no race."""
+    if (scheduler := current_scheduler()) is not None:
+        for nursery in boot.nurseries:
+            scheduler.stop_varying(descendants(nursery.parent_task))
+
+
+@enable_ki_protection
+def _crash_every_host(router: Router, nursery: trio.Nursery) -> None:
+    for machine in router.by_name.values():
+        _stop_varying(machine.boot)
+    nursery.cancel_scope.cancel()
+    router.begin_closing()
+
+
+def _check_open(router: Router) -> None:
+    if router.is_closed:
+        raise RuntimeError("this simulated network has closed, since its block has ended")
+
+
+def _names(machines: Iterable[Machine]) -> str:
+    return ", ".join(each.name for each in sorted(machines, key=lambda each: each.number))
+
+
+def _task_name(async_fn: object) -> str:
+    """As trio would name it."""
+    while isinstance(async_fn, partial):
+        async_fn = async_fn.func
+    with suppress(AttributeError):
+        return f"{async_fn.__module__}.{async_fn.__qualname__}"  # type: ignore[attr-defined]
+    return repr(async_fn)
