@@ -57,8 +57,12 @@ def _tracks(records: list[QueueRecord]) -> Iterator[dict[str, Any]]:
     for loop in sorted({record.loop for record in records} - {0}):
         yield from _process(loop, f"phasetrio loop {loop}", phases)
     steps = (record.event for record in records if record.kind == "step")
-    if tasks := {_at(step, 0)["tid"]: step.name for step in steps}:
+    if tasks := {_at(step, 0)["tid"]: _track_name(step) for step in steps}:
         yield from _process(_TASKS, "trio tasks", tasks)
+
+
+def _track_name(step: Event) -> str:
+    return step.name if step.host is None else f"{step.name} on {step.host}"
 
 
 def _process(process: int, name: str, tracks: dict[int, str]) -> Iterator[dict[str, Any]]:
@@ -78,6 +82,8 @@ def _slice(record: QueueRecord) -> dict[str, Any]:
         args["scheduled_at"] = str(event.origin)
     if event.waits_at is not None:
         args["waits_at"] = str(event.waits_at)
+    if event.host is not None:
+        args["host"] = event.host
     if event.cause is not None:
         args["cause"] = event.cause.index
     if event.late is not None:

@@ -48,6 +48,7 @@ class Event:
         task: For a step, or a task's turn in a loop, a number that is the task's alone.
         waits_at: With ``tasks=True``, the `~phasetrio.Origin` at which that task next waits.
         gc_time: The seconds of `duration` that went to Python's garbage collector.
+        host: The name of its host on a simulated network, or None.
     """
 
     index: int
@@ -69,6 +70,7 @@ class Event:
     task: int | None = None
     waits_at: Origin | None = None
     gc_time: float = 0.0
+    host: str | None = None
 
     @property
     def filename(self) -> str | None:
@@ -99,7 +101,11 @@ def without_escapes(text: str) -> str:
 
 
 def label(event: Event) -> str:
-    return f"#{event.index} {event.kind} {printable(event.name)}"
+    return f"#{event.index} {event.kind} {name_with_host(event)}"
+
+
+def name_with_host(event: Event) -> str:
+    return printable(event.name if event.host is None else f"{event.name} on {event.host}")
 
 
 def place(origin: Origin | None) -> str:

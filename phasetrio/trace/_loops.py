@@ -8,7 +8,19 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from .._core import Handle, LoopState, Observer, Phase, Promise, Work, describe, name_of, nursery_of
+from .._core import (
+    Handle,
+    LoopState,
+    Observer,
+    Phase,
+    Promise,
+    Work,
+    context_of,
+    describe,
+    name_of,
+    nursery_of,
+)
+from .._simulation import host_name
 from ._code import function_behind, is_internal, line_of, users_running_line
 from ._events import Event
 from ._recording import note_error
@@ -218,6 +230,7 @@ class LoopRecorder(Observer):
             if isinstance(work, Handle) and self._current is None and record.kind != "threadsafe":
                 record.since = 0
         self._give_event(record)
+        record.event.host = host_name(context_of(work))
         return record
 
     def _clear_cut_jobs(self) -> None:

@@ -68,6 +68,7 @@ def describe_run(snapshot: Snapshot) -> dict[str, Any]:
     }
     happened: dict[str, Callable[[QueueRecord], int | None]] = {
         "name": lambda each: texts.number(each.event.name),
+        "host": lambda each: None if each.event.host is None else texts.number(each.event.host),
         "heard": lambda each: texts.number(printable(each.heard)),
         "line": lambda each: line(each.event.origin),
         "waitsAt": lambda each: line(each.event.waits_at),

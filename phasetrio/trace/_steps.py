@@ -19,6 +19,7 @@ import trio
 
 from .._core import Origin, Phase
 from .._frames import package_of
+from .._simulation import host_name
 from .._trio_internals.stacks import Wait, shared_object_of
 from .._trio_internals.tasks import error_of, is_main_task
 from ._code import handlers_name, where_it_waits
@@ -118,6 +119,7 @@ class StepRecorder(trio.abc.Instrument):
         record = progress.record or self._note_queued(task, progress, None)
         progress.record = progress.wake = None
         self._give_event(record, progress)
+        record.event.host = host_name(task.context)
         self._stepping, self._frame = task, task.coro.cr_frame
         is_users = progress.role is _Role.USER or progress.waits_at is not None
         commit = partial(self._commit, record, task)
@@ -170,6 +172,7 @@ class StepRecorder(trio.abc.Instrument):
     def _commit(self, record: QueueRecord, task: Task) -> QueueRecord:
         if record.event.index < 0:
             record.name = record.event.name = self._progress(task).name or task.name
+            record.event.host = record.event.host or host_name(task.context)
             self._recording.add(record)
             self._run.add_to_task(record, task)
         return record
@@ -271,8 +274,8 @@ def _note_shared(task: Task, progress: _Progress) -> int:
 def _role(task: Task) -> _Role:
     frame = task.coro.cr_frame
     package = frame and package_of(frame)
-    if package == "phasetrio":
-        return _Role.WRAPPER
+    if package == "phasetrio":  # What a simulated host wraps is always the user's function.
+        return _Role.WRAPPER if host_name(task.context) is None else _Role.USER
     root, nursery = trio.lowlevel.current_root_task(), task.parent_nursery
     under_root = nursery is None or nursery.parent_task is root
     return (

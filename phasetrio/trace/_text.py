@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._events import Event, dropped_notice, milliseconds, place, printable, summarize
+from ._events import (
+    Event,
+    dropped_notice,
+    milliseconds,
+    name_with_host,
+    place,
+    printable,
+    summarize,
+)
 from ._recording import NOTABLE_PAUSE
 from ._records import JOBS, microseconds
 
@@ -66,7 +74,7 @@ def _cells(record: QueueRecord, previous: Event | None) -> dict[str, str]:
         "#": str(event.index),
         "at ms": f"{event.start * 1000:.2f}",
         "took ms": "-" if event.cleared else f"{event.duration * 1000:.2f}",
-        "callback": f"{'  ' if in_drain else ''}{event.kind} {printable(event.name)}",
+        "callback": f"{'  ' if in_drain else ''}{event.kind} {name_with_host(event)}",
         "cause": f"#{event.cause.index}" if event.cause else "",
         "scheduled at": f"{'waits at ' if is_step and event.origin else ''}{place(event.origin)}",
         "": "; ".join(filter(None, _remarks(record))),

@@ -3,13 +3,15 @@ import { trace } from "./run.js";
 
 const MOST_LANES = 10;
 
+const laneName = ({ host, shortName }) => (host === null ? shortName : `${host}: ${shortName}`);
+
 function taskLanes(steps, room) {
-  const totals = [...Map.groupBy(steps, (step) => step.name).values()].map((group) => ({
+  const totals = [...Map.groupBy(steps, (step) => step.name + step.onHost).values()].map((group) => ({
     group,
     time: group.reduce((sum, step) => sum + step.duration, 0),
   }));
   totals.sort((one, other) => other.time - one.time);
-  const lanes = totals.map(({ group }) => ({ name: group[0].shortName, events: group }));
+  const lanes = totals.map(({ group }) => ({ name: laneName(group[0]), events: group }));
   if (lanes.length > room) {
     const events = lanes.splice(room - 1).flatMap((lane) => lane.events);
     lanes.push({ name: "other tasks", events: events.sort((one, other) => one.row - other.row) });

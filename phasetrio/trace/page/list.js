@@ -88,6 +88,7 @@ export class EventList {
       element("span", "place", (event.line ?? event.queuedLine)?.place ?? ""),
       element("span", "measure", this.measure(event)),
     );
+    if (event.host !== null) name.prepend(element("b", "tag", event.host));
     if (event.gc > event.duration / 2) name.prepend(element("b", "tag", "GC"));
     if (trace.comparison && event.task !== null)
       name.append(element("small", "", ` task ${event.task}`));

@@ -27,7 +27,11 @@ class QueueRecord {
   }
 
   get label() {
-    return `#${this.index} ${this.kind} ${this.name}`;
+    return `#${this.index} ${this.kind} ${this.name}${this.onHost}`;
+  }
+
+  get onHost() {
+    return this.host === null ? "" : ` on ${this.host}`;
   }
 
   // Trio names a task after its module and every function around it.
@@ -55,6 +59,7 @@ const MEANINGS = {
   name: asText,
   queuedName: asText,
   heard: asText,
+  host: asText,
   line: asLine,
   queuedLine: asLine,
   waitsAt: asLine,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from ..._search.descriptions import Description, seconds
+from ..._search.descriptions import Description
 from ..._search.kinds import BYTE_BY_BYTE, CUT, LATENCY, LATENCY_OF_REST, LOSS, NETWORK_RESET
 from ..moments import PARTS, choose_sixteenths
 
@@ -57,11 +57,11 @@ class PacketChoices:
     _count: int
 
     def delay(self) -> float:
-        return self._delay(LATENCY, "")
+        return self._delay(LATENCY, 3, "")
 
     def delay_of_rest(self, what: str) -> float:
         """For what follows a cut, or for the copy of a datagram."""
-        return self._delay(LATENCY_OF_REST, what)
+        return self._delay(LATENCY_OF_REST, 2, what)
 
     def is_reset(self) -> bool:
         if not self._options.reset:
@@ -109,19 +109,17 @@ class PacketChoices:
         packet.note(f"split after {cut:,} byte{'s' * (cut > 1)}")
         return [data[:cut], data[cut:]]
 
-    def _delay(self, kind: ChoiceKind, part: str) -> float:
+    def _delay(self, kind: ChoiceKind, listed: int, part: str) -> float:
         low, high, chooser = self._options.low, self._options.high, self._options.chooser
         if chooser is None or low == high:
             return low
 
-        def words(delay: float) -> str:
-            return f"took {seconds(delay)} in place of {seconds(low)}"
-
         def describe(fraction: float) -> Description:
             subject = f"{part} of {self._packet}" if part else self._packet
-            return Description(f"{subject} {words(low + fraction * (high - low))}")
+            delay = low + fraction * (high - low)
+            return Description(f"{subject} took {_ms(delay)} in place of {_ms(low)}")
 
-        value = self._put_off(choose_sixteenths(chooser, self._id(kind), 3, describe))
+        value = self._put_off(choose_sixteenths(chooser, self._id(kind), listed, describe))
         if value:
             self._packet.note(f"{part} delayed".lstrip())
         return high if value == PARTS else low + value / PARTS * (high - low)
@@ -140,6 +138,10 @@ class PacketChoices:
         pick.matters = bool(pick.value)
         self._packet.picks.append(pick)
         return pick.value
+
+
+def _ms(seconds: float) -> str:
+    return f"{round(seconds * 1000, 3):.10g} ms"
 
 
 def _cut_for(value: int, length: int) -> int:

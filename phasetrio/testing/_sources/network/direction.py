@@ -8,12 +8,15 @@ from __future__ import annotations
 import enum
 import math
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .log import Packet
     from .tcp import TcpSocket
 
@@ -70,22 +73,28 @@ class Direction:
             self.receiver.answer_with_reset()
         self._has_sent_reset = content is Signal.RESET
         if isinstance(content, Signal):
-            self._queue(packet, content, choices.delay(), is_last=True)
+            self._queue(_Piece(packet, content, self._due(choices.delay), is_last=True))
             return
         self.unread += len(content)
         first, *rest = choices.pieces(content)
-        self._queue(packet, first, choices.delay(), is_last=not rest)
+        self._queue(_Piece(packet, first, self._due(choices.delay), is_last=not rest))
         if rest:
-            delay = choices.delay_of_rest("the rest")
+            due = self._due(partial(choices.delay_of_rest, "the rest"))
             for number, piece in enumerate(rest, 1):
-                self._queue(packet, piece, delay, is_last=number == len(rest))
+                self._queue(_Piece(packet, piece, due, is_last=number == len(rest)))
 
-    def _queue(self, packet: Packet, content: bytes | Signal, delay: float, is_last: bool) -> None:
-        due = max(self._last_due, trio.current_time() + delay)
-        if due > self._last_due or not self._on_the_way:
-            self._router.timeline.call_at(due, self._deliver)
-        self._last_due = due
-        self._on_the_way.append(_Piece(packet, content, due, is_last))
+    def _due(self, choose_delay: Callable[[], float]) -> float:
+        """Behind a piece that is as late as can be, there is nothing to choose."""
+        now = trio.current_time()
+        if self._last_due >= now + self._router.choices.high:
+            return self._last_due
+        return max(self._last_due, now + choose_delay())
+
+    def _queue(self, piece: _Piece) -> None:
+        if piece.due > self._last_due or not self._on_the_way:
+            self._router.timeline.call_at(piece.due, self._deliver)
+        self._last_due = piece.due
+        self._on_the_way.append(piece)
 
     def _deliver(self) -> None:
         now, pieces = trio.current_time(), self._on_the_way

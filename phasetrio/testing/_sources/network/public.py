@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVarTuple, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ...._core import check_callable, enter_scope_of, live_loop, to_seconds
+from ...._core import check_callable, enter_scope_of, live_loop, name_of, to_seconds
 from ...._simulation import HOST, NETWORK
 from ....trace._events import members
 from ..._runtime.control import current_scheduler
@@ -177,7 +178,7 @@ class Host:
 
         If the host has crashed, this restarts it.
         """
-        run = partial(_run_on, self._boot_for(async_fn), async_fn, *args)
+        run = partial(_put_on, self._boot_for(async_fn), async_fn, *args)
         self._nursery.start_soon(run, name=name or _task_name(async_fn))
 
     async def start(
@@ -189,7 +190,7 @@ class Host:
             RuntimeError: if the host crashes before that.
         """
         boot = self._boot_for(async_fn)
-        run = partial(_run_on, boot, async_fn)
+        run = partial(_put_on, boot, async_fn)
         try:
             return await self._nursery.start(run, *args, name=name or _task_name(async_fn))
         except RuntimeError as error:
@@ -221,12 +222,17 @@ class Host:
         return machine.boot
 
 
+def _put_on(boot: Boot, *args: Any, **task_status: Any) -> Awaitable[None]:
+    """Trio calls this in the new task's context, so the task has its host before its first step."""
+    HOST.set(boot)
+    return _run_on(boot, *args, **task_status)
+
+
 async def _run_on(
     boot: Boot, async_fn: Callable[..., Awaitable[object]], *args: object, **task_status: object
 ) -> None:
     """The nursery is what a crash cancels. It also owns the task's timers and other handles."""
     __tracebackhide__ = True
-    HOST.set(boot)
     try:
         async with _open_nursery() as nursery:
             boot.nurseries[nursery] = None
@@ -234,7 +240,11 @@ async def _run_on(
                 nursery.cancel_scope.cancel()
             if not is_loop_left_out() and live_loop() is not None:
                 enter_scope_of(nursery)
-            await async_fn(*args, **task_status)
+            if not inspect.isawaitable(coroutine := async_fn(*args, **task_status)):
+                raise TypeError(
+                    f"a host runs an async function, and {name_of(async_fn)} is not one"
+                )
+            await coroutine
             if (scheduler := current_scheduler()) is not None:
                 scheduler.stop_varying([nursery.parent_task])  # Only our own code is left.
     except* EndlessWaitError:
