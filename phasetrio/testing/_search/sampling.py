@@ -196,6 +196,23 @@ class SlowAwaits(Sampler):
         return self._lags[task][1]
 
 
+class FaultsOnly(Sampler):
+    """Varies only what the program offers, such as a network's delays and the moment of a crash.
+
+    Most bugs between hosts need nothing else. Shuffles and stalls would shift every later time
+    and count, and so leave a failure that is hard to shrink.
+    """
+
+    def keeps(self, kind: ChoiceKind) -> bool:
+        return kind.offered
+
+    def rank(self, task: Runnable) -> float:
+        return 0
+
+    def lag(self, task: Runnable, most: int) -> int:
+        return 0
+
+
 class YoungestFirst(Sampler):
     """Reverses every pass, and takes the default for all else."""
 

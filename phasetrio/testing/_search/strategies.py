@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from .chooser import Chooser, Limits
 from .conflicts import Conflicts
 from .directed import Directed
-from .kinds import LAG, ChoiceKind
-from .sampling import Priorities, Sampler, SlowAwaits
+from .kinds import LAG, LATENCY, MOMENT, ChoiceKind
+from .sampling import FaultsOnly, Priorities, Sampler, SlowAwaits
 
 if TYPE_CHECKING:
     from collections import Counter
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 WITHOUT_LAG: tuple[type[Sampler], ...] = (Sampler, Priorities)
 # The last two are for races in state that tracing cannot see.
 WITH_LAG: tuple[type[Sampler], ...] = (*[Directed] * 8, Priorities, Sampler)
+
+_FAULTS_ONLY_SHARE = 0.5  # Of a program that has a simulated network.
 
 _FIRST_GAP = 6  # Directed runs between two traced ones. It triples each time.
 
@@ -44,10 +46,14 @@ class Strategies:
         self.to_trace: Chooser | None = None
 
     def undirected(self) -> Sampler:
+        if self._varies_faults_only():
+            return FaultsOnly(self._random, self._survey)
         return self._random.choice(WITHOUT_LAG)(self._random, self._survey)
 
     def next_chooser(self) -> Chooser:
         random, survey = self._random, self._survey
+        if self._varies_faults_only():
+            return Chooser(self._limits, {}, FaultsOnly(random, survey))
         strategy = random.choice(WITH_LAG if survey[LAG] else WITHOUT_LAG)
         if strategy is not Directed:
             return Chooser(self._limits, {}, strategy(random, survey))
@@ -58,6 +64,10 @@ class Strategies:
         self._until_traced -= 1
         self.to_trace = chooser if self._until_traced < 0 else None
         return chooser
+
+    def _varies_faults_only(self) -> bool:
+        has_faults = self._survey[LATENCY] or self._survey[MOMENT]
+        return bool(has_faults) and self._random.random() < _FAULTS_ONLY_SHARE
 
     def learn_from(self, steps: list[Step]) -> None:
         self._until_traced = _FIRST_GAP * 3 ** len(self._conflicts)
