@@ -33,7 +33,7 @@ async def crash(network, start_replica):
 
 
 async def read_after_writes(
-    fault, client=store.Client, replica=store.Replica, latency=(0.001, 0.05)
+    fault, *, client=store.Client, replica=store.Replica, latency=(0.001, 0.05)
 ):
     disks = {name: {} for name in store.REPLICAS}
 

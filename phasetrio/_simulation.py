@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from contextvars import Context
 
 
+# Libraries take a negative `fileno` to mean closed. From here up, none can be a real file's.
+FIRST_SIMULATED_FILENO = 2**30
+
+
 class SimulationError(OSError):
     """Its ``strerror`` says why the simulated network refused, which the code alone would not."""
 

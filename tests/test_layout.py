@@ -103,7 +103,7 @@ def test_subpackages_load_at_their_first_use():
         "print(*set(sys.modules) - before)"
     )
     ours = {name.split(".")[1] for name in loaded if "phasetrio." in name}
-    assert ours == {"_core", "_exports", "_frames", "_system", "_trio_internals"}
+    assert ours == {"_core", "_exports", "_frames", "_simulation", "_system", "_trio_internals"}
     assert {name for name in loaded if "phasetrio" not in name} <= {"selectors"}
     assert all(hasattr(phasetrio, name) for name in phasetrio.__all__)
     assert set(phasetrio.__all__) <= set(dir(phasetrio))

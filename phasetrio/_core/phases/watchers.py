@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVarTuple, final
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._simulation import FIRST_SIMULATED_FILENO
 from ..._system.descriptors import identify, why_unwatchable
 from ..base.calling import check_callable
 from ..base.kinds import WorkKind
@@ -106,7 +107,10 @@ def _identify(source: int | HasFileno) -> tuple[int, object]:
         )
     try:
         fd = source if isinstance(source, int) else source.fileno()
-        why = "it is closed" if fd < 0 else why_unwatchable(source, fd)
+        if fd >= FIRST_SIMULATED_FILENO:
+            why: str | None = "a simulated socket has no real descriptor"
+        else:
+            why = "it is closed" if fd < 0 else why_unwatchable(source, fd)
         if why is None:
             return fd, identify(fd)
     except (OSError, ValueError) as error:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import trio
 
-from ...._simulation import SimulatedSocket
+from ...._simulation import FIRST_SIMULATED_FILENO, SimulatedSocket
 from ...._system.sockets import CONNECTIONS_HOLD_THEIR_PORT, REUSE_PORT
 from .routing import ANY, LOOPBACK, error, is_loopback
 
@@ -34,9 +34,7 @@ _BUFFER_SIZE = 512 * 1024
 _SMALLEST_BUFFER = 2048
 _BUFFERS = (socket.SOL_SOCKET, socket.SO_SNDBUF), (socket.SOL_SOCKET, socket.SO_RCVBUF)
 
-# Libraries take a negative `fileno` to mean closed. These are too large to be any real file's.
-_FILENOS = count()
-_FIRST_FILENO = 2**30
+_FILENOS = count(FIRST_SIMULATED_FILENO)
 
 
 def would_block() -> BlockingIOError:
@@ -57,7 +55,7 @@ class Socket(SimulatedSocket):
         self.is_closed = False
         self._options: dict[tuple[int, int], int | bytes] = dict.fromkeys(_BUFFERS, _BUFFER_SIZE)
         self._error = 0  # For the next call, as with `SO_ERROR`.
-        self._fileno = _FIRST_FILENO + next(_FILENOS) % _FIRST_FILENO
+        self._fileno = next(_FILENOS)
         boot.sockets[self] = self.router.sockets[self] = None
 
     def __repr__(self) -> str:

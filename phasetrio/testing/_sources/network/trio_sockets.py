@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import math
+import operator
 import socket
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
@@ -146,7 +147,7 @@ class TrioSocket(trio.socket.SocketType):
 
     async def recvfrom(self, bufsize: int, flags: int = 0, /) -> tuple[bytes, Any]:
         _check_flags(flags)
-        if bufsize < 0:
+        if operator.index(bufsize) < 0:
             raise ValueError("negative buffersize in recv")
         return await self._call(EVENT_READ, self._sock.recvfrom, bufsize, flags)
 
