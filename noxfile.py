@@ -146,6 +146,7 @@ def bench(session: nox.Session) -> None:
     session.run("python", "benchmarks/run.py", *session.posargs)
     if not session.posargs:
         session.run("python", "benchmarks/explorer.py")
+        session.run("python", "benchmarks/network.py")
 
 
 @nox.session

@@ -1,10 +1,13 @@
 """Measure the simulated network's CPU time in one explored run, beside loopback's."""
 
+import ssl
 import time
 import tracemalloc
 from contextlib import asynccontextmanager
 from functools import partial
 
+import httpx
+import hypercorn.trio
 import trio
 
 from phasetrio.testing import open_network, open_tcp_relay
@@ -14,6 +17,7 @@ from phasetrio.testing._search.search import Search
 from phasetrio.testing._sources.wrapping import wrapped
 
 REQUEST = bytes(100)
+NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would load certificates for each run.
 MEGABYTE = bytes(1_000_000)
 
 
@@ -29,24 +33,44 @@ async def ask(stream):
         received += len(await stream.receive_some())
 
 
-@asynccontextmanager
-async def simulated():
-    async with open_network() as network:
-        await network.host("db").start(trio.serve_tcp, echo, 80)
-        yield "db", 80
+async def serve_echo(task_status):
+    [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    task_status.started(listener.socket.getsockname()[1])
+    await trio.serve_listeners(echo, [listener])
 
 
-@asynccontextmanager
-async def loopback():
+async def app(scope, receive, send):
+    if scope["type"] == "lifespan":
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await trio.sleep_forever()
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": REQUEST})
+
+
+async def serve_http(task_status):
+    config = hypercorn.Config.from_mapping(bind="127.0.0.1:0", errorlog=None, graceful_timeout=0)
     async with trio.open_nursery() as nursery:
-        [listener] = await nursery.start(partial(trio.serve_tcp, echo, 0, host="127.0.0.1"))
-        yield listener.socket.getsockname()
+        [url] = await nursery.start(partial(hypercorn.trio.serve, app, config))
+        task_status.started(httpx.URL(url).port)
+
+
+@asynccontextmanager
+async def simulated(serve=serve_echo):
+    async with open_network() as network:
+        yield "127.0.0.1", await network.host("main").start(serve)
+
+
+@asynccontextmanager
+async def loopback(serve=serve_echo):
+    async with trio.open_nursery() as nursery:
+        yield "127.0.0.1", await nursery.start(serve)
         nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
-async def relayed():
-    async with loopback() as (host, port), open_tcp_relay(port) as relay:
+async def relayed(serve=serve_echo):
+    async with loopback(serve) as (host, port), open_tcp_relay(port) as relay:
         yield host, relay.port
 
 
@@ -54,6 +78,13 @@ async def requests(open_server, count):
     async with open_server() as address, await trio.open_tcp_stream(*address) as stream:
         for _ in range(count):
             await ask(stream)
+
+
+async def http_requests(open_server, count):
+    client = httpx.AsyncClient(verify=NO_TLS, trust_env=False)
+    async with open_server(serve_http) as (host, port), client:
+        for _ in range(count):
+            await client.get(f"http://{host}:{port}")
 
 
 async def hosts(count):
@@ -121,12 +152,17 @@ def peak_bytes(program):
 
 
 def print_requests():
-    print("| µs for a request and its reply | Default run of 1,000 | Search of 50 runs of 20 |")
-    print("|---|---|---|")
-    for server in simulated, loopback, relayed:
-        alone = cpu_seconds(partial(requests, server, 1000)) / 1000
-        searched = cpu_seconds(partial(requests, server, 20), runs=50) / 20
-        print(f"| {server.__name__} | {alone * 1e6:.0f} | {searched * 1e6:.0f} |", flush=True)
+    print("| ms for a request and its reply | Simulated | Loopback | Loopback and a relay |")
+    print("|---|---|---|---|")
+    for name, program, count, runs in [
+        ("Echo, in a default run of 1,000", requests, 1000, 1),
+        ("Echo, in a search of runs of 10", requests, 10, 40),
+        ("httpx and Hypercorn, in a default run of 50", http_requests, 50, 1),
+        ("httpx and Hypercorn, in a search of runs of 3", http_requests, 3, 20),
+    ]:
+        servers = simulated, loopback, relayed
+        times = [cpu_seconds(partial(program, each, count), runs) / count for each in servers]
+        print(f"| {name} | {' | '.join(f'{each * 1000:.2f}' for each in times)} |", flush=True)
 
 
 def print_growth():

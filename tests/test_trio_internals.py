@@ -54,6 +54,12 @@ async def test_relative_deadlines_are_told_from_fixed_ones(autojump_clock):
     assert seen == [(9, True), (8, False), (1, True), (3, False)]
 
 
+async def test_the_next_deadline_is_read_from_the_runner(monkeypatch):
+    monkeypatch.delattr(trio.lowlevel, "current_statistics")  # The slow way.
+    with trio.move_on_at(deadline := trio.current_time() + 100):
+        assert scheduling.next_deadline() == deadline
+
+
 async def test_threads_are_recognised(nursery):
     done, workers = threading.Event(), []
 

@@ -96,6 +96,15 @@ def is_any_runnable() -> bool:
         return bool(trio.lowlevel.current_statistics().tasks_runnable)  # Ten times slower.
 
 
+def next_deadline() -> float:
+    """The earliest of the whole run."""
+    try:
+        deadline: float = current_runner().deadlines.next_deadline()
+    except AttributeError:  # This is ten times slower.
+        return trio.current_time() + trio.lowlevel.current_statistics().seconds_to_next_deadline
+    return deadline
+
+
 def deadlines_around(task: Task) -> Iterator[float]:
     """Its effective deadline, and then that of each cancel scope further out."""
     status = getattr(task, "_cancel_status", None)

@@ -130,7 +130,7 @@ def test_a_runaway_that_ignores_cancellation_is_ended():
 
 
 def test_an_error_while_the_run_is_idle_ends_it(monkeypatch):
-    def strike(_self):
+    def strike(*_):
         monkeypatch.undo()
         raise TimeoutError
 

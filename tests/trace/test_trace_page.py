@@ -623,6 +623,29 @@ def test_a_failures_page_leads_with_the_error_and_links_each_detail(show, tmp_pa
     assert page.locator("img").count() == 0
 
 
+def test_a_failures_page_tells_what_the_network_did_and_steps_show_their_host(show, tmp_path):
+    name = "<b>db</b>"
+
+    async def greet(stream):
+        await stream.send_all(MARKUP.encode())
+
+    async def main():
+        async with open_network((1, 5), split=False) as network:
+            db = network.host(name)
+            await db.start(trio.serve_tcp, greet, 80)
+            await (await trio.open_tcp_stream(db.address, 80)).receive_some()
+            db.crash()
+            assert trio.current_time() < 6
+
+    failure, page = failure_page(show, tmp_path, main)
+    shown = [re.sub(r"  #\d+$", "", row) for row in page.locator(".detail").all_text_contents()]
+    assert shown == list(filter(None, failure.details.splitlines()))
+    for text, step in {"delayed, arrived": f"greet on {name}", "crashed": "main on main"}.items():
+        page.click(f".detail a:has-text('{text}')")
+        assert page.text_content("#current").endswith(step)
+    assert {name, "main"} <= set(page.locator(".row .tag").all_text_contents())
+
+
 def test_a_deadlocks_page_leads_with_the_waiting_lines(show, tmp_path):
     async def main():
         async with trio.open_nursery() as nursery:

@@ -202,8 +202,8 @@ def _network(events: Sequence[NetworkEvent]) -> Iterator[Row]:
         if skipped := index - previous - 1:
             yield Row(f"  ... {skipped:,} more")
         event = events[index]
-        fate = ", ".join(event.fate + ["never arrived"] * (not event.has_ended))
-        what = f"{event.what}: {fate}" if fate else event.what
+        ends = [f"{end} at {seconds(time)}" for end, time in event.ends] or ["never arrived"]
+        what = f"{event.what}: {', '.join(event.fate + ends)}" if event.is_packet else event.what
         step = None if event.task is None else StepId(event.task, event.pass_number)
         yield Row(
             _clip(f"  {seconds(event.time):{width}}  {event.subject:{subjects}}  {what}"), step
@@ -217,7 +217,7 @@ def _worth_showing(events: Sequence[NetworkEvent]) -> Sequence[int]:
         return everything
     faults = [index for index in everything if events[index].is_fault]
     # A partition may hold up hundreds of packets, which must not crowd out a later crash.
-    faults.sort(key=lambda index: bool(events[index].fate))
+    faults.sort(key=lambda index: events[index].is_packet)
     shown = dict.fromkeys([*everything[-12:], *faults[: _MOST_NETWORK_EVENTS // 2]])
     for distance, index in product((-1, 1, -2, 2), faults[:_MOST_NETWORK_EVENTS]):
         if len(shown) < _MOST_NETWORK_EVENTS and index + distance in everything:

@@ -20,7 +20,7 @@ import trio
 from ..._core import is_own_task
 from ..._trio_internals.deadlines import DeadlineWatch
 from ..._trio_internals.probe import find_mismatch
-from ..._trio_internals.scheduling import deadlines_around
+from ..._trio_internals.scheduling import deadlines_around, next_deadline
 from .._search.descriptions import Description
 from .._search.kinds import LATE, LATE_FRACTION, TOGETHER
 from .lateness import EPSILON, Lateness, TryLate
@@ -45,6 +45,7 @@ class Deadlines:
     """`numbers` gives each wake-up the number by which a schedule knows it.
 
     Attributes:
+        now: Reads the clock, without the cost of `DeadlineWatch` looking at who asks.
         stalled_by_loop: Milliseconds that a loop has moved the clock on by itself.
         seconds_to_timers: How far off a loop's next two timers are. Trio knows of the first alone.
         network_alarm: While a simulated network is open, the deadline of its next arrival.
@@ -59,6 +60,7 @@ class Deadlines:
         *,
         may_wake_late: bool,
     ) -> None:
+        self.now = clock.current_time
         self.stalled_by_loop = 0
         self.seconds_to_timers: Callable[[], list[float]] = list
         self.network_alarm: trio.CancelScope | None = None
@@ -70,6 +72,7 @@ class Deadlines:
         self._max_stall = chooser.limits.max_stall
         self._waiting: dict[Task, float] = {}  # The user's tasks that have a deadline.
         self._wake_up, self._passes = next(numbers), 0
+        self._only_packets_at = math.nan
         self._earliest_deadline = math.inf  # Leaving out arrivals that this wake-up has caused.
         self._lateness = Lateness(self._max_stall)
         self._watch: DeadlineWatch | None = None
@@ -91,7 +94,7 @@ class Deadlines:
 
     def restart_from_now(self) -> None:
         """A source has moved the clock. That is no wake-up, but stalls now count from here."""
-        now = self._clock.current_time()
+        now = self.now()
         self._last_time = self._measured_at = self._without_loop_stalls(now)
         self._limit = self._limit_from(now)  # No stall may go past this time.
 
@@ -99,6 +102,11 @@ class Deadlines:
         """The program has learnt the time, by some other way than `trio.current_time`."""
         if self._watch is not None:
             self._watch.note_reading()
+
+    def note_arrival(self, now: float) -> None:
+        """Packets have arrived. Their delay was a choice already, so this wake-up is on time."""
+        if next_deadline() > now + EPSILON:
+            self._only_packets_at = now
 
     def note_later_arrival(self) -> None:
         """A packet has been sent, and `network_alarm` stays where it was."""
@@ -121,9 +129,9 @@ class Deadlines:
 
     def went_idle(self) -> None:
         """Count a deadline that woke no task, as when the task is shielded. No pass saw it."""
-        if seconds_to_next_deadline() <= 0:
+        if next_deadline() <= (now := self.now()):
             return  # The clock has jumped, and trio has yet to look at its deadlines.
-        self._measure_gap(self._clock.current_time(), 0)
+        self._measure_gap(now, 0)
         if self._is_loop_wake_up:
             # A loop has stalls of its own, but tries them only against its own timers.
             self._is_loop_wake_up = False
@@ -135,7 +143,7 @@ class Deadlines:
         """Perhaps stall. Returns True if the clock has moved, so trio must look at it first."""
         if follows_loop_work:
             self._lateness.keep_latest()  # The loop may have set a timer.
-        now = self._clock.current_time()
+        now = self.now()
         is_new_time = self._measure_gap(now, runnable)
         if not users and not self.any_pending:
             self._is_loop_wake_up |= is_new_time and self._max_stall > 0
@@ -145,12 +153,13 @@ class Deadlines:
             self._wake_up, self._passes = next(self._numbers), 0
             self._limit = self._limit_from(now)
             if self.network_alarm is not None:
-                self._earliest_deadline = now + seconds_to_next_deadline()
+                self._earliest_deadline = next_deadline()
         self._passes += 1
         self._limit = min(self._limit, ADVANCING.get())
         self._lateness.before_pass(now, is_tie=self._is_tie(now))
-        moved = (woke and self._wake_late(now, users)) or self._expire_together(now)
-        now = self._clock.current_time() if moved else now
+        may_be_late = woke and now != self._only_packets_at
+        moved = (may_be_late and self._wake_late(now, users)) or self._expire_together(now)
+        now = self.now() if moved else now
         self._last_time = self._measured_at = self._without_loop_stalls(now)
         return moved
 
@@ -173,7 +182,7 @@ class Deadlines:
         if not self._is_later(now, self._measured_at):
             return False
         self._measured_at = self._without_loop_stalls(now)
-        gap = 0 if runnable > 1 or self._is_tie(now) else seconds_to_next_deadline()
+        gap = 0 if runnable > 1 or self._is_tie(now) else next_deadline() - now
         if timers := self.seconds_to_timers():
             if self.any_pending and self._loop_wake_ups and timers[0] <= self._lateness.most_late:
                 self._chooser.leave_untried(_LOOP_WAKES)
@@ -182,7 +191,7 @@ class Deadlines:
         return True
 
     def _wake_late(self, now: float, users: list[Tracked]) -> bool:
-        gap = min([seconds_to_next_deadline(), *filter(None, self.seconds_to_timers())])
+        gap = min([next_deadline() - now, *filter(None, self.seconds_to_timers())])
         spare = round((self._limit - now) * 1e6)  # Microseconds.
         if spare > 0 and not self._may_wake_late:
             self._could_be_late(now + gap, partial(self._chooser.leave_untried, _OWN_CLOCK))
@@ -229,12 +238,12 @@ class Deadlines:
                 matters=False,
             )
 
-    def _could_be_late(self, next_deadline: float, try_late: TryLate) -> None:
+    def _could_be_late(self, deadline: float, try_late: TryLate) -> None:
         if self._chooser.is_sampled:
             return  # The search learns nothing from such a run.
         if self._watch is None and find_mismatch() is None:
             self._watch = DeadlineWatch(self._clock, self._deadline_was_set)
-        self._lateness.add_wake_up(next_deadline, try_late)
+        self._lateness.add_wake_up(deadline, try_late)
 
     def _deadline_was_set(
         self, deadline: float, scope: trio.CancelScope, is_relative: bool
@@ -250,7 +259,7 @@ class Deadlines:
         stored = chooser.stored_value(choice_id)
         if not stored and self._limit <= now:
             return False
-        gap = seconds_to_next_deadline()
+        gap = next_deadline() - now
         if not 0 < gap < math.inf or not (stored or now + gap <= self._limit + EPSILON):
             return False
         is_arrival = (alarm := self.network_alarm) and alarm.deadline <= now + gap + EPSILON
@@ -277,8 +286,9 @@ class Deadlines:
         With a latency below `max_stall`, each pass after a send would otherwise be a choice, and
         not even one request and its reply could be searched to the end.
         """
-        timers = (now + seconds for seconds in self.seconds_to_timers())
-        return min([self._earliest_deadline, *timers]) <= self._limit + EPSILON
+        limit = self._limit + EPSILON
+        timers = self.seconds_to_timers()
+        return self._earliest_deadline <= limit or (bool(timers) and now + timers[0] <= limit)
 
 
 def jump_to_next_deadline(clock: MockClock) -> None:

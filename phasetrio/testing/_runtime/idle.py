@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import trio
 from trio.testing import MockClock
 
+from ..._trio_internals.scheduling import next_deadline
 from .._real_time import really_sleep
 
 if TYPE_CHECKING:
@@ -33,20 +34,21 @@ class IdleHandler:
         self._deadlock = deadlock
         self._exploring = exploring
         self._clock = trio.lowlevel.current_clock()
+        self._now = self._clock.current_time
         self._threshold: float | None = None  # The clock's own, while it is held.
 
     def went_idle(self, timeout: float) -> None:
         """Trio is about to wait for `timeout`, and then perhaps to let the clock jump."""
-        statistics = trio.lowlevel.current_statistics()
-        if statistics.seconds_to_next_deadline <= 0:
+        if next_deadline() <= self._now():
             return
+        statistics = trio.lowlevel.current_statistics()
         if statistics.run_sync_soon_queue_size:
             self._waker.wake()  # The thread that made the call may have yet to wake trio.
             return
         outside = self._outside
         working = outside.is_working()
         if isinstance(self._clock, MockClock):
-            outside.deliver_bytes()  # Trio will see them, and then does not jump.
+            outside.deliver_bytes(statistics)  # Trio will see them, and then does not jump.
             if working and (outside.settling or (self._exploring and outside.may_finish_soon())):
                 # Tasks in `wait_all_tasks_blocked` would wake now, and race with the thread.
                 really_sleep(0.0001)

@@ -97,9 +97,8 @@ class Outside:
                 working += counts(job)
         return working > 0 and working > count_calls_from_threads()
 
-    def deliver_bytes(self) -> bool:
+    def deliver_bytes(self, statistics: RunStatistics) -> bool:
         """Whether bytes were on their way to a socket of ours. They have arrived by now."""
-        statistics = trio.lowlevel.current_statistics()
         return has_descriptors(statistics) and wait_for_loopback(self.patience)
 
 

@@ -28,15 +28,16 @@ _STUCK_AFTER = 3.0
 
 class ProgressCheck:
     def __init__(self) -> None:
-        self._looked = self._progressed = cpu_seconds()
+        self._progressed = cpu_seconds()
+        self._next_look = self._progressed + _LOOK_EVERY
         self._values: set[Hashable] = set()
         self._deadlines: set[float] = set()
         self._time = -math.inf
-        self.time_moves = False
+        self.time_moves = self._is_stuck = False
 
     def is_stuck(self) -> bool:
         now = cpu_seconds()
-        if now - self._looked > _LOOK_EVERY:
+        if now > self._next_look:
             known, deadlines = len(self._values), set(_deadlines())
             self._values.update(_variables())
             self.time_moves = trio.current_time() > self._time
@@ -44,8 +45,11 @@ class ProgressCheck:
             if nearer or self._time == -math.inf or len(self._values) > known:
                 self._progressed = now
             self._deadlines, self._time = deadlines, trio.current_time()
-            self._looked = cpu_seconds()
-        return now - self._progressed > _STUCK_AFTER
+            # A look takes time for every task. With thousands, it must not become most of the run.
+            took = cpu_seconds() - now
+            self._next_look = now + took + max(_LOOK_EVERY, 10 * took)
+            self._is_stuck = now - self._progressed > _STUCK_AFTER
+        return self._is_stuck
 
 
 def _deadlines() -> Iterator[float]:

@@ -77,7 +77,8 @@ class _Settler(RunawayDetector):
         with trio.CancelScope() as self._wait:
             # A clock does not jump by itself while any task is in this wait.
             await wait_all_tasks_blocked()
-            while self._outside.is_working() or self._outside.deliver_bytes():
+            outside = self._outside
+            while outside.is_working() or outside.deliver_bytes(trio.lowlevel.current_statistics()):
                 await wait_all_tasks_blocked(0.001)
         if self._complaint is not None:
             raise StuckError(self._complaint)

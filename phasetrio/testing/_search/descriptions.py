@@ -80,9 +80,9 @@ class NetworkEvent:
     Attributes:
         task: The number of the task that caused it. None if the network itself did.
         subject: Such as "web -> db".
-        fate: What then became of a packet, such as "delayed" and "arrived at 1 s".
+        fate: What then happened to a packet on its way, such as "delayed".
+        ends: How and when its way ended, such as "arrived". A repeated datagram has two.
         is_fault: Whether it is more than a packet that went as usual.
-        has_ended: False for a packet that is still on its way.
     """
 
     time: float
@@ -91,5 +91,6 @@ class NetworkEvent:
     subject: str
     what: str
     fate: list[str] = attrs.Factory(list)
+    ends: list[tuple[str, float]] = attrs.Factory(list)
     is_fault: bool = False
-    has_ended: bool = False
+    is_packet: bool = True

@@ -6,10 +6,12 @@ const MOST_LANES = 10;
 const laneName = ({ host, shortName }) => (host === null ? shortName : `${host}: ${shortName}`);
 
 function taskLanes(steps, room) {
-  const totals = [...Map.groupBy(steps, (step) => step.name + step.onHost).values()].map((group) => ({
-    group,
-    time: group.reduce((sum, step) => sum + step.duration, 0),
-  }));
+  const totals = [...Map.groupBy(steps, (step) => step.name + step.onHost).values()].map(
+    (group) => ({
+      group,
+      time: group.reduce((sum, step) => sum + step.duration, 0),
+    }),
+  );
   totals.sort((one, other) => other.time - one.time);
   const lanes = totals.map(({ group }) => ({ name: laneName(group[0]), events: group }));
   if (lanes.length > room) {

@@ -28,7 +28,8 @@ function matcher(recording, word, printed) {
   const holds = (text) => text.toLowerCase().includes(word);
   const texts = recording.texts.map(holds);
   const lines = recording.lines.map((each) => holds(each.place) || holds(each.inFunction));
-  const { kind, name, queuedName, heard, host, line, queuedLine, callers, task } = recording.columns;
+  const { kind, name, queuedName, heard, host, line, queuedLine, callers, task } =
+    recording.columns;
   const stacks = recording.stacks.map((stack) => stack.some((each) => lines[each]));
   const inFault = (fault) => holds(fault.summary) || fault.traceback.some((piece) => texts[piece]);
   const taskNumber = Number(/^task:(-?\d+)$/.exec(word)?.[1]);

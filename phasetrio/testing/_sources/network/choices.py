@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from .log import Packet
 
 # The cuts of a longer write are only sampled, since they would crowd out every other choice.
-# It is also how many bytes may arrive one at a time.
 _SHORT = 64
+
+# When a write comes a byte at a time, the middle of a long one stays whole.
+_SINGLE_AT_START, _SINGLE_AT_END = 12, 4
 
 
 @attrs.frozen
@@ -47,7 +49,7 @@ class Choices:
         return PacketChoices(self, packet, pair, count)
 
 
-@attrs.frozen
+@attrs.define
 class PacketChoices:
     """Each method makes one choice, and may be called once."""
 
@@ -94,8 +96,9 @@ class PacketChoices:
             self._choose(BYTE_BY_BYTE, 2, lambda _: f"{packet} came a byte at a time")
         ):
             packet.note("a byte at a time")
-            cuts = range(min(len(data), _SHORT + 1))
-            return [data[start:end] for start, end in pairwise([*cuts, len(data)])]
+            places = range(len(data) + 1)
+            cuts = sorted({*places[: _SINGLE_AT_START + 1], *places[-_SINGLE_AT_END - 1 :]})
+            return [data[start:end] for start, end in pairwise(cuts)]
         pick = chooser.choose(
             self._id(CUT), len(data), describe, checksum_input=CUT.name, matters=False
         )

@@ -12,7 +12,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import attrs
-import trio
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -53,6 +52,7 @@ class Direction:
         self.unread = 0
         self._sender = sender
         self._router = sender.router
+        self._now = sender.router.timeline.now
         self._on_the_way: deque[_Piece] = deque()
         self._arrived: deque[_Arrived] = deque()
         self._last_due = -math.inf
@@ -85,7 +85,7 @@ class Direction:
 
     def _due(self, choose_delay: Callable[[], float]) -> float:
         """Behind a piece that is as late as can be, there is nothing to choose."""
-        now = trio.current_time()
+        now = self._now()
         if self._last_due >= now + self._router.choices.high:
             return self._last_due
         return max(self._last_due, now + choose_delay())
@@ -97,7 +97,7 @@ class Direction:
         self._on_the_way.append(piece)
 
     def _deliver(self) -> None:
-        now, pieces = trio.current_time(), self._on_the_way
+        now, pieces = self._now(), self._on_the_way
         while pieces and pieces[0].due <= now:
             if (packet := pieces[0].packet).is_cut_off:
                 packet.mattered()
@@ -110,7 +110,7 @@ class Direction:
     def _send_again(self) -> None:
         """The first piece sets out afresh, and the others wait behind it."""
         first = self._on_the_way[0]
-        first.due = trio.current_time() + self._router.choices.about(first.packet).delay()
+        first.due = self._now() + self._router.choices.about(first.packet).delay()
         self._last_due = max(self._last_due, first.due)
         self._router.timeline.call_at(first.due, self._deliver)
 
@@ -137,7 +137,7 @@ class Direction:
         return bool(self._arrived)
 
     def read(self, size: int, *, peek: bool) -> bytes:
-        now, parts = trio.current_time(), []
+        now, parts = self._now(), []
         for each in self._arrived:
             parts.append(each.data[:size])
             size -= len(parts[-1])

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import attrs
-import trio
 
-from ..._search.descriptions import NetworkEvent, seconds
+from ..._search.descriptions import NetworkEvent
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from ..._runtime.scheduler import Scheduler
     from ..._search.points import Pick
     from .routing import Machine
@@ -53,21 +54,22 @@ class Packet:
         for pick in self.picks:
             pick.matters = True
 
-    def note(self, words: str, *, is_fault: bool = True) -> None:
+    def note(self, words: str) -> None:
         if self.event is not None and words not in self.event.fate:
             self.event.fate.append(words)
-            self.event.is_fault |= is_fault
+            self.event.is_fault = True
 
     def note_end(self, words: str, *, is_fault: bool = False) -> None:
         if self.event is not None:
-            self.event.has_ended = True
-            self.note(f"{words} at {seconds(trio.current_time())}", is_fault=is_fault)
+            self.event.ends.append((words, self.source.router.timeline.now()))
+            self.event.is_fault |= is_fault
 
 
 class Log:
     """It keeps nothing for a run that will not be shown."""
 
-    def __init__(self, scheduler: Scheduler | None) -> None:
+    def __init__(self, scheduler: Scheduler | None, now: Callable[[], float]) -> None:
+        self._now = now
         self._scheduler = None if scheduler is None or scheduler.chooser.is_quick else scheduler
 
     def packet(self, source: Machine, target: Machine, content: bytes | str) -> Packet:
@@ -81,11 +83,11 @@ class Log:
     def fault(self, subject: str, what: str) -> None:
         if self._scheduler is not None:
             event = self._add(self._scheduler, subject, what)
-            event.is_fault = event.has_ended = True
+            event.is_fault, event.is_packet = True, False
 
     def _add(self, scheduler: Scheduler, subject: str, what: str) -> NetworkEvent:
         running = scheduler.running()
         task = None if running is None else running.number
-        event = NetworkEvent(trio.current_time(), scheduler.pass_number, task, subject, what)
+        event = NetworkEvent(self._now(), scheduler.pass_number, task, subject, what)
         scheduler.chooser.network_events.append(event)
         return event

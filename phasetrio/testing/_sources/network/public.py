@@ -58,7 +58,7 @@ async def open_network(
     scheduler = current_scheduler()
     choices = Choices(low, high, split, reset, loss, scheduler.chooser if scheduler else None)
     with closing(Timeline(scheduler.deadlines if scheduler else None)) as timeline:
-        router = Router(timeline, choices, Log(scheduler))
+        router = Router(timeline, choices, Log(scheduler, timeline.now))
         with simulating(router), closing(router):
             outer = HOST.get()
             HOST.set(router.main.boot)

@@ -9,8 +9,6 @@ from functools import partial
 from selectors import EVENT_READ
 from typing import TYPE_CHECKING, Any
 
-import trio
-
 from ...._system.sockets import CONNECT_HAS_BEGUN, RESET_ON_CLOSE
 from .direction import Direction, Signal
 from .routing import ANY, error
@@ -114,7 +112,7 @@ class TcpSocket(Socket):
         raise BlockingIOError(CONNECT_HAS_BEGUN, "the connection has yet to be made")
 
     def _send_attempt(self, packet: Packet, address: Address) -> None:
-        due = trio.current_time() + self.router.choices.low
+        due = self.router.timeline.now() + self.router.choices.low
         self.router.timeline.call_at(due, partial(self._attempt_arrived, packet, address))
 
     def _attempt_arrived(self, packet: Packet, address: Address) -> None:
@@ -186,7 +184,7 @@ class TcpSocket(Socket):
             self._raise_pending_error()
             raise error(errno.ENOTCONN)
         if self._incoming.has_bytes or not size:
-            return self._incoming.read(size, peek=bool(flags & socket.MSG_PEEK)), None
+            return self._incoming.read(size, peek=bool(flags and flags & socket.MSG_PEEK)), None
         if not self._peer_has_shut:
             self._raise_pending_error()
             if not (self._shut_reading or self._was_reset):

@@ -29,6 +29,9 @@ class Timeline:
     """`deadlines` are the explorer's, which has to tell an arrival from the program's timeouts."""
 
     def __init__(self, deadlines: Deadlines | None) -> None:
+        self.now = (
+            trio.lowlevel.current_clock().current_time if deadlines is None else deadlines.now
+        )
         self._deadlines = deadlines
         self._calls: list[tuple[float, int, Callable[[], object]]] = []  # A heap.
         self._serials = count()
@@ -54,10 +57,12 @@ class Timeline:
             self._deadlines.note_later_arrival()
 
     def _make_due_calls(self, timeout: float) -> None:
-        if (calls := self._calls) and calls[0][0] <= (now := trio.current_time()):
+        if (calls := self._calls) and calls[0][0] <= (now := self.now()):
             while calls and calls[0][0] <= now:
                 heapq.heappop(calls)[2]()
             self._alarm.deadline = self._next_time()
+            if self._deadlines is not None:
+                self._deadlines.note_arrival(now)
 
     def _next_time(self) -> float:
         return self._calls[0][0] if self._calls else math.inf

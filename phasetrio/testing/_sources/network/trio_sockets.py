@@ -236,7 +236,7 @@ class TrioSocket(trio.socket.SocketType):
 
 
 def _check_flags(flags: int = 0) -> None:
-    if flags & socket.MSG_OOB:
+    if flags and flags & socket.MSG_OOB:
         raise error(errno.EOPNOTSUPP, "the simulated network carries no urgent data")
 
 

@@ -9,8 +9,6 @@ from functools import partial
 from selectors import EVENT_READ
 from typing import TYPE_CHECKING, Any
 
-import trio
-
 from .routing import ANY, error
 from .sockets import Address, Socket, would_block
 
@@ -83,7 +81,7 @@ class UdpSocket(Socket):
             delays.append(choices.delay_of_rest("the copy"))
         arrive = partial(self._arrive, packet, data, source, address)
         for delay in delays:
-            self.router.timeline.call_at(trio.current_time() + delay, arrive)
+            self.router.timeline.call_at(self.router.timeline.now() + delay, arrive)
 
     def _arrive(self, packet: Packet, data: bytes, source: Address, address: Address) -> None:
         packet.mattered()
@@ -93,7 +91,7 @@ class UdpSocket(Socket):
         elif not isinstance(receiver, UdpSocket) or receiver.remote not in (None, source):
             packet.note_end("refused", is_fault=packet.target.is_down)
             if self.remote == address:
-                due = trio.current_time() + self.router.choices.low
+                due = self.router.timeline.now() + self.router.choices.low
                 self.router.timeline.call_at(due, self._refusal_arrived)
         elif receiver._buffered >= receiver._option(socket.SO_RCVBUF):
             packet.note_end("dropped by a full buffer", is_fault=True)
