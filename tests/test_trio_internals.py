@@ -57,6 +57,7 @@ async def test_relative_deadlines_are_told_from_fixed_ones(autojump_clock):
 async def test_the_next_deadline_is_read_from_the_runner(monkeypatch):
     monkeypatch.delattr(trio.lowlevel, "current_statistics")  # The slow way.
     with trio.move_on_at(deadline := trio.current_time() + 100):
+        await trio.lowlevel.checkpoint()
         assert scheduling.next_deadline() == deadline
 
 

@@ -20,7 +20,7 @@ from small_programs import sample_traces
 
 import phasetrio as pt
 from phasetrio import events, net
-from phasetrio.testing import StuckError, choose, explore, replay
+from phasetrio.testing import StuckError, choose, explore, open_network, replay
 from phasetrio.trace import record
 from phasetrio.trace._comparison import write_comparison
 

@@ -128,11 +128,17 @@ def _choices(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     yield Row("It came after these changes to the default order. Times are virtual.")
     if evidence.ran_out_of_time:
         yield Row("The search reached max_seconds, so it may not need all of them.")
-    shown = [each for each in choices if each.description][:_MOST_CHOICES]
+    shown = sorted((each for each in choices if each.description), key=_time_of)[:_MOST_CHOICES]
     for number, choice in enumerate(shown, 1):
         yield from _choice(number, choice)
     if rest := len(choices) - len(shown):
         yield Row(f"  {rest:,} {'more ' * bool(shown)}change(s) are not shown.")
+
+
+def _time_of(choice: Choice) -> float:
+    if choice.description is not None and choice.description.time is not None:
+        return choice.description.time
+    return (choice.moment or Moment()).time
 
 
 def _calls(task: TaskAt) -> tuple[Line, ...]:
@@ -148,7 +154,7 @@ def _choice(number: int, choice: Choice) -> Iterator[Row]:
     description, moment = choice.description, choice.moment or Moment()
     assert description is not None
     task = description.task or moment.task
-    about = [f"at {seconds(moment.time if description.time is None else description.time)}"]
+    about = [f"at {seconds(_time_of(choice))}"]
     calls = () if task is None else task.stack[:1] if description.cancelled else _calls(task)
     if task is not None:
         about.append(_task_at(task, calls))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from .chooser import Chooser, Limits
-from .kinds import LAG
+from .kinds import LAG, MOMENT, MOMENT_ASLEEP
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -119,6 +119,7 @@ def _smaller_plans(run: Run, plan: Plan, stride: int) -> Iterator[tuple[Plan, in
         for kind in dict.fromkeys(kind for kind, _, _ in ids):
             yield {each: plan[each] for each in ids if each[0] is kind}, stride
             yield {each: plan[each] for each in ids if each[0] is not kind}, stride
+        yield from ((each, stride) for each in _with_a_moment_moved(plan))
         stride = (len(ids) + 1) // 2
     # One long stall can do the work of several short ones, once those are taken out.
     choices = run.chooser.choices.values()
@@ -145,7 +146,8 @@ def _smaller_plans(run: Run, plan: Plan, stride: int) -> Iterator[tuple[Plan, in
 
 
 def _without(plan: Plan, *ids: ChoiceId) -> Plan:
-    return {each: value for each, value in plan.items() if each not in ids}
+    gone = set(ids)
+    return {each: value for each, value in plan.items() if each not in gone}
 
 
 def _with_lags_merged(run: Run, plan: Plan) -> Iterator[Plan]:
@@ -154,6 +156,21 @@ def _with_lags_merged(run: Run, plan: Plan) -> Iterator[Plan]:
     for gone, kept in permutations(lags, 2):
         if gone.id[1] == kept.id[1] and gone.value + kept.value <= kept.greatest:
             yield _without(plan, gone.id) | {kept.id: gone.value + kept.value}
+
+
+def _with_a_moment_moved(plan: Plan) -> Iterator[Plan]:
+    """Delays may be needed only to bring some event to the moment that `any_moment` returns at.
+
+    So we take them all out, and try the other moments.
+    """
+    if not (delays := [each for each in plan if each[0].amount]):
+        return
+    for kind, subject, count in [each for each in plan if each[0] in (MOMENT, MOMENT_ASLEEP)][:2]:
+        call, rest = subject or count, _without(plan, (kind, subject, count), *delays)
+        for number in range(1, _FEW + 1):
+            yield rest | {(MOMENT, 0, call): number}
+        for number in range(1, 2 * _FEW):
+            yield rest | {(MOMENT_ASLEEP, call, number): 1}
 
 
 def _with_a_choice_moved(plan: Plan) -> Iterator[Plan]:

@@ -8,16 +8,15 @@ from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVarTuple, final
 
-import trio
 from trio.lowlevel import enable_ki_protection
 
 from ...._core import check_callable, enter_scope_of, live_loop, name_of, to_seconds
 from ...._simulation import HOST, NETWORK
-from ....trace._events import members
 from ..._runtime.control import current_scheduler
 from ..._runtime.no_loop import is_loop_left_out
 from ..._runtime.waits import descendants
 from .choices import Choices
+from .hidden_nursery import HiddenNursery
 from .hooks import simulating
 from .log import Log
 from .routing import Router
@@ -26,6 +25,8 @@ from .trio_sockets import EndlessWaitError
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+
+    import trio
 
     from ...._core import Delay
     from .routing import Boot, Machine
@@ -63,7 +64,7 @@ async def open_network(
             outer = HOST.get()
             HOST.set(router.main.boot)
             try:
-                async with _open_nursery() as nursery:
+                async with HiddenNursery() as nursery:
                     try:
                         yield Network(router, nursery)
                     finally:
@@ -234,7 +235,7 @@ async def _run_on(
     """The nursery is what a crash cancels. It also owns the task's timers and other handles."""
     __tracebackhide__ = True
     try:
-        async with _open_nursery() as nursery:
+        async with HiddenNursery() as nursery:
             boot.nurseries[nursery] = None
             if boot.has_crashed:
                 nursery.cancel_scope.cancel()
@@ -251,32 +252,6 @@ async def _run_on(
         pass
     finally:
         boot.nurseries.pop(nursery, None)
-
-
-@asynccontextmanager
-async def _open_nursery() -> AsyncIterator[trio.Nursery]:
-    """The caller did not open this nursery, so an error of the body's alone comes in no group."""
-    __tracebackhide__ = True
-    raised = None
-    try:
-        async with trio.open_nursery(strict_exception_groups=True) as nursery:
-            try:
-                yield nursery
-            except BaseException as error:
-                raised = error
-                raise
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1 or raised is None or not _is_part(group.exceptions[0], raised):
-            raise
-        raised = group.exceptions[0]
-    else:
-        return
-    raise raised
-
-
-def _is_part(error: BaseException, whole: BaseException) -> bool:
-    """A cancel scope takes its `Cancelled` out of a group by making a new group."""
-    return not {*map(id, members(error))} - {*map(id, members(whole))}
 
 
 def _stop_varying(boot: Boot) -> None:
