@@ -128,7 +128,10 @@ def _choices(choices: list[Choice], evidence: Evidence) -> Iterator[Row]:
     yield Row("It came after these changes to the default order. Times are virtual.")
     if evidence.ran_out_of_time:
         yield Row("The search reached max_seconds, so it may not need all of them.")
-    shown = sorted((each for each in choices if each.description), key=_time_of)[:_MOST_CHOICES]
+    shown = [each for each in choices if each.description][:_MOST_CHOICES]
+    # `any_moment` is chosen before it takes effect. But times start again with each trio run.
+    if (made_at := [each.moment.time for each in shown if each.moment]) == sorted(made_at):
+        shown.sort(key=_time_of)
     for number, choice in enumerate(shown, 1):
         yield from _choice(number, choice)
     if rest := len(choices) - len(shown):

@@ -19,7 +19,7 @@ class HiddenNursery:
     async def __aexit__(self, kind: Any, raised: BaseException | None, traceback: Any) -> bool:
         __tracebackhide__ = True
         try:
-            return await self._manager.__aexit__(kind, raised, traceback)
+            return bool(await self._manager.__aexit__(kind, raised, traceback))
         except BaseExceptionGroup as group:
             [error, *others] = group.exceptions
             # The nursery takes its own `Cancelled` out of the body's group by making a new one.
