@@ -75,6 +75,19 @@ async def test_loopback_is_reached_only_from_its_own_host(autojump_clock, networ
     assert await on(db, ask, "localhost") == b"x"
     for name in "db", "127.0.0.1":
         assert await code_of(ask, name) == errno.ECONNREFUSED
+    with pytest.raises(ConnectionRefusedError, match="That port of 'db' is bound only to 127"):
+        await trio.socket.socket().connect(("db", 80))
+
+
+async def test_a_connected_datagram_socket_shares_a_port(autojump_clock, network):
+    general, particular = [trio.socket.socket(type=socket.SOCK_DGRAM) for _ in range(2)]
+    for sock in general, particular:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        await sock.bind(("0.0.0.0", 53))
+    await particular.connect(("main", 1))
+    for port, receiver in (1, particular), (2, general):
+        await (await udp_socket(port)).sendto(b"long", ("main", 53))
+        assert (await receiver.recvmsg(1))[:3] == (b"l", [], socket.MSG_TRUNC)
 
 
 async def test_a_task_stays_on_the_host_that_started_it(autojump_clock, network, nursery):
@@ -368,6 +381,22 @@ async def test_leaving_does_not_wait_for_ever_for_a_shielded_read(autojump_clock
     assert trio.current_time() == (5 if timeout == 3 else 2)
 
 
+async def test_an_error_is_not_lost_behind_a_shielded_read(autojump_clock):
+    async def client():
+        stream = await trio.open_tcp_stream("db", 80)
+        try:
+            raise KeyError
+        finally:
+            with trio.CancelScope(shield=True):
+                await stream.receive_some()
+
+    with pytest.RaisesGroup(KeyError):
+        async with open_network(1) as network:
+            await serve(network.host("db"))
+            network.host("web").start_soon(client)
+            await trio.sleep(5)
+
+
 @pytest.mark.parametrize("fails", [False, True])
 async def test_real_sockets_work_again_afterwards(nursery, fails):
     original, raised = trio.socket.from_stdlib_socket, False
@@ -471,6 +500,9 @@ async def test_other_misuse(autojump_clock, network):
     for name in "", "localhost", "1", "10.0.0.1", "a..b":
         with pytest.raises(ValueError, match="cannot be the name of a host"):
             network.host(name)
+    with pytest.raises(TypeError, match="loss must be True or False"):
+        async with open_network(loss=0.1):
+            pass
     with pytest.raises(TypeError, match="must be a string"):
         network.host(1)
     with pytest.raises(RuntimeError, match="'main' cannot crash"):

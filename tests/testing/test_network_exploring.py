@@ -1,12 +1,13 @@
 """What the explorer varies on a simulated network, and how it reports it."""
 
 import re
+from contextlib import suppress
 from functools import partial
 from itertools import permutations
 
 import pytest
 import trio
-from network_support import ask, on, serve, udp_socket
+from network_support import ask, is_silent, on, serve, udp_socket
 
 import phasetrio as pt
 from phasetrio.testing import (
@@ -232,6 +233,85 @@ def test_a_crash_is_tried_in_a_short_window():
     assert re.search(r"8 s +db +crashed", failure.details)
 
 
+@pytest.mark.parametrize("bug", ["replies first", "saves first"])
+def test_with_lag_a_crash_is_tried_between_two_steps(bug):
+    async def main(record):
+        disk = []
+
+        async def handler(stream):
+            await trio.sleep(1)
+            if bug == "saves first":
+                disk.append("saved")
+                await trio.lowlevel.checkpoint()
+            await stream.send_all(b"k")
+            disk.append("saved")
+            await trio.sleep_forever()
+
+        async def crash():
+            await any_moment(10)
+            network.host("db").crash()
+
+        async with open_network(1) as network:
+            await serve(network.host("db"), handler)
+            stream = await trio.open_tcp_stream("db", 80)
+            network.host("main").start_soon(crash)
+            record(
+                await is_silent(stream.receive_some),
+            )
+            record(bool(disk))
+
+    found = explore(main, max_lag=1, max_runs=150)
+    order = (True, True) if bug == "saves first" else (False, False)
+    assert tuple(replay(main, found.orders[order]).labels) == order
+
+
+def test_with_lag_a_reply_can_come_while_the_sender_is_still_stepping():
+    async def main():
+        waiting_for = set()
+
+        async def read():
+            assert await stream.receive_some() in waiting_for
+
+        async with open_network() as network, trio.open_nursery() as nursery:
+            await serve(network.host("db"))
+            stream = await trio.open_tcp_stream("db", 80)
+            await trio.sleep(1)
+            nursery.start_soon(read)
+            await stream.send_all(b"1")
+            for _ in range(8):
+                await trio.lowlevel.checkpoint()
+            waiting_for.add(b"1")
+
+    assert "up to an arrival" in explore(main, max_lag=1, max_failures=1).failures[0].details
+
+
+def test_a_writer_that_never_stops_hears_of_a_reset():
+    async def main(record):
+        async with open_network(1, split=False, reset=True) as network:
+            client, _ = await connected(network)
+            with trio.move_on_after(5), suppress(trio.BrokenResourceError):
+                while True:
+                    await client.send_all(bytes(400_000))
+            record(trio.current_time())
+
+    assert all_orders(main) == {(2,), (6,)}
+
+
+def test_a_test_that_waits_among_heartbeats_is_named():
+    async def heartbeat():
+        for _ in range(10**9):
+            await trio.sleep(1)
+
+    async def main():
+        async with open_network() as network:
+            network.host("db").start_soon(heartbeat)
+            network.partition(["db"], ["main"])
+            await trio.open_tcp_stream("db", 80)
+
+    with pytest.raises(StuckError, match=r"The test itself is still waiting:\s+\S* ?main, at"):
+        replay(main, "pt1", max_iterations=100)
+
+
 def test_the_clean_up_of_crashed_tasks_does_not_multiply_the_runs():
     async def main(count):
         async with open_network() as network:
@@ -269,7 +349,7 @@ def test_waiting_for_a_silent_peer_is_a_deadlock_at_once():
     [failure] = explore(main, max_failures=1).failures
     assert isinstance(failure.error, StuckError)
     assert "nothing can wake one" in failure.details
-    assert "b'x': held by the partition, never arrived" in failure.details
+    assert "b'x': held by the partition, still on its way at the end" in failure.details
 
 
 async def late_reply():
@@ -295,14 +375,14 @@ def test_the_details_tell_what_the_network_did():
     assert "from db to main took 5000 ms in place of 1000 ms" in choices
     assert [" ".join(line.split()) for line in story.splitlines()] == [
         "What happened on the network:",
-        "0 s main -> db connect to port 80: connected at 1 s",
+        "0 s main:20001 -> db:80 connect: connected at 1 s",
         "1 s partition db | main",
-        "1 s main -> db b'<b>ping</b>': held by the partition, delayed, arrived at 8 s",
+        "1 s main:20001 -> db:80 b'<b>ping</b>': held by the partition, delayed, arrived at 8 s",
         "3 s partition healed",
-        "8 s db -> main b'<b>ping</b>': delayed, arrived at 13 s",
+        "8 s db:80 -> main:20001 b'<b>ping</b>': delayed, arrived at 13 s",
         "13 s db crashed",
         "13 s db restarted",
-        "13 s main -> db b'anyone?': never arrived",
+        "13 s main:20001 -> db:80 b'anyone?': still on its way at the end",
     ]
     with pytest.raises(AssertionError):
         replay(late_reply, failure.schedule)

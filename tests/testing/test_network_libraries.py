@@ -239,6 +239,38 @@ async def test_a_crash_ends_a_hosts_timers_and_servers(shuffled):
         assert await ask("db") == b"x"
 
 
+async def test_a_hosts_timers_outlive_the_loop_of_the_host_that_started_it(autojump_clock):
+    ticks = []
+
+    async def second():
+        pt.set_interval(ticks.append, 1, None)
+
+    async def first():
+        async with pt.open_loop():
+            network.host("b").start_soon(second)
+            await trio.sleep_forever()
+
+    async with open_network() as network:
+        network.host("a").start_soon(first)
+        await trio.sleep(1.5)
+        network.host("a").crash()
+        await trio.sleep(3)
+    assert len(ticks) == 4
+
+
+async def test_leaving_ends_a_shielded_read_of_anyios_quietly(autojump_clock):
+    async def client():
+        stream = await anyio.connect_tcp("db", 80)
+        with anyio.CancelScope(shield=True):
+            await stream.receive()
+
+    async with open_network() as network:
+        await serve(network.host("db"))
+        network.host("web").start_soon(client)
+        await trio.sleep(1)
+    assert trio.current_time() == 1
+
+
 async def test_leaving_closes_the_blocks_own_servers(autojump_clock):
     async with pt.open_scope():
         async with open_network():

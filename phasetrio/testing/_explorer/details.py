@@ -211,7 +211,9 @@ def _network(events: Sequence[NetworkEvent]) -> Iterator[Row]:
         if skipped := index - previous - 1:
             yield Row(f"  ... {skipped:,} more")
         event = events[index]
-        ends = [f"{end} at {seconds(time)}" for end, time in event.ends] or ["never arrived"]
+        ends = [f"{end} at {seconds(time)}" for end, time in event.ends] or [
+            "still on its way at the end"
+        ]
         what = f"{event.what}: {', '.join(event.fate + ends)}" if event.is_packet else event.what
         step = None if event.task is None else StepId(event.task, event.pass_number)
         yield Row(

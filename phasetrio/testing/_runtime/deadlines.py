@@ -263,7 +263,7 @@ class Deadlines:
         if not 0 < gap < math.inf or not (stored or now + gap <= self._limit + EPSILON):
             return False
         is_arrival = (alarm := self.network_alarm) and alarm.deadline <= now + gap + EPSILON
-        if is_arrival and not stored and not self._has_other_deadline(now):
+        if is_arrival and not (stored or chooser.limits.max_lag or self._has_other_deadline(now)):
             return False
 
         def describe(_: int) -> Description | str:
@@ -284,7 +284,8 @@ class Deadlines:
         """Whether a stall could reach anything but a packet that was sent at this very wake-up.
 
         With a latency below `max_stall`, each pass after a send would otherwise be a choice, and
-        not even one request and its reply could be searched to the end.
+        not even one request and its reply could be searched to the end. So we try that only with
+        lag, which says that a checkpoint may take time.
         """
         limit = self._limit + EPSILON
         timers = self.seconds_to_timers()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 from trio.testing import MockClock
 
+from ..._simulation import host_name
 from .progress import ProgressCheck
 from .runaway import RunawayDetector, bullets
 from .virtual_time import seconds_to_next_deadline
@@ -52,7 +53,15 @@ class StepLimit(RunawayDetector):
         if steps > self.max_iterations * _STEPS_PER_ITERATION:
             del self._steps[task]
             if (line := waiting_line(task)) is not None:
-                self._ran_away(f"Runaway: a task made {steps:,} steps:{bullets([line])}")
+                complaint = f"Runaway: a task made {steps:,} steps:{bullets([line])}"
+                self._ran_away(complaint + self._real_cause(task))
+
+    def _real_cause(self, busy: Task) -> str:
+        """A host's heartbeats are meant to go on for ever. The test is stuck somewhere else."""
+        if self.body in (None, busy) or host_name(busy.context) is None:
+            return ""
+        line = self.body and waiting_line(self.body)
+        return f"\nThe test itself is still waiting:{bullets([line])}" if line else ""
 
     def task_exited(self, task: Task) -> None:
         self._steps.pop(task, None)

@@ -79,7 +79,7 @@ class NetworkEvent:
 
     Attributes:
         task: The number of the task that caused it. None if the network itself did.
-        subject: Such as "web -> db".
+        subject: Such as "web:20001 -> db:80".
         fate: What then happened to a packet on its way, such as "delayed".
         ends: How and when its way ended, such as "arrived". A repeated datagram has two.
         is_fault: Whether it is more than a packet that went as usual.

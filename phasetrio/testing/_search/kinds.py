@@ -122,3 +122,4 @@ LOSS = ChoiceKind("loss", 3, SOMETIMES, offered=True)  # 1 drops a datagram, and
 # `any_moment`.
 MOMENT = ChoiceKind("moment", 3, UNIFORM, offered=True)  # How many sixteenths early it returns.
 MOMENT_ASLEEP = ChoiceKind("idle", 3, AT_MOST_ONCE, offered=True, drifts=True)  # Or in this gap.
+MOMENT_AWAKE = ChoiceKind("pass", 3, AT_MOST_ONCE, offered=True, drifts=True)  # Or after this pass.

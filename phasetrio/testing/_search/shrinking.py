@@ -166,7 +166,8 @@ def _with_a_moment_moved(plan: Plan) -> Iterator[Plan]:
     if not (delays := [each for each in plan if each[0].amount]):
         return
     for kind, subject, count in [each for each in plan if each[0] in (MOMENT, MOMENT_ASLEEP)][:2]:
-        call, rest = subject or count, _without(plan, (kind, subject, count), *delays)
+        call = count if kind is MOMENT else subject  # Which call of `any_moment` it is about.
+        rest = _without(plan, (kind, subject, count), *delays)
         for number in range(1, _FEW + 1):
             yield rest | {(MOMENT, 0, call): number}
         for number in range(1, 2 * _FEW):

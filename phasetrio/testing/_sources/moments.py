@@ -14,18 +14,18 @@ import trio
 
 from ..._core import to_seconds
 from ..._trio_internals.probe import find_mismatch
-from ..._trio_internals.scheduling import is_about_to_jump
+from ..._trio_internals.scheduling import is_about_to_jump, next_deadline
 from .._runtime.control import current_scheduler
 from .._runtime.instruments import Hooks
-from .._runtime.virtual_time import seconds_to_next_deadline
 from .._search.descriptions import Description
-from .._search.kinds import MOMENT, MOMENT_ASLEEP
+from .._search.kinds import MOMENT, MOMENT_ASLEEP, MOMENT_AWAKE
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ..._core import Delay
     from .._runtime.scheduler import Scheduler
+    from .._runtime.tasks import Pass
     from .._search.chooser import Chooser
     from .._search.points import Pick
     from .._search.schedule import ChoiceId
@@ -55,7 +55,8 @@ async def any_moment(within: Delay) -> None:
     """Return at a moment that the explorer picks, no more than `within` seconds from now.
 
     It tries both ends and each quarter of that time, and each moment in it at which every task
-    has just fallen asleep. In the default run, and outside the explorer, it sleeps for all of it.
+    has just fallen asleep. With ``max_lag``, it also tries the end of each pass of trio's
+    scheduler. In the default run, and outside the explorer, it sleeps for all of that time.
     """
     seconds = to_seconds(within)
     if not 0 <= seconds < math.inf:
@@ -85,21 +86,33 @@ async def _sleep_or_wake_early(
     scheduler: Scheduler, seconds: float, number: int, describe: Callable[[float], Description]
 ) -> None:
     """A few fixed points would miss a short window, such as between a reply and a save."""
-    chooser, offered_at = scheduler.chooser, math.nan
+    chooser, deadlines = scheduler.chooser, scheduler.deadlines
+    assert deadlines is not None
+    offered_at = None  # Trio may look for I/O twice in one gap.
 
-    def offer(timeout: float) -> None:
+    def offer(choice_id: ChoiceId) -> None:
+        if chooser.choose(choice_id, 2, lambda _: describe(trio.current_time())).value:
+            sleep.cancel()
+
+    def pass_begins(this_pass: Pass) -> None:
+        if this_pass.users and not sleep.cancel_called:
+            choice_id = chooser.next_id(MOMENT_AWAKE, number)
+            if chooser.limits.max_lag or chooser.stored_value(choice_id):
+                offer(choice_id)
+
+    def after_io_wait(timeout: float) -> None:
         nonlocal offered_at
-        now = trio.current_time()
-        if now != offered_at and is_about_to_jump(timeout) and seconds_to_next_deadline() > 0:
+        now = deadlines.now()
+        if now != offered_at and is_about_to_jump(timeout) and now < next_deadline():
             offered_at = now
-            choice_id = chooser.next_id(MOMENT_ASLEEP, number)
-            if chooser.choose(choice_id, 2, lambda _: describe(now)).value:
-                sleep.cancel()
+            offer(chooser.next_id(MOMENT_ASLEEP, number))
 
-    hooks = Hooks(after_io_wait=offer)
+    hooks = Hooks(after_io_wait=after_io_wait)
+    scheduler.on_pass_decided.append(pass_begins)
     trio.lowlevel.add_instrument(hooks)
     try:
         with trio.CancelScope() as sleep:
             await trio.sleep(seconds)
     finally:
         trio.lowlevel.remove_instrument(hooks)
+        scheduler.on_pass_decided.remove(pass_begins)

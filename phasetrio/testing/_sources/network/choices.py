@@ -92,7 +92,7 @@ class PacketChoices:
             before, after = data[max(0, cut - 12) : cut], data[cut : cut + 12]
             return f"{packet} was split between {before!r} and {after!r}"
 
-        if len(data) > 2 and self._put_off(
+        if len(data) > 2 and self._matters_on_arrival(
             self._choose(BYTE_BY_BYTE, 2, lambda _: f"{packet} came a byte at a time")
         ):
             packet.note("a byte at a time")
@@ -103,7 +103,7 @@ class PacketChoices:
             self._id(CUT), len(data), describe, checksum_input=CUT.name, matters=False
         )
         if len(data) <= _SHORT:
-            self._put_off(pick)
+            self._matters_on_arrival(pick)
         else:
             chooser.leave_to_sampling(CUT)
         if not pick.value:
@@ -122,7 +122,9 @@ class PacketChoices:
             delay = low + fraction * (high - low)
             return Description(f"{subject} took {_ms(delay)} in place of {_ms(low)}")
 
-        value = self._put_off(choose_sixteenths(chooser, self._id(kind), listed, describe))
+        value = self._matters_on_arrival(
+            choose_sixteenths(chooser, self._id(kind), listed, describe)
+        )
         if value:
             self._packet.note(f"{part} delayed".lstrip())
         return high if value == PARTS else low + value / PARTS * (high - low)
@@ -134,7 +136,7 @@ class PacketChoices:
         chooser = self._options.chooser
         return None if chooser is None else chooser.choose(self._id(kind), count, describe)
 
-    def _put_off(self, pick: Pick | None) -> int:
+    def _matters_on_arrival(self, pick: Pick | None) -> int:
         """Its value. If even the default never reaches anyone, the search need try no other."""
         if pick is None:
             return 0

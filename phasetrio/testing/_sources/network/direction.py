@@ -41,7 +41,7 @@ class _Arrived:
     """
 
     data: memoryview
-    ends_read_at: float
+    ends_read_at: float | None
 
 
 class Direction:
@@ -59,11 +59,15 @@ class Direction:
         self._has_sent_reset = False
 
     def send(self, content: bytes | Signal) -> None:
+        if isinstance(content, bytes):
+            # Even if it goes nowhere. A writer that never blocked would keep time from passing.
+            self.unread += len(content)
         if self._has_sent_reset or self._router.is_closing:
             return
         packet = self._router.log.packet(
-            self._sender.boot.machine,
+            self._sender,
             self.receiver.boot.machine,
+            self.receiver.local[1],
             content.value if isinstance(content, Signal) else content,
         )
         choices = self._router.choices.about(packet)
@@ -75,7 +79,6 @@ class Direction:
         if isinstance(content, Signal):
             self._queue(_Piece(packet, content, self._due(choices.delay), is_last=True))
             return
-        self.unread += len(content)
         first, *rest = choices.pieces(content)
         self._queue(_Piece(packet, first, self._due(choices.delay), is_last=not rest))
         if rest:
@@ -129,7 +132,7 @@ class Direction:
         elif receiver.refuses_bytes():
             self._free(len(piece.content))
         else:
-            ends_read_at = math.nan if piece.is_last else now
+            ends_read_at = None if piece.is_last else now
             self._arrived.append(_Arrived(memoryview(piece.content), ends_read_at))
 
     @property

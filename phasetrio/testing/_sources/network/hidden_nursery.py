@@ -22,9 +22,13 @@ class HiddenNursery:
             return bool(await self._manager.__aexit__(kind, raised, traceback))
         except BaseExceptionGroup as group:
             [error, *others] = group.exceptions
-            # The nursery takes its own `Cancelled` out of the body's group by making a new one.
-            if others or raised is None or {*map(id, members(error))} - {*map(id, members(raised))}:
+            if others or raised is None or not _is_part_of(error, raised):
                 raise
         if error is not raised:
             raise error
         return False
+
+
+def _is_part_of(error: BaseException, whole: BaseException) -> bool:
+    """If the body raises a group, the nursery makes a new one without its own `Cancelled`."""
+    return set(map(id, members(error))) <= set(map(id, members(whole)))

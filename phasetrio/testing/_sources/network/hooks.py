@@ -56,9 +56,7 @@ class _Hooks(trio.abc.SocketFactory, trio.abc.HostnameResolver):
         sock.proto = proto
         return TrioSocket(sock)
 
-    async def getaddrinfo(
-        self, host: bytes | None, port: Any, family: int = 0, *rest: int, **named: int
-    ) -> Any:
+    async def getaddrinfo(self, host: bytes | None, port: Any, family: int = 0, *rest: int) -> Any:
         await trio.lowlevel.checkpoint()
         address = host and self.resolve(host.decode("ascii", "replace"))
         kind, proto, flags = rest
@@ -115,10 +113,10 @@ def _take_over(hooks: _Hooks, real: socket.socket) -> TrioSocket:
     """A simulated socket with the address and the state of `real`, which is closed."""
     if type(real) is not socket.socket:
         raise TypeError(f"expected object of type 'socket.socket', not {type(real).__name__!r}")
+    if _is_connected(real):
+        why = "a real socket that is connected cannot join the simulated network"
+        raise error(errno.EISCONN, why)
     with real:
-        if _is_connected(real):
-            why = "a real socket that is connected cannot join the simulated network"
-            raise error(errno.EISCONN, why)
         family, address = _ipv4_address(real)
         sock = hooks.open_socket(family, real.type)
         try:

@@ -14,14 +14,16 @@ if TYPE_CHECKING:
     from ..._runtime.scheduler import Scheduler
     from ..._search.points import Pick
     from .routing import Machine
+    from .sockets import Socket
 
 _MOST_BYTES_SHOWN = 48
 
 
 def show_bytes(data: bytes) -> str:
-    if len(data) <= _MOST_BYTES_SHOWN:
-        return repr(data)
-    return f"{data[:_MOST_BYTES_SHOWN]!r}... ({len(data):,} bytes)"
+    shown = data[:_MOST_BYTES_SHOWN]
+    if len(repr(shown)) > 2 * _MOST_BYTES_SHOWN:  # Mostly escapes, which say little.
+        shown = shown[:8]
+    return repr(data) if len(shown) == len(data) else f"{shown!r}... ({len(data):,} bytes)"
 
 
 @attrs.define(eq=False)
@@ -72,12 +74,11 @@ class Log:
         self._now = now
         self._scheduler = None if scheduler is None or scheduler.chooser.is_quick else scheduler
 
-    def packet(self, source: Machine, target: Machine, content: bytes | str) -> Packet:
-        packet = Packet(source, target, content)
+    def packet(self, sender: Socket, target: Machine, port: int, content: bytes | str) -> Packet:
+        packet = Packet(sender.boot.machine, target, content)
         if self._scheduler is not None:
-            packet.event = self._add(
-                self._scheduler, f"{source.name} -> {target.name}", packet.what
-            )
+            subject = f"{sender.boot.name}:{sender.local[1]} -> {target.name}:{port}"
+            packet.event = self._add(self._scheduler, subject, packet.what)
         return packet
 
     def fault(self, subject: str, what: str) -> None:

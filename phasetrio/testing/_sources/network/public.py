@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVarTuple, final
 
 from trio.lowlevel import enable_ki_protection
 
-from ...._core import check_callable, enter_scope_of, live_loop, name_of, to_seconds
+from ...._core import check_callable, to_seconds
 from ...._simulation import HOST, NETWORK
 from ..._runtime.control import current_scheduler
-from ..._runtime.no_loop import is_loop_left_out
-from ..._runtime.waits import descendants
 from .choices import Choices
 from .hidden_nursery import HiddenNursery
 from .hooks import simulating
+from .host_tasks import HostTasks, stop_varying, task_name
 from .log import Log
 from .routing import Router
 from .timeline import Timeline
-from .trio_sockets import EndlessWaitError
 
 if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -54,6 +51,11 @@ async def open_network(
         loss: Whether it may drop or repeat a datagram.
     """
     low, high = _range_of(latency)
+    for name, flag in {"split": split, "reset": reset, "loss": loss}.items():
+        if flag not in (True, False):
+            raise TypeError(
+                f"{name} must be True or False, not {flag!r}. The explorer chooses when"
+            )
     if NETWORK.get() is not None:
         raise RuntimeError("this trio run already has a simulated network. Add hosts to that one")
     scheduler = current_scheduler()
@@ -93,7 +95,7 @@ class Network:
 
     def __init__(self, router: Router, nursery: trio.Nursery) -> None:
         self._router = router
-        self._nursery = nursery
+        self._tasks = HostTasks(nursery)
         self._hosts: dict[Machine, Host] = {}
 
     def __repr__(self) -> str:
@@ -106,7 +108,7 @@ class Network:
             raise TypeError(f"the name of a host must be a string, not {name!r}")
         machine = self._router.find(name) or self._router.add(name)
         if machine not in self._hosts:
-            self._hosts[machine] = Host(machine, self._nursery)
+            self._hosts[machine] = Host(machine, self._tasks)
         return self._hosts[machine]
 
     def partition(self, *groups: Iterable[str | Host]) -> None:
@@ -155,9 +157,9 @@ class Network:
 class Host:
     """A machine with its own address and ports. `Network.host` gives one."""
 
-    def __init__(self, machine: Machine, nursery: trio.Nursery) -> None:
+    def __init__(self, machine: Machine, tasks: HostTasks) -> None:
         self._machine = machine
-        self._nursery = nursery
+        self._tasks = tasks
 
     def __repr__(self) -> str:
         return f"<Host {self.name!r} at {self.address}>"
@@ -179,8 +181,8 @@ class Host:
 
         If the host has crashed, this restarts it.
         """
-        run = partial(_put_on, self._boot_for(async_fn), async_fn, *args)
-        self._nursery.start_soon(run, name=name or _task_name(async_fn))
+        run = partial(self._tasks.run, self._boot_for(async_fn), async_fn, *args)
+        self._tasks.nursery.start_soon(run, name=name or task_name(async_fn))
 
     async def start(
         self, async_fn: Callable[..., Awaitable[object]], *args: object, name: object = None
@@ -191,9 +193,9 @@ class Host:
             RuntimeError: if the host crashes before that.
         """
         boot = self._boot_for(async_fn)
-        run = partial(_put_on, boot, async_fn)
+        run = partial(self._tasks.run, boot, async_fn)
         try:
-            return await self._nursery.start(run, *args, name=name or _task_name(async_fn))
+            return await self._tasks.nursery.start(run, *args, name=name or task_name(async_fn))
         except RuntimeError as error:
             if boot.has_crashed:
                 error.add_note(f"The host {self.name!r} crashed while the task was starting.")
@@ -210,7 +212,7 @@ class Host:
             )
         if not (machine.is_down or router.is_closing):
             router.log.fault(self.name, "crashed")
-            _stop_varying(machine.boot)
+            stop_varying(machine.boot)
             machine.crash()
 
     def _boot_for(self, async_fn: object) -> Boot:
@@ -223,50 +225,12 @@ class Host:
         return machine.boot
 
 
-def _put_on(boot: Boot, *args: Any, **task_status: Any) -> Awaitable[None]:
-    """Trio calls this in the new task's context, so the task has its host before its first step."""
-    HOST.set(boot)
-    return _run_on(boot, *args, **task_status)
-
-
-async def _run_on(
-    boot: Boot, async_fn: Callable[..., Awaitable[object]], *args: object, **task_status: object
-) -> None:
-    """The nursery is what a crash cancels. It also owns the task's timers and other handles."""
-    __tracebackhide__ = True
-    try:
-        async with HiddenNursery() as nursery:
-            boot.nurseries[nursery] = None
-            if boot.has_crashed:
-                nursery.cancel_scope.cancel()
-            if not is_loop_left_out() and live_loop() is not None:
-                enter_scope_of(nursery)
-            if not inspect.isawaitable(coroutine := async_fn(*args, **task_status)):
-                raise TypeError(
-                    f"a host runs an async function, and {name_of(async_fn)} is not one"
-                )
-            await coroutine
-            if (scheduler := current_scheduler()) is not None:
-                scheduler.stop_varying([nursery.parent_task])  # Only our own code is left.
-    except* EndlessWaitError:
-        pass
-    finally:
-        boot.nurseries.pop(nursery, None)
-
-
-def _stop_varying(boot: Boot) -> None:
-    """A crashed process runs no clean-up, so the order of these tasks' last steps is no race."""
-    if (scheduler := current_scheduler()) is not None:
-        for nursery in boot.nurseries:
-            scheduler.stop_varying(descendants(nursery.parent_task))
-
-
 @enable_ki_protection
 def _crash_every_host(router: Router, nursery: trio.Nursery) -> None:
     for machine in router.by_name.values():
-        _stop_varying(machine.boot)
+        stop_varying(machine.boot)
     nursery.cancel_scope.cancel()
-    router.begin_closing()
+    router.begin_closing(nursery)
 
 
 def _check_open(router: Router) -> None:
@@ -276,12 +240,3 @@ def _check_open(router: Router) -> None:
 
 def _names(machines: Iterable[Machine]) -> str:
     return ", ".join(each.name for each in sorted(machines, key=lambda each: each.number))
-
-
-def _task_name(async_fn: object) -> str:
-    """As trio would name it."""
-    while isinstance(async_fn, partial):
-        async_fn = async_fn.func
-    with suppress(AttributeError):
-        return f"{async_fn.__module__}.{async_fn.__qualname__}"  # type: ignore[attr-defined]
-    return repr(async_fn)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from .choices import Choices
     from .log import Log
-    from .sockets import Socket
+    from .sockets import Address, Socket
     from .timeline import Timeline
 
 ANY = "0.0.0.0"
@@ -94,11 +94,18 @@ class Boot:
         for nursery in list(self.nurseries):
             nursery.cancel_scope.cancel()
 
-    def receiver(self, kind: int, address: str, port: int) -> Socket | None:
-        """Of several that share a port, the latest."""
+    def receiver(
+        self, kind: int, address: str, port: int, source: Address | None = None
+    ) -> Socket | None:
+        """Of several that share a port, the one that is most particular, or else the latest."""
         sockets = {} if self.has_crashed else self.receiving.get((kind, port), {})
-        matches = [each for each in sockets if each.local[0] in (address, ANY)]
-        return max(reversed(matches), key=lambda each: each.local[0] != ANY, default=None)
+        matches = [
+            each
+            for each in sockets
+            if each.local[0] in (address, ANY) and each.remote in (None, source)
+        ]
+        matches.sort(key=lambda each: (each.remote is not None, each.local[0] != ANY))
+        return matches[-1] if matches else None
 
 
 class Router:
@@ -106,7 +113,7 @@ class Router:
 
     Attributes:
         sockets: Every one that is open, even if its host has crashed.
-        is_closing: The block has ended, and is waiting for crashed tasks to exit.
+        is_closing: The block has ended, and is waiting for the tasks of `nursery` to exit.
     """
 
     def __init__(self, timeline: Timeline, choices: Choices, log: Log) -> None:
@@ -117,6 +124,7 @@ class Router:
         self.by_address: dict[str, Machine] = {}
         self.sockets: dict[Socket, None] = {}
         self.is_closing = self.is_closed = False
+        self.nursery: trio.Nursery | None = None
         self._held: dict[Callable[[], object], None] = {}
         self.main = self.add("main")
 
@@ -169,8 +177,8 @@ class Router:
         for fn in held:
             fn()
 
-    def begin_closing(self) -> None:
-        self.is_closing = True
+    def begin_closing(self, nursery: trio.Nursery) -> None:
+        self.is_closing, self.nursery = True, nursery
         for machine in self.by_name.values():
             machine.boot.crash()
         for each in list(self.sockets):

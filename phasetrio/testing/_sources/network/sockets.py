@@ -53,6 +53,7 @@ class Socket(SimulatedSocket):
         self.local: Address = ANY, 0
         self.remote: Address | None = None
         self.is_closed = False
+        self.advice = ""  # For the message of a connection that was refused.
         self._options: dict[tuple[int, int], int | bytes] = dict.fromkeys(_BUFFERS, _BUFFER_SIZE)
         self._error = 0  # For the next call, as with `SO_ERROR`.
         self._fileno = next(_FILENOS)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...._system.sockets import CONNECT_HAS_BEGUN, RESET_ON_CLOSE
 from .direction import Direction, Signal
-from .routing import ANY, error
+from .routing import ANY, LOOPBACK, error
 from .sockets import Address, Socket, would_block
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class TcpSocket(Socket):
             self.remote = address
             return
         self._is_connecting, self._error = True, 0
-        packet = self.router.log.packet(self.boot.machine, target, f"connect to port {address[1]}")
+        packet = self.router.log.packet(self, target, address[1], "connect")
         self._send_attempt(packet, address)
         raise BlockingIOError(CONNECT_HAS_BEGUN, "the connection has yet to be made")
 
@@ -126,6 +126,8 @@ class TcpSocket(Socket):
         listener = packet.target.boot.receiver(self.type, *address)
         if not isinstance(listener, TcpSocket) or listener._backlog is None:
             packet.note_end("refused", is_fault=packet.target.is_down)
+            if packet.target.boot.receiver(self.type, LOOPBACK, address[1]) is not None:
+                self.advice = f". That port of {packet.target.name!r} is bound only to {LOOPBACK}"
             self._error = errno.ECONNREFUSED
         elif len(listener._unaccepted) > listener._backlog:
             packet.note("held by a full backlog")

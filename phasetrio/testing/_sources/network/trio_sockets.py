@@ -6,6 +6,7 @@ import errno
 import math
 import operator
 import socket
+from contextlib import suppress
 from selectors import EVENT_READ, EVENT_WRITE
 from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
@@ -13,17 +14,22 @@ import trio
 from trio.lowlevel import Abort, enable_ki_protection
 
 from ...._system.sockets import describe_error
+from ..._runtime.waits import ancestors
 from .routing import error
-from .sockets import NETWORK_HAS_CLOSED, Address, Socket
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
+    from .sockets import Address, Socket
+
 T = TypeVar("T")
 
 
-class EndlessWaitError(trio.ClosedResourceError):
-    """The block has ended, and a shielded task would otherwise wait on its socket for ever."""
+class EndlessWait(BaseException):
+    """Ends a host's task that the block is waiting for, and that is shielded with no deadline.
+
+    It is no `Exception`, so that a library does not turn it into an error of its own.
+    """
 
 
 class TrioSocket(trio.socket.SocketType):
@@ -111,14 +117,16 @@ class TrioSocket(trio.socket.SocketType):
     async def connect(self, address: Any) -> None:
         try:
             address = await self._resolve(address)
-            if await self._try(self._sock.connect, address):
+            with suppress(BlockingIOError):
+                await self._try(self._sock.connect, address)
                 return
             await self.wait_writable()
         except trio.Cancelled:
             self.close()
             raise
         if code := self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            raise OSError(code, f"Error connecting to {address!r}: {describe_error(code)}")
+            why = describe_error(code) + self._sock.advice
+            raise OSError(code, f"Error connecting to {address!r}: {why}")
 
     async def wait_writable(self) -> None:
         self._sock.check_open()
@@ -166,8 +174,9 @@ class TrioSocket(trio.socket.SocketType):
         return (await self.recvfrom_into(buffer, nbytes, flags))[0]
 
     async def recvmsg(self, bufsize: int, ancbufsize: int = 0, flags: int = 0, /) -> Any:
-        data, address = await self.recvfrom(bufsize, flags)
-        return data, [], 0, address
+        is_datagram = self.type == socket.SOCK_DGRAM
+        data, address = await self.recvfrom(2**16 if is_datagram else bufsize, flags)
+        return data[:bufsize], [], socket.MSG_TRUNC * (len(data) > bufsize), address
 
     async def recvmsg_into(self, *_: Any) -> NoReturn:
         raise error(errno.EOPNOTSUPP, "a simulated socket has recvmsg, but not recvmsg_into")
@@ -184,29 +193,34 @@ class TrioSocket(trio.socket.SocketType):
         return str(found[0][4][0]), int(found[0][4][1])
 
     @enable_ki_protection
-    async def _try(self, fn: Callable[..., T], *args: object) -> list[T]:
-        """A checkpoint and the result, unless `fn` would block. Then the list is empty."""
+    async def _try(self, fn: Callable[..., T], *args: object) -> T:
+        """This is a checkpoint, unless `fn` raises `BlockingIOError`."""
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            result = [fn(*args)]
+            result = fn(*args)
         except BlockingIOError:
-            return []
-        except Exception:
-            await trio.lowlevel.cancel_shielded_checkpoint()
             raise
-        await trio.lowlevel.cancel_shielded_checkpoint()
+        except Exception:
+            await self._yield()
+            raise
+        await self._yield()
         return result
+
+    async def _yield(self) -> None:
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        # Trio lets a call return once it has had its effect. But the code after a send, such as
+        # saving what was just acknowledged, must not run on a host that has crashed meanwhile.
+        if self._sock.boot.has_crashed:
+            await trio.lowlevel.checkpoint_if_cancelled()
 
     @enable_ki_protection
     async def _call(self, event: int, fn: Callable[..., T], *args: object) -> T:
-        if result := await self._try(fn, *args):
-            return result[0]
+        with suppress(BlockingIOError):
+            return await self._try(fn, *args)
         while True:
             await self._wait(event)
-            try:
+            with suppress(BlockingIOError):
                 return fn(*args)
-            except BlockingIOError:
-                pass
 
     @enable_ki_protection
     async def _wait(self, event: int) -> None:
@@ -215,8 +229,12 @@ class TrioSocket(trio.socket.SocketType):
         if event in sock.watchers:
             doing = "reading" if event == EVENT_READ else "writing"
             raise trio.BusyResourceError(f"another task is already {doing} this socket")
-        if sock.router.is_closing and trio.current_effective_deadline() == math.inf:
-            raise EndlessWaitError(NETWORK_HAS_CLOSED)
+        if (
+            sock.router.is_closing
+            and trio.current_effective_deadline() == math.inf
+            and any(each.parent_nursery is sock.router.nursery for each in ancestors(task))
+        ):
+            raise EndlessWait
 
         def wake() -> None:
             del sock.watchers[event]

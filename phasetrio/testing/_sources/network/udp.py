@@ -63,7 +63,7 @@ class UdpSocket(Socket):
             raise error(errno.EMSGSIZE)
         self._raise_pending_error()
         if not self.boot.has_crashed:
-            packet = self.router.log.packet(self.boot.machine, target, data)
+            packet = self.router.log.packet(self, target, address[1], data)
             self._send(packet, data, (source, self.local[1]), address)
         return len(data)
 
@@ -85,10 +85,10 @@ class UdpSocket(Socket):
 
     def _arrive(self, packet: Packet, data: bytes, source: Address, address: Address) -> None:
         packet.mattered()
-        receiver = packet.target.boot.receiver(self.type, *address)
+        receiver = packet.target.boot.receiver(self.type, *address, source)
         if packet.is_cut_off:
             packet.note_end("dropped by the partition", is_fault=True)
-        elif not isinstance(receiver, UdpSocket) or receiver.remote not in (None, source):
+        elif not isinstance(receiver, UdpSocket):
             packet.note_end("refused", is_fault=packet.target.is_down)
             if self.remote == address:
                 due = self.router.timeline.now() + self.router.choices.low
