@@ -59,7 +59,7 @@ async def read_after_writes(
 
 @pytest.mark.phasetrio
 async def test_an_ordinary_test_sees_nothing_wrong():
-    await read_after_writes(crash, store.TakesAnyReply, store.RepliesBeforeSaving)
+    await read_after_writes(crash, client=store.TakesAnyReply, replica=store.RepliesBeforeSaving)
 
 
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="a stale read")
