@@ -63,19 +63,19 @@ async def test_an_ordinary_test_sees_nothing_wrong():
 
 
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="a stale read")
-@pytest.mark.phasetrio(explore=1000)
+@pytest.mark.phasetrio(explore=100)
 async def test_the_explorer_finds_the_late_message():
     await read_after_writes(no_fault, client=store.TakesAnyReply)
 
 
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="a stale read")
-@pytest.mark.phasetrio(explore=1000)
+@pytest.mark.phasetrio(explore=100)
 async def test_the_explorer_finds_the_partition():
     await read_after_writes(partition, client=store.SettlesForOne)
 
 
 @pytest.mark.xfail(raises=AssertionError, strict=True, reason="a stale read")
-@pytest.mark.phasetrio(explore=1000)
+@pytest.mark.phasetrio(explore=100)
 async def test_the_explorer_finds_the_crash():
     await read_after_writes(crash, replica=store.RepliesBeforeSaving)
 

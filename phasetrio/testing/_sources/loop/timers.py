@@ -119,6 +119,8 @@ class StallingTime(TimeBase):
 
     def seconds_to_timers(self) -> list[float]:
         """How far off the first two lists of timers are, which are among the heap's first three."""
+        if not self._timers.heap:
+            return []
         now = int(self._read_clock())
         expiries = sorted(
             int(expiry) for expiry, _, _ in self._timers.heap[:3] if isinstance(expiry, int)

@@ -62,9 +62,7 @@ async def _run_on(
             if has_loop:
                 enter_scope_of(nursery)
             if not inspect.isawaitable(coroutine := async_fn(*args, **task_status)):
-                raise TypeError(
-                    f"a host runs an async function, and {name_of(async_fn)} is not one"
-                )
+                raise TypeError(f"a host runs an async function, not {name_of(async_fn)}")
             await coroutine
             if (scheduler := current_scheduler()) is not None:
                 scheduler.stop_varying([nursery.parent_task])  # Only our own code is left.

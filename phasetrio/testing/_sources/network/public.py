@@ -53,9 +53,7 @@ async def open_network(
     low, high = _range_of(latency)
     for name, flag in {"split": split, "reset": reset, "loss": loss}.items():
         if flag not in (True, False):
-            raise TypeError(
-                f"{name} must be True or False, not {flag!r}. The explorer chooses when"
-            )
+            raise TypeError(f"{name} must be True or False, not {flag!r}")
     if NETWORK.get() is not None:
         raise RuntimeError("this trio run already has a simulated network. Add hosts to that one")
     scheduler = current_scheduler()

@@ -215,12 +215,16 @@ class TrioSocket(trio.socket.SocketType):
 
     @enable_ki_protection
     async def _call(self, event: int, fn: Callable[..., T], *args: object) -> T:
-        with suppress(BlockingIOError):
+        try:
             return await self._try(fn, *args)
+        except BlockingIOError:
+            pass
         while True:
             await self._wait(event)
-            with suppress(BlockingIOError):
+            try:
                 return fn(*args)
+            except BlockingIOError:
+                pass
 
     @enable_ki_protection
     async def _wait(self, event: int) -> None:
