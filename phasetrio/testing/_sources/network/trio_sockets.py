@@ -102,7 +102,7 @@ class TrioSocket(trio.socket.SocketType):
     def _needs_a_descriptor(self, *_: object) -> NoReturn:
         raise error(errno.EOPNOTSUPP, "a simulated socket has no real descriptor")
 
-    detach = dup = share = _needs_a_descriptor
+    detach = dup = _needs_a_descriptor
 
     async def bind(self, address: Any) -> None:
         address = await self._resolve(address, socket.AI_PASSIVE)
