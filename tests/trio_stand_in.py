@@ -11,7 +11,7 @@ import trio
 
 import phasetrio
 
-# The tests that can tell the two apart, and how. docs/scopes.md lists the same.
+# The tests that can tell the two apart, and how. docs/reference/scopes.md lists the same.
 DIFFERENCES = {
     "test_current_statistics": "it counts all tasks, and the shared loop has some",
     "test_lock_handover": "it counts the entries of a private table, which we also use",

@@ -33,7 +33,7 @@ MARKS = {
     "udp_refused": hears_refused_datagrams,
 }
 
-# Where one event falls elsewhere among the other socket's, for a reason that docs/net.md lists.
+# Where one event falls elsewhere among the other socket's. docs/reference/net.md says why.
 MOVED = {
     "nobody_reading": "s close cleanly",  # Closes are first in, first out.
     "write_before_a_reset_is_noticed": "s close with error",  # The same.

@@ -361,7 +361,7 @@ def test_the_oracle_corpus_passes_with_recording_on(part):
 
 def test_every_kind_of_work_has_a_queue_and_is_documented():
     kinds = {*WorkKind, "step"} - {WorkKind.RESOURCE}  # A resource is never run.
-    manual = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/tracing.md").read_text(encoding="utf-8")
     assert set(QUEUES) == kinds
     assert [kind for kind in kinds if f'``"{kind}"``' not in Event.__doc__] == []
     assert [kind for kind in kinds if f"`{kind}`" not in manual] == []
