@@ -59,21 +59,27 @@ class EventEmitter(events.EventEmitter):
     # Written out, since pyright forgets the `Self` of an alias.
 
     def addListener(self, name: Hashable, listener: Listener) -> Self:
+        """The same as ``add_listener``."""
         return self.add_listener(name, listener)
 
     def prependListener(self, name: Hashable, listener: Listener) -> Self:
+        """The same as ``prepend_listener``."""
         return self.prepend_listener(name, listener)
 
     def prependOnceListener(self, name: Hashable, listener: Listener) -> Self:
+        """The same as ``prepend_once_listener``."""
         return self.prepend_once_listener(name, listener)
 
     def removeAllListeners(self, name: Hashable = None) -> Self:
+        """The same as ``remove_all_listeners``."""
         return self.remove_all_listeners(name)
 
     def removeListener(self, name: Hashable, listener: Listener) -> Self:
+        """The same as ``remove_listener``."""
         return self.remove_listener(name, listener)
 
     def setMaxListeners(self, limit: float) -> Self:
+        """The same as ``set_max_listeners``."""
         return self.set_max_listeners(limit)
 
 

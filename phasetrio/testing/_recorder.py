@@ -36,7 +36,7 @@ class Entry:
 
 @final
 class Recorder:
-    """Call it with a label to record that label.
+    """Records the order of events in a test. Call it with a label, and later check `labels`.
 
     Attributes:
         entries: An `Entry` for each call, oldest first.

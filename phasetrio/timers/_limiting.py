@@ -88,14 +88,11 @@ class Limited(Generic[P, R_co]):
 
     @enable_ki_protection
     def flush(self) -> R_co:
-        """Make the pending call now, if any, and end the burst.
+        """Make the pending call now, if there is one, even if the scope has been cancelled.
 
-        Returns the result of the function's latest run. For an ``async def`` that is
-        a promise, so ``await d.flush()`` also waits for a run that is under way.
-
-        This also makes a call whose timer was dropped when the scope was cancelled. If the
-        caller's scope has stopped too, or it has none, an ``async def`` gives its coroutine.
-        Await that inside a shielded scope.
+        Returns the result of the function's latest run. For an ``async def``, await that result,
+        which also waits for a run that is under way. After a cancellation, await it inside a
+        shield. It raises `~phasetrio.AbortError` if the latest run was itself cancelled.
         """
         was_dropped = not self.pending
         if (call := self._end_burst()) is not None:
@@ -313,11 +310,14 @@ def debounce(
     trailing: bool = True,
     max_wait: Delay | None = None,
 ) -> Limited[P, Any]:
-    """Put off calls to `fn` until none has been asked for in `wait`.
+    """Return a function that calls `fn` only once you have not called it for `wait` seconds.
+
+    Its timer belongs to the current scope, so cancelling that scope drops a pending call. To keep
+    it at shutdown, call `Limited.flush` in a ``finally`` block.
 
     Args:
-        fn: What to call.
-        wait: How long a silence ends a burst.
+        fn: What to call. It gets the arguments of the latest call.
+        wait: The seconds without a call that end a burst of calls.
         leading: Make a burst's first call at once.
         trailing: At the end of a burst, make the last call that was held back.
         max_wait: During a burst that goes on, make a call this often.
@@ -340,7 +340,7 @@ def throttle(
 def throttle(
     fn: Callable[P, object], wait: Delay, *, leading: bool = True, trailing: bool = True
 ) -> Limited[P, Any]:
-    """Call `fn` at most once in each `wait`.
+    """Return a function that calls `fn` at most once in each `wait` seconds.
 
     Args:
         fn: What to call.

@@ -82,7 +82,7 @@ def test_tests_that_cannot_be_explored_keep_their_plain_result(run, xdist):
             "*test_restless*: not explored, since its default run does not repeat*",
             "*test_real_clock: not explored, since it asks for the real clock",
             "*test_own_runner: 1 run(s), exhaustive*",
-            "explored 2 test(s) in 5 run(s), 2 of them to the end within max_lag=0 and*",
+            "explored 2 test(s) in 5 run(s), 2 of them exhaustively within max_lag=0 and*",
             "to try slow I/O too, add --phasetrio-max-lag=8",
             "5 test(s) ran trio but were not explored:",
             "  2, since its default run does not pass, nor any other that was tried",

@@ -13,17 +13,20 @@ LOGGER = logging.getLogger("phasetrio")
 
 @final
 class NoLoopError(RuntimeError):
-    """The call needs a running loop, and this task or thread has none."""
+    """There is no current scope here. Open one with `open_nursery`, or use `run`."""
 
 
 @final
 class ScopeClosedError(RuntimeError):
-    """The scope has exited, so it can own nothing more."""
+    """The scope's block has exited, so nothing more can be scheduled in it."""
 
 
 @final
 class AbortError(Exception):
-    """The work behind a promise was cancelled, or its scope ended first."""
+    """A promise will never get its value, because its work was cancelled or its scope ended.
+
+    Unlike `trio.Cancelled`, this is an ordinary `Exception`, so ``except Exception`` catches it.
+    """
 
     _routine = False
 

@@ -31,10 +31,10 @@ def open_nursery(
     *,
     strict_exception_groups: bool | None = None,
 ) -> AbstractAsyncContextManager[trio.Nursery]:
-    """`trio.open_nursery`, for a nursery that owns callbacks as well as tasks.
+    """Like `trio.open_nursery`, but the nursery owns timers and other callbacks too.
 
-    Its scope, ``scope_of(nursery)``, is current in the block and in every child task, whoever
-    starts it. Errors leave the block as they leave any nursery.
+    It waits for those that its block or any of its tasks schedule, cancels them if it is cancelled,
+    and raises their errors. It works in any trio run, with no need for `run`.
 
     Args:
         loop: The loop to join. By default the current one, or the trio run's shared loop.
@@ -50,11 +50,13 @@ def open_nursery(
 
 @enable_ki_protection
 def scope_of(nursery: trio.Nursery, loop: Loop | None = None) -> Scope:
-    """The scope that a trio nursery owns.
+    """Return a `Scope` whose callbacks belong to `nursery`, which may be a plain trio one.
 
-    Its ref'd handles hold the nursery open as tasks do, cancelling the nursery cancels
-    them, and their errors are raised in it. It is not made current: use its methods.
-    It is in `loop`, or else the current loop, or else the trio run's shared loop.
+    The nursery waits for them, cancels them and raises their errors, as it does for tasks. This
+    does not change the current scope, so schedule with the methods of the result.
+
+    The callbacks run on `loop`. By default that is the current loop, or else one that the whole
+    trio run shares.
     """
     if not isinstance(nursery, trio.Nursery):
         raise TypeError(f"expected a trio.Nursery, not {nursery!r}")

@@ -38,9 +38,10 @@ def open_loop(
     on_unhandled_rejection: RejectionHandler | None = None,
     slow_callback: Delay | None = None,
 ) -> AbstractAsyncContextManager[Loop]:
-    """Start a loop, whose main script is the block's body up to its first checkpoint.
+    """Start a new loop inside a trio run. Most programs need only `open_nursery`.
 
-    The block exits when its body has ended and nothing ref'd is left.
+    The body, up to its first checkpoint, is what Node calls the main script. The block exits when
+    the body has ended, and so has every callback and task that is not unref'd.
 
     Args:
         startup: The loop waits for any timer due within this many seconds before it
@@ -70,10 +71,10 @@ def open_scope(
     on_error: ErrorHandler | None = None,
     on_unhandled_rejection: RejectionHandler | None = None,
 ) -> AbstractAsyncContextManager[Scope]:
-    """Open a scope, and make it current. The block waits for the scope's ref'd handles.
+    """Open a scope that is not a nursery. It owns the callbacks that its block schedules.
 
-    An error in one of its callbacks cancels the scope, and leaves the block in one flat
-    `ExceptionGroup`.
+    The block waits for them, apart from those that are unref'd. If one raises, the scope is
+    cancelled, and the error leaves the block in one flat `ExceptionGroup`.
 
     Args:
         loop: The loop to join. By default the current one, or a new one if there is none.
@@ -108,12 +109,13 @@ def run(
 @overload
 def run(main: Callable[[*Ts], T], *args: *Ts, **options: Unpack[RunOptions]) -> T: ...
 def run(main: Callable[[*Ts], Any], *args: *Ts, **options: Unpack[RunOptions]) -> Any:
-    """Run ``main(*args)``, sync or async, as the main script of a loop in a new trio run.
+    """Run ``main(*args)``, sync or async, and then its callbacks, as Node runs a script.
 
-    Returns main's result once the loop has ended; if that is a promise, its value; and
-    None if main was cancelled. `options` are those of `open_loop` and of `trio.run`.
-    Errors come out in one flat `ExceptionGroup`, but `KeyboardInterrupt` and `SystemExit`
-    come out bare.
+    This starts a new trio run, and returns main's result when no work is left. If the result is a
+    promise, it returns its value. If main was cancelled, it returns None.
+
+    `options` are those of `open_loop` and of `trio.run`. Errors come out in one flat
+    `ExceptionGroup`, apart from `KeyboardInterrupt` and `SystemExit`.
     """
     __tracebackhide__ = True
     check_callable(main)

@@ -42,7 +42,7 @@ Ts = TypeVarTuple("Ts")
 
 
 def current_scope() -> Scope:
-    """The scope that scheduling functions act on here.
+    """The scope that functions such as `set_timeout` use when they are called from here.
 
     Raises:
         NoLoopError: outside a loop, or on another thread.
@@ -53,10 +53,13 @@ def current_scope() -> Scope:
 
 @final
 class Scope:
-    """Owns callbacks: it waits for them, cancels them, and raises their errors.
+    """Owns callbacks as a nursery owns tasks.
 
-    Get one from `open_scope`, `scope_of`, `current_scope` or `Loop.root_scope`. Each
-    scheduling method is the function of the same name, acting on this scope.
+    It waits for them, cancels them, and raises their errors. `open_nursery` and `open_scope` each
+    open one, and `current_scope` and `scope_of` find it.
+
+    Functions such as `set_timeout` use the caller's scope. An object that outlives its callers,
+    such as a shared cache, should keep a scope that lasts and call these methods instead.
     """
 
     __slots__ = ("__weakref__", "_state")
@@ -81,7 +84,10 @@ class Scope:
 
     @enable_ki_protection
     def run(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
-        """Call ``fn(*args)`` now, with this scope current. If `fn` is async, await the result."""
+        """Call ``fn(*args)`` now, so that whatever it schedules belongs to this scope.
+
+        If `fn` is async, await the result.
+        """
         check_callable(fn)
         self._state.check_usable()
         result: T = self._as_current(call_here, fn, *args)
@@ -92,7 +98,7 @@ class Scope:
         return result
 
     def bind(self, fn: Callable[P, T]) -> Callable[P, T]:
-        """Wrap `fn` so that it always runs with this scope current, whoever calls it."""
+        """Return a function that calls `fn` through `run`, whoever its caller is."""
         check_callable(fn)
 
         @functools.wraps(fn)
@@ -114,27 +120,35 @@ class Scope:
         threads.call_threadsafe(self._state, fn, args)
 
     def set_timeout(self, fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
+        """`phasetrio.set_timeout`, in this scope."""
         return self._as_current(timeouts.set_timeout, fn, delay, *args)
 
     def set_interval(self, fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
+        """`phasetrio.set_interval`, in this scope."""
         return self._as_current(timeouts.set_interval, fn, delay, *args)
 
     def set_immediate(self, fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
+        """`phasetrio.set_immediate`, in this scope."""
         return self._as_current(immediates.set_immediate, fn, *args)
 
     def next_tick(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
+        """`phasetrio.next_tick`, in this scope."""
         self._as_current(jobs.next_tick, fn, *args)
 
     def queue_microtask(self, fn: Callable[[*Ts], object], *args: *Ts) -> None:
+        """`phasetrio.queue_microtask`, in this scope."""
         self._as_current(jobs.queue_microtask, fn, *args)
 
     def set_pending(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        """`phasetrio.set_pending`, in this scope."""
         return self._as_current(callbacks.set_pending, fn, *args)
 
     def on_idle(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        """`phasetrio.on_idle`, in this scope."""
         return self._as_current(callbacks.on_idle, fn, *args)
 
     def on_prepare(self, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        """`phasetrio.on_prepare`, in this scope."""
         return self._as_current(callbacks.on_prepare, fn, *args)
 
     def watch_readable(
@@ -144,6 +158,7 @@ class Scope:
         *args: *Ts,
         on_close: Callable[[], object] | None = None,
     ) -> Watcher:
+        """`phasetrio.watch_readable`, in this scope."""
         return self._as_current(watchers.watch_readable, fd, fn, *args, on_close=on_close)
 
     def watch_writable(
@@ -153,19 +168,23 @@ class Scope:
         *args: *Ts,
         on_close: Callable[[], object] | None = None,
     ) -> Watcher:
+        """`phasetrio.watch_writable`, in this scope."""
         return self._as_current(watchers.watch_writable, fd, fn, *args, on_close=on_close)
 
     def on_signal(self, signum: int, fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
+        """`phasetrio.on_signal`, in this scope."""
         return self._as_current(signals.on_signal, signum, fn, *args)
 
     def spawn(
         self, async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None = None
     ) -> Task[T]:
+        """`phasetrio.spawn`, in this scope."""
         return self._as_current(tasks.spawn, async_fn, *args, name=name)
 
     def run_in_thread(
         self, fn: Callable[[*Ts], T], *args: *Ts, abandon_on_cancel: bool = False
     ) -> Promise[T]:
+        """`phasetrio.run_in_thread`, in this scope."""
         run_in_thread = threads.run_in_thread
         return self._as_current(run_in_thread, fn, *args, abandon_on_cancel=abandon_on_cancel)
 
@@ -225,7 +244,7 @@ def current_loop() -> Loop:
 
 
 def current_phase() -> Phase:
-    """The phase that the current loop is in. A drain counts as the phase that it follows."""
+    """The phase that the current loop is in. A tick or a microtask is in the one it follows."""
     return _current_loop().phase
 
 
@@ -256,7 +275,7 @@ class Loop:
 
     @property
     def phase(self) -> Phase:
-        """The phase that holds the token."""
+        """The phase that the loop is in."""
         return self._state.phase
 
     def handles(self) -> list[Handle]:

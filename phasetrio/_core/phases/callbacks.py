@@ -165,7 +165,7 @@ def gets_close_callback(scope: ScopeState) -> bool:
 
 @enable_ki_protection
 def set_pending(fn: Callable[[*Ts], object], *args: *Ts) -> Handle:
-    """Call ``fn(*args)`` in the next pending phase, as an I/O callback that was put off."""
+    """Call ``fn(*args)`` in the next pending phase, which comes after the timers."""
     return start_handle(Pending, fn, args)
 
 

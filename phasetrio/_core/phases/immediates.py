@@ -38,7 +38,10 @@ _CHECK = Phase.CHECK
 
 @enable_ki_protection
 def set_immediate(fn: Callable[[*Ts], object], *args: *Ts) -> Immediate:
-    """Call ``fn(*args)`` in the next check phase."""
+    """Call ``fn(*args)`` once the loop has next looked for I/O, in its check phase.
+
+    Every task that is ready to run now takes a step first, so this can batch their requests.
+    """
     handle: Immediate = Immediate()
     handle._scope = scope = scope_here()
     handle._fn = fn
@@ -79,7 +82,7 @@ class Immediate(Handle):
 
     @enable_ki_protection
     def unref(self) -> Self:
-        """Stop holding the scope open, or keeping poll awake."""
+        """Let the scope exit, and let the loop wait for I/O, without running this first."""
         self._ensure_registered()
         return super().unref()
 

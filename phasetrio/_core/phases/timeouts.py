@@ -33,10 +33,13 @@ Ts = TypeVarTuple("Ts")
 
 @enable_ki_protection
 def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Timeout:
-    """Call ``fn(*args)`` in a timers phase, no sooner than `delay` from now.
+    """Call ``fn(*args)`` once, no sooner than `delay` from now.
 
-    `delay` is in seconds, or a `~datetime.timedelta`. It is rounded up to whole
-    milliseconds, one at least. `math.inf` means never.
+    The current scope waits for the timer, and cancels it if the scope is cancelled. An async `fn`
+    runs as a task.
+
+    `delay` is in seconds, or a `~datetime.timedelta`. It is rounded up to whole milliseconds, one
+    at least. `math.inf` means never.
     """
     timer: Timeout = Timeout()
     timer._scope = scope = scope_here()
@@ -75,10 +78,11 @@ def set_timeout(fn: Callable[[*Ts], object], delay: Delay = 0, *args: *Ts) -> Ti
 
 @enable_ki_protection
 def set_interval(fn: Callable[[*Ts], object], delay: Delay, *args: *Ts) -> Timeout:
-    """Call ``fn(*args)`` every `delay`, counted from the start of the last call.
+    """Call ``fn(*args)`` every `delay` seconds, until the timer or its scope is cancelled.
 
-    An interval never catches up. If `fn` is async, a run is skipped while the task
-    of the last one lives.
+    Each delay counts from the start of the last call, so lateness adds up. For a fixed rate, use
+    `phasetrio.timers.every`. If `fn` is async, a call is skipped while the last one is still
+    running.
     """
     check_callable(fn)
     return start_handle(Interval, fn, args, to_duration(delay))

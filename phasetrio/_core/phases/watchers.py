@@ -148,6 +148,7 @@ class Watcher(Descriptor):
 
     @enable_ki_protection
     def cancel(self) -> None:
+        """Stop watching. ``on_close`` is then called in the close phase."""
         if self._fn is not None and self._close_callback is not None:
             self._scope.loop.check_thread()
             check_stack_room()

@@ -172,7 +172,7 @@ class AsyncCall(Promise[T], Reaction):
         scope = self._scope
         if not scope.may_queue_job(self._context):
             self._close()
-            self._abort("the async function was cut off in an endless chain")
+            self._abort("the async function was in an endless chain after its scope had stopped")
             return
         if scope.loop.tracks_origins:
             frame = self._coroutine.cr_frame  # type: ignore[attr-defined]

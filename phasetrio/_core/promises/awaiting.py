@@ -160,9 +160,9 @@ def await_promise(promise: Settleable) -> Generator[Any, Any, Any]:
 
 @enable_ki_protection
 async def flush() -> None:
-    """Wait until the drain is done: every tick and microtask, and all that they queue.
+    """Wait until every tick and microtask has run, and all those that they queue.
 
-    No callback of a phase starts between the end of the drain and your next step.
+    No timer, immediate or I/O callback starts between the last of them and your next line.
     """
     if DRIVER.is_async_function:
         await checkpoint()  # Its driver sees this, and raises a clear error.

@@ -169,8 +169,12 @@ class Settleable:
             return
         self._handlers += 1  # So that it is reported only once.
         phase = self._scope.loop.phase.value
-        notes = (*rejection.notes, f"Unhandled rejection, noticed in the {phase} phase")
-        self._scope.report_rejection(rejection.error, self, notes)
+        note = (
+            f"Unhandled rejection, noticed in the {phase} phase: nothing was awaiting this task or "
+            "promise when it failed. If you await it later, call its catch() when you start it, "
+            "or await it with the others in Promise.all_settled"
+        )
+        self._scope.report_rejection(rejection.error, self, (*rejection.notes, note))
 
 
 def _wrong_thread_promise(scope: ScopeState) -> Settleable:

@@ -42,7 +42,10 @@ Ts = TypeVarTuple("Ts")
 
 @final
 class Task(Promise[T_co]):
-    """The promise of a trio task's result. Made by `spawn`."""
+    """A task that `spawn` started, and the promise of its result.
+
+    Cancelling an ``await`` of it does not cancel the task. Call `cancel` for that.
+    """
 
     __slots__ = ("_handle",)
 
@@ -65,7 +68,7 @@ class Task(Promise[T_co]):
         self._handle.cancel()
 
     def ref(self) -> Self:
-        """Hold the scope open while the task runs. Every task starts out so."""
+        """Make the scope wait for this task. That is the default, so this only undoes `unref`."""
         self._handle.ref()
         return self
 
@@ -75,7 +78,7 @@ class Task(Promise[T_co]):
         return self
 
     def has_ref(self) -> bool:
-        """Whether the task is ref'd, as opposed to unref'd."""
+        """False after `unref`, and true again after `ref`."""
         return self._handle.has_ref()
 
     def __repr__(self) -> str:
@@ -244,10 +247,13 @@ def start_task(
 
 @enable_ki_protection
 def spawn(async_fn: Callable[[*Ts], Awaitable[T]], *args: *Ts, name: str | None = None) -> Task[T]:
-    """Run ``async_fn(*args)`` as a trio task that the current scope owns.
+    """Start ``async_fn(*args)`` as a trio task, and return a `Task` to await for its result.
 
-    Its first step is queued as a microtask. If it raises and nothing awaits
-    or handles the `Task`, that is an unhandled rejection.
+    The task belongs to the current scope, and its first step runs as a microtask. A timeout around
+    ``await task`` ends only the wait, and not the task.
+
+    If the task raises while nothing awaits it or has a ``catch`` on it, the error cancels the scope
+    at once. So await several tasks together, with `Promise.all` or `Promise.all_settled`.
     """
     scope = scope_here()
     if scope.fast_thread == get_ident() and callable(async_fn):

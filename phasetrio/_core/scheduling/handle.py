@@ -53,7 +53,7 @@ class CancelAwareCallback:
 
 
 class Handle(Work):
-    """Something scheduled, which its scope waits for and can cancel."""
+    """A scheduled callback. Its scope waits for it, and cancels it if the scope is cancelled."""
 
     __slots__ = ("__weakref__", "_args", "_context", "_fn", "_refd", "_scope")
 
@@ -78,7 +78,7 @@ class Handle(Work):
 
     @property
     def callback(self) -> Callable[..., object] | None:
-        """The function to call, or None once it has been freed."""
+        """The function to call, or None once the handle has let go of it."""
         return self._fn
 
     @property
@@ -88,7 +88,7 @@ class Handle(Work):
 
     @property
     def origin(self) -> Origin | None:
-        """Where this was scheduled. Known under ``debug=True``."""
+        """The line that scheduled this. It is recorded under ``debug=True``."""
         return self._origin
 
     @enable_ki_protection
@@ -119,7 +119,7 @@ class Handle(Work):
 
     @enable_ki_protection
     def ref(self) -> Self:
-        """Hold the scope open while active. Every handle starts out so."""
+        """Make the scope wait for this handle. That is the default, so this only undoes `unref`."""
         scope = self._scope
         if not self._refd:
             if self.active:
@@ -135,7 +135,10 @@ class Handle(Work):
 
     @enable_ki_protection
     def unref(self) -> Self:
-        """Stop holding the scope open. The callback still runs if the scope lasts."""
+        """Let the scope exit without waiting for this handle, which it then cancels.
+
+        The callback still runs if something else keeps the scope open for long enough.
+        """
         scope = self._scope
         if self._refd and self in scope.handles:
             scope.loop.check_thread()
@@ -147,7 +150,7 @@ class Handle(Work):
         return self
 
     def has_ref(self) -> bool:
-        """Whether this is ref'd, as opposed to unref'd."""
+        """False after `unref`, and true again after `ref`."""
         return self._refd
 
     def hasRef(self) -> bool:

@@ -27,7 +27,10 @@ TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, "S
 
 @enable_ki_protection
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
-    """Call ``fn(*args)`` as soon as the current callback or step ends, before any microtask."""
+    """Call ``fn(*args)`` when the current callback returns, or at the task's next checkpoint.
+
+    Ticks run before promise handlers, timers, immediates and I/O. A tick cannot be cancelled.
+    """
     scope = scope_here()
     if scope.fast_thread == get_ident() and callable(fn):  # The fast path of `queue_tick`.
         ticks = scope.ticks

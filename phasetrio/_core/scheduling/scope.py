@@ -141,8 +141,9 @@ class ScopeState:
 
     def _raise_closed(self) -> NoReturn:
         raise ScopeClosedError(
-            "this scope has exited. Schedule on one that is still open, such as "
-            "loop.root_scope, or open another with phasetrio.open_scope()"
+            "this scope has exited, so nothing more can be scheduled in it. If an object that "
+            "requests share was made during one of them, make it in a block that lasts as long "
+            "as the app. Otherwise open another scope, with phasetrio.open_nursery()"
         )
 
     def may_queue_job(self, context: Context) -> bool:

@@ -46,13 +46,13 @@ class UncontrolledWarning(UserWarning):
 @final
 @attrs.frozen
 class Failure:
-    """One way in which a program failed, shrunk to the fewest choices that are not the default.
+    """One way in which a program failed, shrunk to a few changes from the default order.
 
     Attributes:
         schedule: A string for `replay`, or for the mark's ``schedule=``.
         error: What the program raised.
-        explanation: Those choices, in one line.
-        details: Several lines: the error, then the time, task and line of each choice, and then
+        explanation: Those changes, in one line.
+        details: Several lines: the error, then the time, task and line of each change, and then
             any lines that use the same state and ran in another order than in a passing run.
         labels: What had been recorded.
         found_in_run: The number of the first run that failed like this, from 1.
@@ -146,25 +146,29 @@ def explore(
     max_iterations: int | None = None,
     **loop_options: Any,
 ) -> Exploration:
-    """Run `main` under every order of tasks and callbacks that real timing could give it.
+    """Look for races: run `main` many times on virtual time, each time in another order.
 
-    `main`, sync or async, is given a `Recorder` if it accepts one argument. It is the main
-    script of a fresh loop on virtual time, with ``startup=0`` and ``debug=True`` unless
-    `loop_options` say otherwise.
+    The explorer varies the order of tasks and callbacks, close deadlines, and whatever `choose`,
+    `cancel_anywhere` and `open_network` offer it. It returns the failures, and does not raise them.
+
+    `main` may be sync or async, and is given a `Recorder` if it accepts one argument. It runs as in
+    `phasetrio.run`, with ``startup=0`` and ``debug=True`` unless `loop_options` say otherwise.
 
     Args:
         max_runs: The search stops after this many. Shrinking a failure takes more.
-        max_stall: The longest stall of the clock.
+        max_stall: The most seconds that the process may lose at once, as on a busy machine.
+            Deadlines that are this close may expire together.
         seed: Decides which orders are sampled, if they do not all fit in `max_runs`.
-        max_lag: How many passes a runnable task may fall behind, as it would if its
-            checkpoint were real I/O.
+        max_lag: How many passes of trio's scheduler a task may sit out, as it would if its
+            ``await`` were real I/O. Use 8 if mocks or memory streams stand for I/O.
         patch_time: Have `time.monotonic`, `time.time`, `time.perf_counter` and `time.sleep`
             follow the virtual clock.
         max_failures: Stop at this many distinct failures.
         max_seconds: Real seconds for searching and shrinking together. What has been found by
             then is kept. A run is never cut short, so the last few may go over.
         patience: Real seconds to wait for a thread or a descriptor.
-        max_iterations: The limit for a runaway.
+        max_iterations: A run fails with `StuckError` if the loop goes round this many times
+            while `main` is waiting.
     """
     check_count("max_runs", max_runs, 1)
     if max_failures is not None:
@@ -272,7 +276,7 @@ def replay(
 def note_schedule(error: BaseException, chooser: Chooser, ways: Sequence[str] = ()) -> None:
     """Say how the error came about, and give `ways` to replay it."""
     first, *others = ways or [f"schedule={chooser.schedule!r}"]
-    notes = [f"This came after {chooser.explanation}.", f"To reproduce it: {first}"]
+    notes = [f"What led to this: {chooser.explanation}.", f"To reproduce it: {first}"]
     # Not `add_note`, which a frozen dataclass refuses.
     vars(error).setdefault("__notes__", []).extend(notes + [f"Or: {way}" for way in others])
 

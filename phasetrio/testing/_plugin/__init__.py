@@ -48,13 +48,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--phasetrio-max-lag",
         type=_whole_number(least=0),
         metavar="N",
-        help="in exploring, let a runnable task fall up to N passes behind",
+        help="when exploring, let a task sit out up to N passes of trio's scheduler, as it would "
+        "on real I/O. Use 8 if mocks stand for I/O (default 0)",
     )
     add(
         "--phasetrio-max-stall",
         type=seconds,
         metavar="SECONDS",
-        help="in exploring, let the clock stall for up to this long (default 0.002)",
+        help="when exploring, let deadlines that are this close expire together, as on a busy "
+        "machine (default 0.002)",
     )
     add(
         "--phasetrio-max-seconds",
@@ -66,7 +68,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--phasetrio-patch-time",
         action="store_true",
         default=None,
-        help="in exploring, put time.monotonic, time.time and time.sleep on the virtual clock",
+        help="when exploring, put time.monotonic, time.time and time.sleep on the virtual clock",
     )
     add(
         "--phasetrio-strict",
@@ -111,7 +113,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "phasetrio(clock='autojump', explore=0, max_lag=0, schedule=None, **loop_options): "
-        "run the test's body as the main script of a phasetrio loop",
+        "run the test on virtual time in a phasetrio loop, and in up to `explore` orders",
     )
     if (schedule := config.option.phasetrio_schedule) is not None:
         from .._search.schedule import ScheduleError, decode

@@ -55,7 +55,7 @@ def _totals(explored: Tests, *, has_flag: bool) -> Iterator[str]:
         each["phasetrio_bounds"] for each in explored.values() if each["phasetrio_exhaustive"]
     ]
     within = f" within {', or '.join(sorted(set(bounds)))}" if bounds else ""
-    ended = f"{len(bounds)} of them to the end{within}"
+    ended = f"{len(bounds)} of them exhaustively{within}"
     yield f"explored {len(explored)} test(s) in {runs} run(s), {ended}"
     if any(each.startswith("max_lag=0 ") for each in bounds):
         in_mark = "" if has_flag else ", or max_lag=8 in the mark"

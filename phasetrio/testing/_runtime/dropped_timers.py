@@ -28,5 +28,6 @@ class DroppedTimers(Observer):
             return ""
         return (
             f"\nThe last timers that a scope's cancellation dropped:{bullets(self._latest)}\n"
-            "If another task was relying on one, set it in a scope that lasts: see scope.bind."
+            "A timer belongs to the scope of the code that set it. If other tasks rely on one, "
+            "keep a scope that outlasts them, and call its set_timeout method."
         )

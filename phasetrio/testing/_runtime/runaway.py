@@ -16,7 +16,7 @@ _SAMPLE = 60
 
 @final
 class StuckError(AssertionError):
-    """The program is deadlocked, or is caught in an endless chain of callbacks."""
+    """The program is deadlocked, or keeps running without getting to its end."""
 
 
 def bullets(lines: Iterable[object]) -> str:
@@ -52,7 +52,7 @@ class RunawayDetector(Observer):
         loop = loop_of(work)
         baseline = self._baselines.setdefault(loop, loop.iteration)
         if (iterations := loop.iteration - baseline) >= self.max_iterations:
-            self._suspect(work, f"the loop ran {iterations:,} iterations without rest")
+            self._suspect(work, f"the loop ran {iterations:,} iterations while the test waited")
 
     def _suspect(self, work: Work, complaint: str) -> None:
         self._sample.append(str(describe(work)))

@@ -85,10 +85,9 @@ class _Settler(RunawayDetector):
 
 
 async def run_until_idle(max_iterations: int = 10_000) -> None:
-    """Run everything that needs no time to pass, thread and file jobs included.
+    """Run everything that needs no time to pass, such as ticks, immediates and thread jobs.
 
-    Time stands still, so in the main script this does not wait out ``startup``:
-    immediates run, and a zero timer does not.
+    A timer takes at least a millisecond, so even one with no delay does not run.
 
     Raises:
         StuckError: if the loop is still busy after `max_iterations`.
@@ -102,7 +101,7 @@ async def run_until_idle(max_iterations: int = 10_000) -> None:
 
 
 async def advance(seconds: Delay, *, max_iterations: int = 10_000) -> None:
-    """Move virtual time on, stopping at every deadline to run until idle.
+    """Move virtual time on by `seconds`, and run everything that falls due, in order.
 
     Whatever is due at the very end runs too.
 

@@ -62,11 +62,11 @@ _IN_A_GAP = ("just after every task fell asleep", "just before a deadline", "as 
 
 @contextmanager
 def cancel_anywhere() -> Iterator[trio.CancelScope]:
-    """A `trio.CancelScope` that the explorer cancels at any one moment, or never.
+    """A `trio.CancelScope` that the explorer cancels at a different moment in each run.
 
-    The moments are those at which a real cancellation could arrive: between any two steps or
-    callbacks, and while every task is asleep. In the default run, and outside the explorer, it
-    is never cancelled.
+    Put one operation inside it, and afterwards check that nothing has leaked. The moments are those
+    at which a real cancellation could arrive: between any two steps or callbacks, and while every
+    task is asleep. In some runs, and always outside the explorer, it is not cancelled.
     """
     source = _SOURCE_OF_THIS_RUN.get()
     with trio.CancelScope() as cancel_scope:

@@ -52,11 +52,11 @@ def choose_sixteenths(
 
 
 async def any_moment(within: Delay) -> None:
-    """Return at a moment that the explorer picks, no more than `within` seconds from now.
+    """Sleep for up to `within` seconds. The explorer picks how long, to time a fault.
 
-    It tries both ends and each quarter of that time, and each moment in it at which every task
-    has just fallen asleep. With ``max_lag``, it also tries the end of each pass of trio's
-    scheduler. In the default run, and outside the explorer, it sleeps for all of that time.
+    It tries both ends and each quarter of that time, and each moment in it at which every task has
+    just fallen asleep. With ``max_lag``, it also tries the end of each pass of trio's scheduler. In
+    the default run, and outside the explorer, it sleeps for all of that time.
     """
     seconds = to_seconds(within)
     if not 0 <= seconds < math.inf:
