@@ -1,9 +1,11 @@
 """Random numbers and real clocks: what the explorer controls, and what it only notices."""
 
+import asyncio
 import logging
 import os
 import pickle
 import random
+import re
 import secrets
 import sys
 import time
@@ -12,10 +14,12 @@ import uuid
 from time import monotonic
 
 import freezegun
+import httpx
 import pytest
 import trio
 
 import phasetrio as pt
+from phasetrio import testing
 from phasetrio.testing import StuckError, choose, explore, replay
 
 SHARED_GENERATOR = random.Random()
@@ -104,6 +108,44 @@ def test_a_source_that_is_not_controlled_is_named_with_its_line(read, name):
     found = explore(read)
     assert not found.exhaustive
     assert f"{name} test_explorer_sources.py:{read.__code__.co_firstlineno}" in str(found)
+
+
+def test_a_reading_by_a_library_names_that_library():
+    def main():
+        httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200))).get("http://a")
+
+    assert re.search(r"at _client.py:\d+ in httpx \(try patch_time=True\)", str(explore(main)))
+
+
+def test_patch_time_is_not_given_as_the_cause_of_a_failure():
+    def main():
+        time.monotonic()
+        assert choose([True, False], label="luck")
+
+    [failure] = explore(main, patch_time=True).failures
+    assert "time1=1" in failure.schedule
+    assert "luck" in failure.explanation
+    assert "virtual clock" not in failure.explanation + failure.details
+
+
+async def enter_cancel_anywhere():
+    with testing.cancel_anywhere():
+        pass
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("cancel_anywhere", enter_cancel_anywhere),
+        ("any_moment", lambda: testing.any_moment(1)),
+        ("open_network", lambda: testing.open_network().__aenter__()),
+        ("open_tcp_relay", lambda: testing.open_tcp_relay(1).__aenter__()),
+        ("advance", lambda: testing.advance(1)),
+    ],
+)
+def test_a_tool_that_is_used_on_asyncio_says_what_to_do(name, use):
+    with pytest.raises(RuntimeError, match=f"{name} works only inside a trio run.*anyio suite"):
+        asyncio.run(use())
 
 
 def test_a_clock_that_is_given_as_a_job_is_noticed():

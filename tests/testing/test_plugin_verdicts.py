@@ -390,6 +390,34 @@ def test_a_source_that_is_not_controlled_is_named(run):
     result.stdout.fnmatch_lines(["*not exhaustive*os.urandom (through uuid4) at test_it.py:*"])
 
 
+def test_a_skipped_test_is_not_counted_as_explored(run):
+    source = """
+        pytestmark = [pytest.mark.anyio, pytest.mark.phasetrio(explore=5)]
+
+        @pytest.fixture(params=["trio", "asyncio"])
+        def anyio_backend(request):
+            return request.param
+
+        async def test_runs(): ...
+
+        @pytest.mark.skip
+        async def test_has_the_skip_mark(): ...
+
+        async def test_skips_itself():
+            pytest.skip()
+        """
+    result = run(source, FLAG, "--phasetrio-strict", trio_mode=False)
+    result.assert_outcomes(passed=1, skipped=5)
+    result.stdout.fnmatch_lines(
+        [
+            "*::test_skips_itself?trio?: not explored, since it is skipped",
+            "explored 1 test(s) in 1 run(s), 1 of them exhaustively *",
+            "1 test(s) ran trio but were not explored:",
+            "4 test(s) never ran trio",
+        ]
+    )
+
+
 def test_patch_time_in_the_mark_and_as_a_flag(run):
     source = """
         async def measure():

@@ -73,7 +73,7 @@ class Details:
 
 
 def details_of(error: BaseException, chooser: Chooser, evidence: Evidence) -> Details:
-    choices = list(chooser.choices.values())
+    choices = chooser.changes
     causes = [
         *_choices(choices, evidence),
         *_lag(choices, evidence),

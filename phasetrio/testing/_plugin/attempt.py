@@ -71,13 +71,13 @@ class Attempt:
     error: BaseException | None = attrs.field(default=None, init=False)
     has_begun: bool = attrs.field(default=False, init=False)
     has_replay_notes: bool = attrs.field(default=False, init=False)
+    has_run_trio: bool = attrs.field(default=False, init=False)
     has_page: bool = attrs.field(default=False, init=False)
     in_call: bool = attrs.field(default=False, init=False)
     shown: Attempt | None = attrs.field(default=None, init=False)
     control: Control = attrs.field(init=False)
     _test_loop: TestLoop = attrs.field(init=False)
     _loop_error: BaseException | None = attrs.field(default=None, init=False)
-    _has_run_trio: bool = attrs.field(default=False, init=False)
     _fixture_ran_trio: bool = attrs.field(default=False, init=False)
     _needs_fit_check: bool = attrs.field(default=False, init=False)
     _cleanup: ExitStack = attrs.field(factory=ExitStack, init=False)
@@ -160,7 +160,7 @@ class Attempt:
         self, main: Callable[..., Awaitable[object]], clock: trio.abc.Clock | None, style: RunStyle
     ) -> tuple[Callable[..., Awaitable[object]], trio.abc.Clock | None, trio.abc.Instrument]:
         """What the run is to have. The test's own clock wins over ours."""
-        self._has_run_trio = True
+        self.has_run_trio = True
         self._fixture_ran_trio |= not self.in_call
         if self.settings.marked:
             style = attrs.evolve(
@@ -222,7 +222,7 @@ class Attempt:
             self._needs_fit_check = False
             return error
         if self._needs_fit_check:
-            if was_call and not self._has_run_trio and error is None:
+            if was_call and not self.has_run_trio and error is None:
                 self._needs_fit_check = False
                 return MisuseError(_CANNOT_CONTROL)
             if (misfit := self._misfit(self.chooser, was_call=was_call)) is not None:
@@ -256,7 +256,7 @@ class Attempt:
         self.has_replay_notes = True
         chooser, _ = self.explained_by
         schedule = self.settings.schedule or chooser.schedule
-        ways = [f"schedule={schedule!r}"] * self.settings.marked
+        ways = [f"schedule={schedule!r} in the mark"] * self.settings.marked
         note_schedule(error, chooser, [*ways, replay_command(self.item, schedule)])
         if chooser.uncontrolled:
             things = ", or ".join(chooser.uncontrolled)

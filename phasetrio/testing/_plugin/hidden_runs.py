@@ -34,6 +34,8 @@ class HiddenRuns:
 
     def __init__(self, item: pytest.Function, settings: Settings) -> None:
         self.first_xfail: Run | None = None
+        self._has_run_trio = False
+        self._was_always_skipped = True
         self._item = item
         self._settings = settings
         marks = list(item.iter_markers("xfail"))
@@ -48,6 +50,8 @@ class HiddenRuns:
         attempt = Attempt(self._item, self._settings, chooser)
         reports = self.run(attempt, for_report=self._asks_pytest)
         error = attempt.error
+        self._has_run_trio |= attempt.has_run_trio
+        self._was_always_skipped &= isinstance(error, pytest.skip.Exception)
         is_xfail = isinstance(error, pytest.xfail.Exception) and not self._runs_xfail
         if self._asks_pytest:
             is_xfail = error is not None and not any(report.failed for report in reports)
@@ -59,6 +63,8 @@ class HiddenRuns:
 
     def search(self) -> Verdict:
         verdict = search_test(self._item.nodeid, self, self._settings)
+        if self._was_always_skipped:
+            return Verdict(not_explored="it is skipped" if self._has_run_trio else None)
         if self.first_xfail is None or verdict.failure is not None:
             return verdict
         return attrs.evolve(verdict, incomplete_reason="it found a failure that the test expects")

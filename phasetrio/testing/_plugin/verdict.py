@@ -30,7 +30,7 @@ _MOST_RUNS_WITHOUT_A_PASS = 30
 
 @attrs.frozen(kw_only=True)
 class Verdict:
-    """Either `not_explored` says why, or the test was explored.
+    """Either `not_explored` says why, or the test was explored. With no runs, it never ran trio.
 
     Attributes:
         failure: A shrunk run that is to fail the test.
@@ -51,6 +51,8 @@ class Verdict:
             if self.unconfirmed is not None:
                 found.append(("phasetrio_traceback", _format(self.unconfirmed)))
             return found
+        if not self.runs:
+            return []
         assert settings is not None
         found = [
             ("phasetrio_runs", self.runs),

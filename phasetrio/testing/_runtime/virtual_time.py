@@ -12,6 +12,7 @@ from trio.testing import MockClock, wait_all_tasks_blocked
 from ..._core import SECOND, Delay, TimerQueue, live_loop, running_loops, to_seconds
 from ..._trio_internals.deadlines import set_real_clock
 from .._real_time import real_seconds
+from .needs_trio import check_in_trio
 from .outside import OUTSIDE, PATIENCE, Outside
 from .runaway import RunawayDetector, StuckError
 
@@ -168,6 +169,7 @@ def _next_live_deadline() -> float:
 
 
 def _virtual_clock(caller: str) -> MockClock:
+    check_in_trio(caller)
     clock = trio.lowlevel.current_clock()
     if not isinstance(clock, MockClock):
         raise RuntimeError(

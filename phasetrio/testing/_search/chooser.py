@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import attrs
 
 from .descriptions import Description, Moment, NetworkEvent
+from .kinds import PATCH_TIME
 from .points import ChoicePoint, Pick
 from .schedule import Choice, ChoiceId, Plan, encode, explain
 
@@ -118,8 +119,13 @@ class Chooser:
         return encode(self.choices.values())
 
     @property
+    def changes(self) -> list[Choice]:
+        """The choices that led to this run's order. `patch_time` is the user's own setting."""
+        return [each for each in self.choices.values() if each.id[0] is not PATCH_TIME]
+
+    @property
     def explanation(self) -> str:
-        return explain(self.choices.values())
+        return explain(self.changes)
 
     def following(self, plan: Plan) -> Chooser:
         """A chooser for another run."""

@@ -32,6 +32,7 @@ from ...trace._events import members
 from .._runtime.control import Source, observe_loops
 from .._runtime.deadlines import jump_to_next_deadline
 from .._runtime.instruments import Hooks
+from .._runtime.needs_trio import check_in_trio
 from .._runtime.tasks import LOOP
 from .._runtime.virtual_time import seconds_to_next_deadline
 from .._runtime.waits import descendants, is_users, line_at, name_task, users_traceback
@@ -68,6 +69,7 @@ def cancel_anywhere() -> Iterator[trio.CancelScope]:
     at which a real cancellation could arrive: between any two steps or callbacks, and while every
     task is asleep. In some runs, and always outside the explorer, it is not cancelled.
     """
+    check_in_trio("cancel_anywhere")
     source = _SOURCE_OF_THIS_RUN.get()
     with trio.CancelScope() as cancel_scope:
         if source is None:

@@ -63,7 +63,7 @@ class Clocks(Source):
 
     def _read_real(self, call: Call, *args: object) -> Any:
         can_patch = call.name in _CLOCKS and threading.get_ident() == self._thread
-        self.chooser.lose_control(f"{call}{' (see patch_time)' * can_patch}")
+        self.chooser.lose_control(f"{call}{' (try patch_time=True)' * can_patch}")
         return call.original(*args)
 
     def _read_virtual(self, call: Call) -> Any:

@@ -17,6 +17,7 @@ from ..._trio_internals.probe import find_mismatch
 from ..._trio_internals.scheduling import is_about_to_jump, next_deadline
 from .._runtime.control import current_scheduler
 from .._runtime.instruments import Hooks
+from .._runtime.needs_trio import check_in_trio
 from .._search.descriptions import Description
 from .._search.kinds import MOMENT, MOMENT_ASLEEP, MOMENT_AWAKE
 
@@ -58,6 +59,7 @@ async def any_moment(within: Delay) -> None:
     just fallen asleep. With ``max_lag``, it also tries the end of each pass of trio's scheduler. In
     the default run, and outside the explorer, it sleeps for all of that time.
     """
+    check_in_trio("any_moment")
     seconds = to_seconds(within)
     if not 0 <= seconds < math.inf:
         raise ValueError(f"within must be finite and not negative, not {within!r}")

@@ -14,6 +14,7 @@ import trio
 from ..._core import to_seconds
 from ..._system.sockets import RESET_ON_CLOSE
 from .._runtime.control import current_chooser
+from .._runtime.needs_trio import check_in_trio
 from .._search.kinds import DELAY, RESET, SPLIT, ChoiceKind
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ async def open_tcp_relay(
         split: Whether it may deliver one write as several reads.
         reset: Whether it may reset a connection.
     """
+    check_in_trio("open_tcp_relay")
     if not isinstance(port, int) or isinstance(port, bool) or not 0 < port < 65536:
         raise ValueError(f"port must be a whole number from 1 to 65535, not {port!r}")
     if not 0 <= to_seconds(max_delay) < math.inf:

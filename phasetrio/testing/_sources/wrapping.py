@@ -56,7 +56,10 @@ class Call:
 
     @property
     def line(self) -> str:
-        return line_at(self.caller).place
+        """With its package, since a library's ``client.py`` could be taken for the user's."""
+        place = line_at(self.caller).place
+        is_in_package = self.caller.f_globals.get("__package__")
+        return f"{place} in {package_of(self.caller)}" if is_in_package else place
 
     def __str__(self) -> str:
         through = f" (through {self.through})" if self.through else ""

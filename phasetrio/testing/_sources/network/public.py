@@ -12,6 +12,7 @@ from trio.lowlevel import enable_ki_protection
 from ...._core import check_callable, to_seconds
 from ...._simulation import HOST, NETWORK
 from ..._runtime.control import current_scheduler
+from ..._runtime.needs_trio import check_in_trio
 from .choices import Choices
 from .hidden_nursery import HiddenNursery
 from .hooks import simulating
@@ -50,6 +51,7 @@ async def open_network(
         reset: Whether it may reset a connection.
         loss: Whether it may drop or repeat a datagram.
     """
+    check_in_trio("open_network")
     low, high = _range_of(latency)
     for name, flag in {"split": split, "reset": reset, "loss": loss}.items():
         if flag not in (True, False):
