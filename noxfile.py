@@ -45,7 +45,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def types(session: nox.Session) -> None:
-    """Run strict mypy on the source, then mypy and pyright on the files of typed usage."""
+    """Run strict mypy on the source for each system, then mypy and pyright on tests/typing."""
     session.install(".[test]", *group("types"))
     for platform in ("linux", "darwin", "win32"):
         session.run("mypy", "--platform", platform)
@@ -99,7 +99,10 @@ def published(session: nox.Session) -> None:
 
 @nox.session
 def windows(session: nox.Session) -> None:
-    """Run the tests with Windows Python under Wine. Needs micromamba, and Wine or apt-get."""
+    """Run the tests with Windows Python under Wine. It takes about 25 minutes.
+
+    It needs micromamba, and installs Wine with apt-get if that is missing.
+    """
     if not shutil.which("wine"):
         session.run("apt-get", "update", "-qq", external=True)
         install = ["apt-get", "install", "-y", "-qq", "--no-install-recommends"]

@@ -1,4 +1,16 @@
-"""Measure phasetrio beside uvloop, asyncio, plain trio and Node, and print Markdown tables."""
+"""Measure phasetrio beside uvloop, asyncio, plain trio and Node, and print Markdown tables.
+
+docs/reference/performance.md says where the time goes. This is what would lift the slow rows:
+
+- Ticks, immediates and promises: a compiled queue. It could not use trio's Ctrl-C protection,
+  which marks Python code objects.
+- Immediates that each set the next: a cheap public way to ask trio whether any task is runnable.
+  As it is, on the real clock and while none is, the loop makes a pass every few microseconds.
+- `await spawn(f)`: running the first step with no new trio task, which would lose `current_task()`.
+  Our 40% is making the handle and its promise (15%), starting the task and ending two turns from
+  an instrument (13%), and settling and awaiting (12%).
+- Ping-pong and echo: a compiled read loop.
+"""
 
 import argparse
 import gc
