@@ -88,7 +88,7 @@ def test_each_order_of_each_pass_takes_one_run():
 def test_one_run_short_is_not_exhaustive():
     found = explore(together(*(stepper(label, 2) for label in "abc")), max_runs=35)
     assert not found.exhaustive
-    assert "more orders than it had runs for" in str(found)
+    assert "more than it had runs for" in str(found)
 
 
 @pytest.mark.parametrize("max_lag", [0, 1, 3])

@@ -142,7 +142,7 @@ def test_work_left_behind_fails_the_test(run):
             "*ref'd work left:",
             "*- <timeout check, deadline 5.000, set at *test_it.py:9 in test_it>",
             "*- <task sleep_forever, set at *test_it.py:10 in test_it>",
-            "*Let it finish*",
+            "*Wait for it*",
         ],
         consecutive=True,
     )

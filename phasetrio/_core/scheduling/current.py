@@ -26,7 +26,7 @@ class _NoScope:
     def check_usable(self) -> NoReturn:
         raise NoLoopError(
             "no phasetrio loop is running here, and a plain trio nursery does not own callbacks. "
-            "Call this inside 'async with phasetrio.open_nursery()' or phasetrio.run(main), or "
+            "Call this inside phasetrio.run(main) or 'async with phasetrio.open_nursery()', or "
             "use a method of phasetrio.scope_of(nursery). To join a loop that another task "
             "opened, use 'async with phasetrio.open_scope(loop=loop)'"
         )

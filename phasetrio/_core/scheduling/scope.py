@@ -143,7 +143,8 @@ class ScopeState:
         raise ScopeClosedError(
             "this scope has exited, so nothing more can be scheduled in it. If an object that "
             "requests share was made during one of them, make it in a block that lasts as long "
-            "as the app. Otherwise open another scope, with phasetrio.open_nursery()"
+            "as the app. Otherwise use an open scope, such as loop.root_scope, or open another "
+            "with phasetrio.open_nursery()"
         )
 
     def may_queue_job(self, context: Context) -> bool:

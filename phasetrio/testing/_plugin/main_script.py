@@ -73,7 +73,7 @@ class TestLoop:
         if left := [each for each in handles if each.has_ref() and each.kind != "close"]:
             raise AssertionError(
                 f"The test returned with ref'd work left:{bullets(left)}\n"
-                "Let it finish, with 'await advance(seconds)' or 'await run_until_idle()'. "
+                "Wait for it, with 'await advance(seconds)' or 'await run_until_idle()'. "
                 "If it is meant to be left, call its cancel() or unref()."
             )
 

@@ -29,5 +29,5 @@ class DroppedTimers(Observer):
         return (
             f"\nThe last timers that a scope's cancellation dropped:{bullets(self._latest)}\n"
             "A timer belongs to the scope of the code that set it. If other tasks rely on one, "
-            "keep a scope that outlasts them, and call its set_timeout method."
+            "keep a scope that outlasts them, and use scope.set_timeout or scope.bind."
         )

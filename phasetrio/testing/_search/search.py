@@ -157,7 +157,7 @@ class Search:
         if self.strayed and not self._untried:
             return "some orders could not be reached, as when timers and sleeps are close"
         if has_more or self._too_many or self.strayed:
-            return "there are more orders than it had runs for"
+            return "there are too many orders: more than it had runs for"
         return None
 
     def _add_to_survey(self, chooser: Chooser) -> None:
