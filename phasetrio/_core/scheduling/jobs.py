@@ -29,7 +29,8 @@ TickEntry: TypeAlias = tuple[Callable[..., object], tuple[Any, ...], Context, "S
 def next_tick(fn: Callable[[*Ts], object], *args: *Ts) -> None:
     """Call ``fn(*args)`` when the current callback returns, or at the task's next checkpoint.
 
-    Ticks run before promise handlers, timers, immediates and I/O. A tick cannot be cancelled.
+    Ticks run before timers, immediates and I/O. They also run before promise handlers, unless one
+    of those queued the tick. A tick cannot be cancelled.
     """
     scope = scope_here()
     if scope.fast_thread == get_ident() and callable(fn):  # The fast path of `queue_tick`.
