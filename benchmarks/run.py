@@ -7,8 +7,8 @@ docs/reference/performance.md says where the time goes. This is what would lift 
 - Immediates that each set the next: a cheap public way to ask trio whether any task is runnable.
   As it is, on the real clock and while none is, the loop makes a pass every few microseconds.
 - `await spawn(f)`: running the first step with no new trio task, which would lose `current_task()`.
-  Our 40% is making the handle and its promise (15%), starting the task and ending two turns from
-  an instrument (13%), and settling and awaiting (12%).
+  The time that is not trio's goes to making the handle and its promise (15% of the whole),
+  starting the task and ending two turns from an instrument (13%), and settling and awaiting (12%).
 - Ping-pong and echo: a compiled read loop.
 """
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-MANUAL = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+OUTSIDE_DOCS = [ROOT / "README.md", ROOT / "CHANGELOG.md"]
+MANUAL = [*OUTSIDE_DOCS, *sorted((ROOT / "docs").rglob("*.md"))]
 RELEASED = Path(__file__).with_name("released_examples.md")
 
 
@@ -91,7 +92,7 @@ def test_a_released_example_prints_what_it_did(source, shown, tmp_path):
         assert without_what_may_change(printed) == without_what_may_change(shown)
 
 
-@pytest.mark.parametrize("page", MANUAL[:2], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", OUTSIDE_DOCS, ids=lambda page: page.name)
 def test_links_that_sphinx_does_not_check_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8"))
     assert links

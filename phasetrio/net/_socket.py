@@ -214,7 +214,7 @@ class Socket(Endpoint):
 
     @property
     def writable(self) -> bool:
-        """Whether `write` may be called, as it may until the socket is ended or destroyed."""
+        """Whether `write` may be called. It is false once the socket is ended or destroyed."""
         return self._duplex.writable.is_open
 
     @property

@@ -13,7 +13,10 @@ LOGGER = logging.getLogger("phasetrio")
 
 @final
 class NoLoopError(RuntimeError):
-    """There is no current scope here. Open one with `open_nursery`, or use `run`."""
+    """There is no current scope here. Open one with `open_nursery`, or use `run`.
+
+    From another thread, use `Scope.call_threadsafe`.
+    """
 
 
 @final

@@ -98,7 +98,7 @@ class Scope:
         return result
 
     def bind(self, fn: Callable[P, T]) -> Callable[P, T]:
-        """Return a function that calls `fn` through `run`, whoever its caller is."""
+        """Wrap `fn` so that whatever it schedules belongs to this scope, whoever calls it."""
         check_callable(fn)
 
         @functools.wraps(fn)
@@ -244,7 +244,7 @@ def current_loop() -> Loop:
 
 
 def current_phase() -> Phase:
-    """The phase that the current loop is in. A tick or a microtask is in the one it follows."""
+    """The phase that the current loop is in. In a tick or a microtask, the last one it entered."""
     return _current_loop().phase
 
 

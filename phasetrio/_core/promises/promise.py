@@ -323,7 +323,7 @@ class Then(BarePromise[T], Reaction):
     def _wait_for(self, source: Settleable) -> None:
         scope = self._scope
         if not scope.may_queue_job(self._context):
-            self._abort("the handler was in an endless chain after its scope had stopped")
+            self._abort("the handler was dropped from an endless chain, to let its scope close")
             return
         source._subscribe(self)
         if source._state == PENDING and scope.parent is not None:

@@ -141,10 +141,9 @@ class ScopeState:
 
     def _raise_closed(self) -> NoReturn:
         raise ScopeClosedError(
-            "this scope has exited, so nothing more can be scheduled in it. If an object that "
-            "requests share was made during one of them, make it in a block that lasts as long "
-            "as the app. Otherwise use an open scope, such as loop.root_scope, or open another "
-            "with phasetrio.open_nursery()"
+            "this scope has exited, so nothing more can be scheduled in it. Use one that is still "
+            "open, such as loop.root_scope, or open another with phasetrio.open_nursery(). A "
+            "shared object, such as a cache, must be created in a scope that outlasts its callers"
         )
 
     def may_queue_job(self, context: Context) -> bool:

@@ -55,8 +55,8 @@ def _totals(explored: Tests, *, has_flag: bool) -> Iterator[str]:
         each["phasetrio_bounds"] for each in explored.values() if each["phasetrio_exhaustive"]
     ]
     within = f" within {', or '.join(sorted(set(bounds)))}" if bounds else ""
-    ended = f"{len(bounds)} of them exhaustively{within}"
-    yield f"explored {len(explored)} test(s) in {runs} run(s), {ended}"
+    exhaustive = f"{len(bounds)} of them exhaustively{within}"
+    yield f"explored {len(explored)} test(s) in {runs} run(s), {exhaustive}"
     if any(each.startswith("max_lag=0 ") for each in bounds):
         in_mark = "" if has_flag else ", or max_lag=8 in the mark"
         yield f"to try slow I/O too, add --phasetrio-max-lag=8{in_mark}"

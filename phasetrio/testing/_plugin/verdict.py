@@ -30,7 +30,10 @@ _MOST_RUNS_WITHOUT_A_PASS = 30
 
 @attrs.frozen(kw_only=True)
 class Verdict:
-    """Either `not_explored` says why, or the test was explored. With no runs, it never ran trio.
+    """What came of searching one test.
+
+    If the test was explored, `runs` is at least 1. If it ran trio but was not explored,
+    `not_explored` says why. If neither is set, it was skipped before it ran trio.
 
     Attributes:
         failure: A shrunk run that is to fail the test.

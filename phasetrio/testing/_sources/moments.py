@@ -53,7 +53,7 @@ def choose_sixteenths(
 
 
 async def any_moment(within: Delay) -> None:
-    """Sleep for up to `within` seconds. The explorer picks how long, to time a fault.
+    """Sleep for up to `within` seconds, so that the explorer picks when your next line runs.
 
     It tries both ends and each quarter of that time, and each moment in it at which every task has
     just fallen asleep. With ``max_lag``, it also tries the end of each pass of trio's scheduler. In

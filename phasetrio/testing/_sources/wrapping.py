@@ -56,7 +56,7 @@ class Call:
 
     @property
     def line(self) -> str:
-        """With its package, since a library's ``client.py`` could be taken for the user's."""
+        """A library's ``client.py`` could be taken for the user's, so this names its package."""
         place = line_at(self.caller).place
         is_in_package = self.caller.f_globals.get("__package__")
         return f"{place} in {package_of(self.caller)}" if is_in_package else place
