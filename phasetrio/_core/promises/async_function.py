@@ -172,9 +172,7 @@ class AsyncCall(Promise[T], Reaction):
         scope = self._scope
         if not scope.may_queue_job(self._context):
             self._close()
-            self._abort(
-                "the async function was dropped from an endless chain, to let its scope close"
-            )
+            self._abort_in_endless_chain("async function")
             return
         if scope.loop.tracks_origins:
             frame = self._coroutine.cr_frame  # type: ignore[attr-defined]

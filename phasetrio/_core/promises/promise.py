@@ -323,7 +323,7 @@ class Then(BarePromise[T], Reaction):
     def _wait_for(self, source: Settleable) -> None:
         scope = self._scope
         if not scope.may_queue_job(self._context):
-            self._abort("the handler was dropped from an endless chain, to let its scope close")
+            self._abort_in_endless_chain("handler")
             return
         source._subscribe(self)
         if source._state == PENDING and scope.parent is not None:

@@ -73,7 +73,7 @@ def _follow_thenable(promise: Settleable, thenable: object, context: Context) ->
     if not callable(then):
         promise._settle(FULFILLED, thenable)
     elif not scope.may_queue_job(context):
-        promise._abort("the thenable was dropped from an endless chain, to let its scope close")
+        promise._abort_in_endless_chain("thenable")
     else:
         scope.drain.add_microtask(ThenableCall(promise, then, context))
 

@@ -160,6 +160,12 @@ class Settleable:
     def _abort(self, message: str) -> None:
         self._reject(routine_abort(message))
 
+    def _abort_in_endless_chain(self, what: str) -> None:
+        self._abort(
+            f"the {what} was dropped to let its scope close. It seemed to be part of an endless "
+            "chain of ticks or microtasks, each queuing the next"
+        )
+
     def _loop_ended(self) -> None:
         self._abort("the promise's loop ended before it settled")
 
