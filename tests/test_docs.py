@@ -85,6 +85,7 @@ def test_pytest_prints_what_the_manual_shows(source, transcript, tmp_path):
 @pytest.mark.parametrize(("source", "shown"), list(programs(RELEASED)))
 def test_a_released_example_prints_what_it_did(source, shown, tmp_path):
     def without_what_may_change(text):
+        """Remove schedule strings, and the count from `print(found.runs, found.exhaustive)`."""
         return re.sub(r"\bpt\d[\w:.,=-]*|^\d+(?= True$)", "", text, flags=re.MULTILINE)
 
     printed = output_of(source, tmp_path)

@@ -150,8 +150,8 @@ def exec_file(
         encoding: Give its output as text, rather than bytes.
         max_buffer: With more bytes than this on stdout or on stderr, it is stopped, and the
             promise is rejected with `MaxBufferError`.
-        timeout: The same, with `subprocess.TimeoutExpired`, if it has not finished when the loop
-            finds that this many seconds have passed. 0 is never.
+        timeout: The same after this many seconds, with `subprocess.TimeoutExpired`. A child that
+            has finished by the time the loop checks does not time out. 0 is never.
         check: Reject with `subprocess.CalledProcessError` unless it exits with 0.
     """
     seconds = _core.to_seconds(timeout)

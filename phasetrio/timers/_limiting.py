@@ -94,8 +94,8 @@ class Limited(Generic[P, R_co]):
         which also waits for a run that is under way. After a cancellation, await it inside a
         shield. It raises `~phasetrio.AbortError` if the latest run was itself cancelled.
 
-        That result is a promise. But if the caller has no open scope left to run a dropped call in,
-        it is the coroutine, which runs only when awaited.
+        An ``async def`` normally gives a promise. But after a cancellation the caller may have no
+        scope left to run it in. It then gives its coroutine, which runs only when awaited.
         """
         was_dropped = not self.pending
         if (call := self._end_burst()) is not None:

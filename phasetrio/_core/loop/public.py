@@ -244,7 +244,10 @@ def current_loop() -> Loop:
 
 
 def current_phase() -> Phase:
-    """The phase that the current loop is in. In a tick or a microtask, the last one it entered."""
+    """The phase that the current loop is in.
+
+    Ticks and microtasks count as part of the phase that they follow.
+    """
     return _current_loop().phase
 
 
